@@ -1,0 +1,285 @@
+"""The classifier."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, log_expit, log_softmax, softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+
+from ._base import BaseTangentNetwork, Targets, has_steps, require_y
+from ._checks import check_choice
+from ._docs import with_shared_docs
+from ._labels import as_labels, class_factors, encode
+from ._scaling import Scale
+from ._source import Source
+from ._tangents import Tangents
+from .engine import Layer
+from .engine._layer import Array
+from .engine._norms import EuclideanNorm, FisherNorm, Norm
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+@with_shared_docs
+class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
+    """A multilayer perceptron that learns from labels and invariances.
+
+    Two classes have one logit, more have a softmax, and multilabel targets have a
+    sigmoid each. Settings left on "auto" are chosen from the data.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : tuple of int or "auto", default="auto"
+        The number of units in each hidden layer.
+    {activation}
+    class_weight : dict or "balanced", default=None
+        A factor on the weight of each class's rows. Multilabel targets take
+        "balanced", or a list with a dict for each label.
+    tangent_metric : {{"auto", "euclidean", "fisher"}}, default="auto"
+        The norm of the tangent term: Euclidean on the probabilities, or Fisher's on
+        the logits, which does not reward saturation. "auto" takes Fisher's for
+        invariances and the Euclidean for pairs with targets.
+    {input_layers}
+    {training}
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The classes; for multilabel targets, the columns' numbers.
+    {attributes}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sktangent import TangentMLPClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> TangentMLPClassifier(random_state=0).fit(X, y).predict(X[[0, 50, 100]])
+    array([0, 1, 2])
+    """
+
+    class_weight: Any
+    tangent_metric: str
+    classes_: Array
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] | int | str = "auto",
+        activation: Any = "silu",
+        *,
+        class_weight: Any = None,
+        tangent_metric: str = "auto",
+        input_layers: Sequence[Layer] | None = None,
+        invariance: Callable[[Array], ArrayLike] | None = None,
+        mu: float | str = "auto",
+        alpha: float | str = "auto",
+        solver: str = "auto",
+        learning_rate_init: float | str = "auto",
+        learning_rate: str = "auto",
+        momentum: float = 0.9,
+        batch_size: int | str = "auto",
+        max_iter: int | str = "auto",
+        tol: float | str = "auto",
+        n_iter_no_change: int | str = "auto",
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        standardize: bool = True,
+        warm_start: bool = False,
+        random_state: Any = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._set_parameters(locals())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @available_if(has_steps)
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        tangents: Tangents | ArrayLike | None = None,
+    ) -> Self:
+        """Train for one epoch on these rows. The first call fixes the scaling.
+
+        Parameters
+        ----------
+        X, y
+            As in :meth:`fit`.
+        classes : array-like, optional
+            All the classes. The first call needs them, unless y is multilabel.
+        sample_weight, tangents
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, y, sample_weight, tangents, partial=True, classes=classes)
+
+    @property
+    def _is_binary(self) -> bool:
+        return self._multilabel_dtype is None and len(self.classes_) == 2
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Return the most probable labels.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n,), or (n, n_labels) for multilabel targets
+        """
+        X = self._rows(X)
+        logits = self._map("trained")
+        if self._multilabel_dtype is not None:
+            return (logits.value(X) > 0).astype(self._multilabel_dtype)
+
+        def best(z: Array) -> Array:
+            return z > 0 if self._is_binary else z.argmax(axis=1)[:, None]
+
+        return self.classes_[logits.value_through(best, 1, X)[:, 0].astype(int)]
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Return the probability of each class, or of each label.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n, n_classes)
+        """
+        return self._linked(X, expit, softmax)
+
+    def predict_log_proba(self, X: ArrayLike) -> Array:
+        """Return the logarithm of `predict_proba`, finite even where that is zero.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n, n_classes)
+        """
+        return self._linked(X, log_expit, log_softmax)
+
+    def _linked(self, X: Any, bernoulli: Any, categorical: Any) -> Array:
+        X = self._rows(X)
+
+        def link(z: Array) -> Array:
+            if self._description["loss"] == "categorical":
+                return categorical(z, axis=1)
+            return bernoulli(np.hstack([-z, z]) if self._is_binary else z)
+
+        return self._map("trained").value_through(link, len(self.classes_), X)
+
+    def _shown(self, outputs: Array, axis: int) -> Array:
+        if not self._is_binary:
+            return outputs
+        both = np.repeat(outputs, 2, axis=axis)
+        np.moveaxis(both, axis, 0)[0] *= -1
+        return both
+
+    def _read_targets(
+        self, X: Any, y: Any, weights: Array | None, resumes: bool, **options: Any
+    ) -> Targets:
+        metrics = ("auto", "euclidean", "fisher")
+        check_choice(self.tangent_metric, "tangent_metric", metrics)
+        labels = require_y(self, None if y is None else as_labels(y), X)
+        is_multilabel, partial = labels.ndim == 2, options["partial"]
+        if resumes and is_multilabel != (self._multilabel_dtype is not None):
+            raise ValueError(
+                "Training cannot continue, because y changed between one label a row "
+                "and multilabel. Start anew with fit and warm_start=False."
+            )
+        if partial and self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight='balanced' needs all rows, which partial_fit never sees. "
+                "Pass a dict, such as compute_class_weight helps to make."
+            )
+        self._multilabel_dtype = labels.dtype.str if is_multilabel else None
+        if is_multilabel:
+            self.classes_ = np.arange(labels.shape[1])
+            values, codes = labels, None
+        else:
+            self.classes_ = self._classes(labels, resumes, **options)
+            codes = encode(labels, self.classes_)
+            values = codes[:, None] == np.arange(len(self.classes_))[self._is_binary :]
+        if self.class_weight is not None:
+            factors = class_factors(self.class_weight, labels, self.classes_, weights)
+            weights = factors if weights is None else weights * factors
+        if codes is not None and weights is not None and not (partial or resumes):
+            if np.ptp(codes[weights > 0]) == 0:
+                raise ValueError(
+                    "sample_weight and class_weight leave only one class with a "
+                    "positive weight. A classifier needs at least two classes."
+                )
+        is_softmax = not is_multilabel and not self._is_binary
+        head = {
+            "n_outputs": values.shape[1],
+            "loss": "categorical" if is_softmax else "log_loss",
+            "output_activation": "identity",
+        }
+        return Targets(values, weights, head, codes)
+
+    def _classes(
+        self, labels: Array, resumes: bool, partial: bool, classes: Any = None
+    ) -> Array:
+        if classes is not None:
+            classes = np.unique(as_labels(classes, "classes"))
+        if resumes:
+            if classes is not None and not np.array_equal(classes, self.classes_):
+                raise ValueError(
+                    f"classes={classes.tolist()} is not the same as on the last call, "
+                    f"{self.classes_.tolist()}. Leave it out, or start anew with fit."
+                )
+            return self.classes_
+        if partial and classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        classes = np.unique(labels) if classes is None else classes
+        if len(classes) < 2:
+            raise ValueError(
+                f"{'classes' if partial else 'y'} has only one class, "
+                f"{classes.tolist()}. A classifier needs at least two."
+            )
+        return classes
+
+    def _norm(self, link: Layer, has_targets: bool) -> Norm:
+        if has_targets and self.tangent_metric == "fisher":
+            raise ValueError(
+                "tangent_metric='fisher' is for invariances, and these tangents have "
+                "targets. Use tangent_metric='auto' or 'euclidean'."
+            )
+        is_euclidean = has_targets or self.tangent_metric == "euclidean"
+        return EuclideanNorm(link) if is_euclidean else FisherNorm(link)
+
+    def _check_targets(self, tangents: Tangents, n_outputs: int) -> None:
+        assert tangents.targets is not None
+        if not (self._is_binary and tangents.targets.shape[2] == 2):
+            super()._check_targets(tangents, n_outputs)
+
+    def _output_scale(self, targets: Targets, inputs: Scale) -> Scale:
+        return Scale.identity(targets.head["n_outputs"])
+
+    def _default_shape(
+        self, n_rows: int, source: Source, given: dict[str, Any]
+    ) -> tuple[tuple[int, ...], str]:
+        return ((64, 64) if source.X.shape[1] <= 32 else (128, 128)), "adam"

@@ -1,0 +1,107 @@
+"""The parts of the class docstrings that the three estimators share."""
+
+from __future__ import annotations
+
+import inspect
+from typing import TypeVar
+
+T = TypeVar("T", bound=type)
+
+_ACTIVATION = """\
+activation : str, Activation or list of these, default="silu"
+    "silu", "tanh", "logistic" (or "sigmoid"), "softplus", "relu", "identity", or a
+    :class:`~sktangent.engine.Activation`. A list gives one for each hidden layer."""
+
+_INPUT_LAYERS = """\
+input_layers : list of Layer, default=None
+    Your own :class:`~sktangent.engine.Layer` objects, such as a convolution, to go
+    before the hidden layers. They get flat rows, with one unit for all columns."""
+
+_TRAINING = """\
+invariance : callable, default=None
+    A function from raw rows, an array (n, d), to directions (n, k, d) along which the
+    output should not change. It is called for each batch.
+mu : float or "auto", default="auto"
+    μ, the weight of the tangent term.
+alpha : float or "auto", default="auto"
+    λ, the weight of ½‖θ‖² beside the mean loss. It covers the biases too.
+solver : {"auto", "lbfgs", "adam", "sgd"}, default="auto"
+    "auto" is Adam whenever `learning_rate_init`, `learning_rate` or `batch_size` is
+    given. Otherwise it chooses by the data.
+learning_rate_init : float or "auto", default="auto"
+    η, the first step size of Adam or SGD.
+learning_rate : {"auto", "cosine", "constant", "invscaling", "adaptive"}, \
+default="auto"
+    The schedule. "cosine", which "auto" means, falls to zero at `max_iter`, and is
+    constant in `partial_fit`. "invscaling" is η / √(1 + epochs). "adaptive" divides
+    η by five when the loss stalls.
+momentum : float, default=0.9
+    SGD's momentum.
+batch_size : int or "auto", default="auto"
+    The rows in one step of Adam or SGD.
+max_iter : int or "auto", default="auto"
+    The most epochs, or iterations of L-BFGS.
+tol : float or "auto", default="auto"
+    Training stops when the loss has not fallen by this share within
+    `n_iter_no_change` iterations. "auto" is 1e-4, but a cosine schedule runs to its
+    end unless one of the two, or `early_stopping`, is given.
+n_iter_no_change : int or "auto", default="auto"
+    See `tol`.
+early_stopping : bool, default=False
+    Hold out some rows with their tangents, stop on their loss, and keep the best
+    iteration.
+validation_fraction : float, default=0.1
+    The share of rows that `early_stopping` holds out.
+standardize : bool, default=True
+    Scale inputs, targets and tangents inside, by the chain rule. You give and get raw
+    units either way.
+warm_start : bool, default=False
+    Let `fit` continue from the last fit, for `max_iter` more iterations.
+random_state : int, RandomState instance or None, default=None
+    Seeds the first weights, the batches and the held-out rows.
+verbose : bool or int, default=False
+    Show progress: a bar if tqdm is installed, otherwise a line for each iteration."""
+
+_ATTRIBUTES = """\
+coefs_ : list of ndarray
+    The matrices, each of shape (fan_in, fan_out). They act on scaled data.
+intercepts_ : list of ndarray
+    The biases, each of shape (fan_out,).
+input_layer_parameters_ : list of list of ndarray
+    The parameters of each of the `input_layers`.
+input_offset_, input_scale_ : ndarray of shape (n_features,)
+    The network gets ``(X - input_offset_) / input_scale_``.
+output_offset_, output_scale_ : ndarray of shape (n_outputs,)
+    A prediction is ``output * output_scale_ + output_offset_``.
+hidden_layer_sizes_, solver_, mu_, alpha_ : as the parameters
+    The values used, whether given or chosen.
+learning_rate_init_, batch_size_, max_iter_ : as the parameters
+    The values used, whether given or chosen.
+value_balance_ : ndarray of shape (n_outputs,) or None
+    The factor on each output's value loss, if one was chosen.
+tangent_balance_ : ndarray of shape (n_directions, n_outputs) or None
+    The factor on `mu_` for each given derivative, if one was chosen.
+loss_curve_ : list of float
+    The objective after each iteration, in scaled units.
+loss_terms_ : dict of list of float
+    Its parts, with their weights: "value", "tangent", "contraction" and "decay".
+validation_scores_ : list of float or None
+    Minus the held-out loss after each iteration, with `early_stopping`.
+n_iter_ : int
+    The iterations of the last call to `fit` or `partial_fit`.
+n_features_in_ : int
+    The number of features.
+feature_names_in_ : ndarray of str
+    Their names, if X had them."""
+
+
+def with_shared_docs(cls: T) -> T:
+    """Fill the shared parts into a class's docstring."""
+    if cls.__doc__:
+        cls.__doc__ = inspect.cleandoc(cls.__doc__).format(
+            activation=_ACTIVATION,
+            input_layers=_INPUT_LAYERS,
+            training=_TRAINING,
+            attributes=_ATTRIBUTES,
+        )
+    return cls

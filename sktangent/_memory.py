@@ -1,0 +1,28 @@
+"""Work on large data in pieces, and refuse what cannot fit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+CHUNK_BYTES = 4 << 20
+
+
+def row_chunks(n_rows: int, row_size: float) -> Iterator[slice]:
+    """Split the rows into runs of a few megabytes, given the numbers in one row."""
+    step = max(1, int(CHUNK_BYTES / (8 * max(row_size, 1))))
+    return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
+def check_fits(n_bytes: float, what: str, remedy: str) -> None:
+    """Raise before an allocation that exceeds the machine's memory."""
+    if n_bytes < 1 << 30:
+        return
+    # Windows has no sysconf, and does not promise memory that it lacks.
+    if hasattr(os, "sysconf"):
+        available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if n_bytes > available:
+            raise MemoryError(
+                f"{what} would need about {n_bytes / 1e9:,.1f} GB of memory, and this "
+                f"machine has {available / 1e9:,.1f} GB. {remedy}"
+            )

@@ -1,0 +1,177 @@
+"""The regressor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+
+from ._base import BaseTangentNetwork, Targets, has_steps, require_y
+from ._docs import with_shared_docs
+from ._outputs import real_head, scale_for_head
+from ._scaling import Columns, Scale
+from ._source import Source
+from ._tables import as_floats
+from ._tangents import Tangents
+from .engine import Layer
+from .engine._layer import Array
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+# Past this many multiplications in one sweep over all rows, Adam gets further than
+# L-BFGS in the same time.
+_LBFGS_COST = 1e8
+
+
+@with_shared_docs
+class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
+    """A multilayer perceptron that learns from values and derivatives.
+
+    It minimises the mean over rows of J(F(x), y) + μ·Σ ½‖DF(x)·v − β‖², plus λ·½‖θ‖².
+    Settings left on "auto" are chosen from the data.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : tuple of int or "auto", default="auto"
+        The number of units in each hidden layer.
+    {activation}
+    loss : {{"squared_error", "absolute_error", "log_loss"}}, default="squared_error"
+        The value loss J. "log_loss" is for targets in [0, 1].
+    output_activation : str or Activation, default="auto"
+        "auto" is the logistic for "log_loss", and otherwise the identity.
+    {input_layers}
+    {training}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sktangent import TangentMLPRegressor, Tangents
+    >>> X = np.linspace(0, 6, 8)[:, None]
+    >>> y, dy_dX = np.sin(X[:, 0]), np.cos(X)
+    >>> model = TangentMLPRegressor(random_state=0)
+    >>> model = model.fit(X, y, tangents=Tangents.from_jacobian(X, y, dy_dX))
+    >>> model.predict([[1.0]]).round(2), model.predict_jacobian([[1.0]]).round(2)
+    (array([0.84]), array([[0.54]]))
+    """
+
+    loss: str
+    output_activation: Any
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] | int | str = "auto",
+        activation: Any = "silu",
+        *,
+        loss: str = "squared_error",
+        output_activation: Any = "auto",
+        input_layers: Sequence[Layer] | None = None,
+        invariance: Callable[[Array], ArrayLike] | None = None,
+        mu: float | str = "auto",
+        alpha: float | str = "auto",
+        solver: str = "auto",
+        learning_rate_init: float | str = "auto",
+        learning_rate: str = "auto",
+        momentum: float = 0.9,
+        batch_size: int | str = "auto",
+        max_iter: int | str = "auto",
+        tol: float | str = "auto",
+        n_iter_no_change: int | str = "auto",
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        standardize: bool = True,
+        warm_start: bool = False,
+        random_state: Any = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._set_parameters(locals())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    @available_if(has_steps)
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        tangents: Tangents | ArrayLike | None = None,
+    ) -> Self:
+        """Train for one epoch on these rows. The first call fixes the scaling.
+
+        Parameters
+        ----------
+        X, y, sample_weight, tangents
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, y, sample_weight, tangents, partial=True)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Return the predicted values.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n,) or (n, m)
+            Shaped as the y of the fit.
+        """
+        X = self._rows(X)
+        return self._shown(self._map().value(X), axis=1)
+
+    def _shown(self, outputs: Array, axis: int) -> Array:
+        return outputs.squeeze(axis) if self._is_flat else outputs
+
+    def _read_targets(
+        self, X: Any, y: Any, weights: Array | None, resumes: bool, **options: Any
+    ) -> Targets:
+        values = require_y(self, None if y is None else as_floats(y, "y"), X)
+        if not resumes:
+            self._is_flat = values.ndim == 1
+        values = values.reshape(len(values), -1)
+        head = real_head(self.loss, self.output_activation, values, "y")
+        return Targets(values, weights, head)
+
+    def _check_targets(self, tangents: Tangents, n_outputs: int) -> None:
+        if tangents._y is None:
+            raise ValueError(
+                "tangents has targets but no y, so their units cannot be checked. Build "
+                "it as Tangents(X, directions, targets, y=y)."
+            )
+        super()._check_targets(tangents, n_outputs)
+
+    def _output_scale(self, targets: Targets, inputs: Scale) -> Scale:
+        columns = Columns.of(targets.values, targets.weights)
+        return scale_for_head(targets.head, columns.separate_scale())
+
+    def _default_shape(
+        self, n_rows: int, source: Source, given: dict[str, Any]
+    ) -> tuple[tuple[int, ...], str]:
+        d, m = source.X.shape[1], len(source.outputs.scale)
+        width = 32 if n_rows <= 2000 else 64
+        sizes = (max(width, min(2 * d, 128)), width, max(width, min(2 * m, 128)))
+        widths = [d, *given.get("sizes", sizes), m]
+        n_weights = sum(a * b for a, b in zip(widths, widths[1:], strict=False))
+        is_cheap = max(n_rows, 500) * n_weights * (1 + source.n_tangents) < _LBFGS_COST
+        # L-BFGS needs a smooth objective, and a ramp's tangent term jumps.
+        has_kinks = self.loss == "absolute_error" or (
+            source.n_tangents and "relu" in str(self.activation)
+        )
+        return sizes, "lbfgs" if is_cheap and not has_kinks else "adam"

@@ -1,0 +1,113 @@
+"""The settings of one training run, and the rules for those left on "auto"."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+from ._architecture import check_sizes
+from ._checks import check_choice, check_flag, check_number, is_auto
+from ._rows import Balance
+from ._solvers import SCHEDULES
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Everything that a run needs. `tol` is None if the run goes on to `max_iter`."""
+
+    sizes: tuple[int, ...]
+    solver: str
+    alpha: float
+    mu: float
+    invariance_mu: float
+    rate: float
+    schedule: str
+    momentum: float
+    batch_size: int
+    max_iter: int
+    tol: float | None
+    patience: int
+    balance: Balance = dataclasses.field(default_factory=Balance)
+
+    def but(self, **changes: Any) -> Settings:
+        """Return these settings with some changed."""
+        return dataclasses.replace(self, **changes)
+
+
+def given_settings(estimator: Any) -> dict[str, Any]:
+    """Check an estimator's training parameters; return those not left on "auto"."""
+
+    def number(name: str, low: float, high: float = math.inf, **kind: bool) -> Any:
+        return check_number(getattr(estimator, name), name, low, high, **kind)
+
+    def choice(name: str, choices: tuple[str, ...]) -> str | None:
+        value = check_choice(getattr(estimator, name), name, ("auto", *choices))
+        return None if is_auto(value) else value
+
+    for name in ("early_stopping", "standardize", "warm_start"):
+        check_flag(getattr(estimator, name), name)
+    number("validation_fraction", 0, 1, open_low=True)
+    if estimator.verbose is not True and estimator.verbose is not False:
+        number("verbose", 0, integer=True)
+    if not (estimator.invariance is None or callable(estimator.invariance)):
+        raise ValueError(
+            "invariance must be None or a callable from rows (n, d) to directions "
+            f"(n, k, d), not {type(estimator.invariance).__name__}. Pass an array of "
+            "directions to fit, as tangents."
+        )
+    mu = number("mu", 0, auto=True)
+    given = {
+        "sizes": check_sizes(estimator.hidden_layer_sizes),
+        "solver": choice("solver", ("sgd", "adam", "lbfgs")),
+        "alpha": number("alpha", 0, auto=True),
+        "mu": mu,
+        "invariance_mu": mu,
+        "rate": number("learning_rate_init", 0, open_low=True, auto=True),
+        "schedule": choice("learning_rate", SCHEDULES),
+        "momentum": number("momentum", 0, 1),
+        "batch_size": number("batch_size", 1, integer=True, auto=True),
+        "max_iter": number("max_iter", 1, integer=True, auto=True),
+        "tol": number("tol", 0, auto=True),
+        "patience": number("n_iter_no_change", 1, integer=True, auto=True),
+    }
+    given = {name: value for name, value in given.items() if value is not None}
+    if given.keys() & {"rate", "schedule", "batch_size"}:
+        given.setdefault("solver", "adam")
+    return given
+
+
+def by_rule(
+    given: dict[str, Any], n_rows: int, row_cost: float, early_stopping: bool
+) -> Settings:
+    """Complete settings that name the sizes and the solver.
+
+    `row_cost` counts the multiplications that one row costs in a forward sweep.
+    """
+    solver = given["solver"]
+    if solver == "lbfgs":
+        batch_size = n_rows
+        max_iter = round(min(max(6e10 / (n_rows * row_cost + 1e7), 1000), 6000))
+        patience = 200
+    else:
+        small = 200 if solver == "sgd" else min(max(n_rows // 256, 32), 512)
+        batch_size = min(given.get("batch_size", small), n_rows)
+        steps = math.ceil(n_rows / batch_size)
+        max_iter = min(max(100, math.ceil(1000 / steps)), max(10, 40_000 // steps))
+        patience = max(10, math.ceil(200 / steps))
+    settings = {
+        "alpha": 1e-4 if solver != "lbfgs" else 1e-6,
+        "mu": 1.0,
+        "invariance_mu": 1.0,
+        "rate": 3e-2 if solver == "sgd" else 3e-3,
+        "schedule": "cosine",
+        "max_iter": max_iter,
+        "tol": 1e-4,
+        "patience": patience,
+    }
+    settings |= given | {"batch_size": batch_size}
+    # While a cosine is high the loss stalls, and its fall comes at the end.
+    anneals = solver != "lbfgs" and settings["schedule"] == "cosine"
+    if anneals and not early_stopping and not given.keys() & {"tol", "patience"}:
+        settings["tol"] = None
+    return Settings(**settings)

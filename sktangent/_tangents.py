@@ -1,0 +1,356 @@
+"""The container for directions and their target derivatives."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._fingerprint import Fingerprint
+from ._tables import as_floats, as_table, column_names, is_frame
+from .engine._layer import Array
+
+_HOW_TO_BUILD = (
+    "Use Tangents.from_jacobian(X, y, jacobian) for partial derivatives, with rows "
+    "first and features last, or Tangents(X, directions) with directions of shape "
+    "(n_samples, n_directions, n_features)."
+)
+_REMEDY = {
+    "X": "If a step transforms X, use TangentPipeline (make_tangent_pipeline) in "
+    "place of Pipeline, or drop a mere scaler: the estimators scale raw data "
+    "themselves. If rows or columns were selected, index the Tangents with the same "
+    "rows, or build them from the selected data. Meta-estimators that drop columns "
+    "(RFE, SequentialFeatureSelector, bagging over features) cannot carry tangents: "
+    "select the columns first.",
+    "y": "Build the Tangents from the y that you fit, in the same units. The regressor "
+    "scales y and fits several outputs itself, so it needs neither "
+    "TransformedTargetRegressor nor MultiOutputRegressor. Derivatives cannot follow a "
+    "permuted y: run permutation_test_score without them. For invariances alone, "
+    "leave y out of the Tangents.",
+}
+
+
+class Tangents:
+    """Pairs (v, β) for each row: the derivative along v should be β.
+
+    Pass it to ``fit`` as ``tangents=``. Everything is in the raw units of X and y.
+    scikit-learn's splitters slice it with the rows. It remembers the X and y that it
+    was made for, and ``fit`` refuses any other.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n, d)
+        The rows. Only a hash of each is kept.
+    directions : array-like of shape (n, k, d) or (1, k, d), or list of n arrays
+        The directions v. One row of them stands for all rows. A list may hold a
+        different number of directions for each row, or none.
+    targets : array-like of shape (n, k, m) or (n, k), or list of n arrays, optional
+        The derivative β of each of the m outputs along each direction. NaN means
+        unknown. Without targets β = 0: the output should not change along v, and the
+        length of v says how far that holds.
+    y : array-like of shape (n,) or (n, m), optional
+        The values that the targets are derivatives of. A regressor needs it if there
+        are targets.
+    weights : array-like of shape (n, k), or list of n arrays, optional
+        The weight of each pair.
+
+    Attributes
+    ----------
+    directions : ndarray of shape (n, k, d) or (1, k, d), or None
+        None for a Jacobian, whose directions are the axes.
+    targets : ndarray of shape (n, k, m) or None
+        The targets.
+    weights : ndarray of shape (n, k) or None
+        The weights. Rows with fewer than k pairs are padded with weight zero.
+    shape : tuple
+        (n, k, d).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sktangent import Tangents
+    >>> X = np.array([[0.0, 1.0], [2.0, 3.0], [4.0, 5.0]])
+    >>> tangents = Tangents.from_jacobian(X, X[:, 0] * X[:, 1], X[:, ::-1])
+    >>> tangents[:2].shape
+    (2, 2, 2)
+    """
+
+    directions: Array | None
+    targets: Array | None
+    weights: Array | None
+    # Invariances that travel with these pairs; TangentPipeline sets them.
+    _invariances: Tangents | None = None
+
+    def __init__(
+        self,
+        X: Any,
+        directions: Any,
+        targets: Any = None,
+        *,
+        y: Any = None,
+        weights: Any = None,
+    ) -> None:
+        n, d = self._remember(X, y)
+        if _is_ragged(directions):
+            directions, targets, weights = _padded(directions, targets, weights, n, d)
+        self.directions = v = as_directions(directions, n, d)
+        self.targets = None
+        if targets is not None:
+            beta = as_floats(targets, "targets", allow_nan=True)
+            if beta.ndim not in (2, 3) or beta.shape[:2] != (n, v.shape[1]):
+                raise ValueError(
+                    f"targets has shape {beta.shape}; expected {(n, v.shape[1])} for "
+                    f"one output or ({n}, {v.shape[1]}, n_outputs). {_HOW_TO_BUILD}"
+                )
+            self.targets = beta if beta.ndim == 3 else beta[:, :, None]
+        self._set_weights(weights)
+        if self.targets is not None:
+            claims = (np.abs(self.targets) > 0).any(axis=2) & ~v.any(axis=2)
+            if (claims if self.weights is None else claims * self.weights).any():
+                raise ValueError(
+                    "directions holds a zero vector whose target is not zero, and no "
+                    "function has such a derivative. Set that target to NaN."
+                )
+
+    @classmethod
+    def from_jacobian(
+        cls, X: Any, y: Any, jacobian: ArrayLike, *, weights: Any = None
+    ) -> Tangents:
+        """Build tangents from the partial derivatives of y with respect to X.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+        y : array-like of shape (n,) or (n, m)
+            The values.
+        jacobian : array-like of shape ``y.shape + (d,)``
+            The partial derivatives; NaN means unknown. It is not copied. The columns
+            of a DataFrame are matched with X's by name. For a classifier these are
+            derivatives of probabilities, of shape (n, n_classes, d) if there are more
+            than two classes.
+        weights : array-like of shape (n, d), optional
+            The weight of each partial derivative.
+
+        Returns
+        -------
+        Tangents
+        """
+        if y is None:
+            raise ValueError("y is None. Give the values that jacobian differentiates.")
+        self = cls.__new__(cls)
+        n, d = self._remember(X, y)
+        partials = as_floats(_aligned(jacobian, X, "jacobian"), "jacobian", True)
+        values = as_table(y)
+        allowed = [(n, *values.shape[1:], d)]
+        if values.shape[1:] in [(), (1,)]:
+            allowed += [(n, d), (n, 1, d)] + [(n,)] * (d == 1)
+            if partials.ndim == 3 and self._y is not None:
+                n_labels = len(np.unique(self._y.hashes))
+                allowed += [(n, n_labels, d)] * (n_labels < n)
+        if partials.shape not in allowed:
+            raise ValueError(
+                f"jacobian has shape {partials.shape}; expected {allowed[0]}, which is "
+                f"y.shape + (n_features,). {_HOW_TO_BUILD}"
+            )
+        self.directions = None
+        self.targets = partials.reshape(n, -1, d).swapaxes(1, 2)
+        self._set_weights(_aligned(weights, X, "weights"))
+        return self
+
+    def _remember(self, X: Any, y: Any) -> tuple[int, int]:
+        X = as_table(X)
+        if len(X.shape) != 2 or 0 in X.shape:
+            raise ValueError(
+                f"X has shape {X.shape}; expected (n_samples, n_features), with at "
+                "least one of each. For a single feature use X.reshape(-1, 1)."
+            )
+        if y is not None and (
+            len(shape := as_table(y).shape) not in (1, 2) or shape[0] != X.shape[0]
+        ):
+            raise ValueError(
+                f"y has shape {shape}; expected one value or row of values for each of "
+                f"the {X.shape[0]} rows of X."
+            )
+        self._X = Fingerprint.of(X)
+        self._y = None if y is None else Fingerprint.of(y)
+        return X.shape
+
+    def _set_weights(self, weights: Any) -> None:
+        self.weights = None
+        if weights is not None:
+            self.weights = as_weights(weights, "weights", self.shape[:2])
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The numbers of rows, of pairs in a row, and of features."""
+        d = len(self._X.spread)
+        return len(self), d if self.directions is None else self.directions.shape[1], d
+
+    def __len__(self) -> int:
+        return len(self._X.hashes)
+
+    def __getitem__(self, rows: Any) -> Tangents:
+        if isinstance(rows, tuple):
+            rows, *rest = rows
+            if any(key is not ... and str(key) != str(slice(None)) for key in rest):
+                raise IndexError(
+                    "Tangents can be indexed by rows only. To select columns or "
+                    "directions, build new Tangents from the selected arrays."
+                )
+        if not isinstance(rows, slice):
+            rows = np.atleast_1d(rows)
+            rows = rows if rows.size else rows.astype(int)
+        part = copy.copy(self)
+        part._X = self._X.take(rows)
+        part._y = None if self._y is None else self._y.take(rows)
+        if self.directions is not None and len(self.directions) == len(self):
+            part.directions = self.directions[rows]
+        for name in ("targets", "weights", "_invariances"):
+            if (whole := getattr(self, name)) is not None:
+                setattr(part, name, whole[rows])
+        return part
+
+    def __repr__(self) -> str:
+        n, k, d = self.shape
+        kind = "no targets" if self.targets is None else "targets"
+        return f"<Tangents: {n} rows, {k} directions in {d} features, {kind}>"
+
+    def _check_made_for(self, X: Any, y: Any = None) -> None:
+        """Raise unless these are the data that the tangents were made for."""
+        for name, made_for, data in [("X", self._X, X), ("y", self._y, y)]:
+            if made_for is None or data is None:
+                continue
+            if cause := made_for.difference(data):
+                raise ValueError(
+                    f"tangents were made for other data than this {name}: {cause}. "
+                    + _REMEDY[name]
+                )
+
+
+def as_directions(directions: Any, n: int, d: int, name: str = "directions") -> Array:
+    """Return directions as a finite array of shape (n, k, d) or (1, k, d)."""
+    v = as_floats(directions, name)
+    if v.ndim != 3 or len(v) not in (1, n) or v.shape[2] != d:
+        raise ValueError(
+            f"{name} has shape {v.shape}; expected ({n}, k, {d}) for k directions at "
+            f"each row, or (1, k, {d}) for the same at all rows. {_HOW_TO_BUILD}"
+        )
+    return v
+
+
+def as_weights(weights: Any, name: str, shape: tuple[int, ...]) -> Array:
+    """Return weights as an array of this shape, none negative and not all zero."""
+    array = as_floats(weights, name)
+    if array.ndim == 0:
+        array = np.full(shape, array)
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}; expected {shape}.")
+    if (array < 0).any():
+        raise ValueError(f"{name} has negative values. Weights must be zero or more.")
+    if array.size and not array.any():
+        raise ValueError(f"{name} is all zero. At least one weight must be positive.")
+    return array
+
+
+def as_tangents(tangents: Any, X: Any, y: Any = None) -> Tangents:
+    """Return the `tangents` argument of a fit as Tangents, checked against the data."""
+    if isinstance(tangents, Tangents):
+        tangents._check_made_for(X, y)
+        return tangents
+    X = as_table(X)
+    if not _is_ragged(tangents):
+        tangents = as_directions(tangents, *X.shape, name="tangents")
+    if isinstance(X, np.ndarray) or is_frame(X):
+        _warn_if_scaled(np.asarray(X))
+    return Tangents(X, tangents)
+
+
+def _warn_if_scaled(X: Array) -> None:
+    """Warn if X bears the mark of a scaler, which bare directions cannot have passed."""
+    if X.dtype.kind != "f" or len(X) < 3:
+        return
+    X = X[:, np.ptp(X, axis=0) > 0][:, :32].astype(float)
+    if np.array_equal(X, X.round()):
+        return
+    quartiles = np.percentile(X, [25, 50, 75], axis=0)
+    marks = [
+        (X.mean(axis=0), X.std(axis=0)),
+        (X.mean(axis=0), X.std(axis=0, ddof=1)),
+        (X.min(axis=0), X.max(axis=0)),
+        (0, np.abs(X).max(axis=0)),
+        (quartiles[1], quartiles[2] - quartiles[0]),
+    ]
+    if any(np.all(np.abs(zero) + np.abs(one - 1) < 1e-5) for zero, one in marks):
+        warnings.warn(
+            "X looks like a scaler's output, and tangents is a bare array, which is "
+            "not scaled with it. Use TangentPipeline, or drop the scaler. If the "
+            "directions are in these units already, pass Tangents(X, directions).",
+            UserWarning,
+            stacklevel=2,
+        )
+
+
+def _aligned(table: Any, X: Any, name: str) -> Any:
+    """Put a DataFrame's columns in X's order, and refuse rows in another order."""
+    if not (is_frame(table) and is_frame(X)):
+        return table
+    if hasattr(table, "iloc") and hasattr(X, "iloc"):
+        theirs, ours = table.index, X.index
+        if not theirs.equals(ours) and set(theirs) == set(ours):
+            raise ValueError(
+                f"{name} has X's index in another order. Pass {name}.loc[X.index] to "
+                f"match rows by label, or {name}.to_numpy() to match them by position."
+            )
+    names, wanted = column_names(table), column_names(X)
+    if names is None or wanted is None or names == wanted:
+        return table
+    if sorted(names) != sorted(wanted):
+        raise ValueError(
+            f"{name} has the columns {names} and X has {wanted}. Name each column "
+            f"after the feature that it belongs to, or pass {name}.to_numpy() if they "
+            "are in X's order."
+        )
+    return table[wanted]
+
+
+def _is_ragged(directions: Any) -> bool:
+    if not isinstance(directions, list | tuple):
+        return False
+    lengths = {len(row) if hasattr(row, "__len__") else -1 for row in directions}
+    return -1 not in lengths and (len(lengths) > 1 or lengths == {0})
+
+
+def _padded(
+    directions: Any, targets: Any, weights: Any, n: int, d: int
+) -> tuple[Array, Array | None, Array]:
+    """Pad per-row lists to one length, with pairs of weight zero."""
+    counts = [len(row) for row in directions]
+    if len(counts) != n:
+        raise ValueError(f"directions lists {len(counts)} rows; expected {n}, as in X.")
+    present = np.arange(max(counts)) < np.array(counts)[:, None]
+
+    def pad(rows: Any, name: str, tail: tuple[int, ...] | None) -> Array:
+        if [np.shape(row)[:1] for row in rows] != [(count,) for count in counts]:
+            raise ValueError(f"{name} needs one entry for each direction of each row.")
+        parts = [as_floats(row, name, name == "targets") for row in rows if len(row)]
+        if tail is None:
+            tail = parts[0].shape[1:] if parts else ()
+        for part in parts:
+            if part.shape[1:] != tail:
+                raise ValueError(
+                    f"{name} holds an array of shape {part.shape}; expected "
+                    f"{(len(part), *tail)}. {_HOW_TO_BUILD}"
+                )
+        padded = np.zeros((*present.shape, *tail))
+        padded[present] = np.concatenate([np.empty((0, *tail)), *parts])
+        return padded
+
+    return (
+        pad(directions, "directions", (d,)),
+        None if targets is None else pad(targets, "targets", None),
+        present.astype(float) if weights is None else pad(weights, "weights", ()),
+    )

@@ -1,0 +1,229 @@
+"""Networks: compositions of layers, and the layout of their parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ._activations import Identity
+from ._affine import Affine, Tied, Tying
+from ._layer import Array, Layer, Parameters, Shape
+
+
+class Network:
+    """A composition of layers. It holds no parameters.
+
+    Training keeps all parameters in one flat vector θ, layer after layer.
+
+    Parameters
+    ----------
+    layers : sequence of Layer
+        The layers, first to last.
+    input_shape : tuple of int
+        The shape of one input state.
+
+    Attributes
+    ----------
+    layers : tuple of Layer
+        The layers.
+    shapes : list of tuple
+        The shape of the input, then of each layer's output.
+    n_parameters : int
+        The length of θ. A tied matrix counts once.
+    """
+
+    def __init__(self, layers: Sequence[Layer], input_shape: Shape) -> None:
+        self.layers = tuple(layers)
+        self.shapes = [tuple(input_shape)]
+        self._slots: list[list[tuple[slice, Shape]]] = []
+        self.n_parameters = 0
+        for layer in self.layers:
+            self._slots.append([])
+            for shape in layer.parameter_shapes(self.shapes[-1]):
+                start = self.n_parameters
+                self.n_parameters += math.prod(shape)
+                self._slots[-1].append((slice(start, self.n_parameters), shape))
+            self.shapes.append(tuple(layer.output_shape(self.shapes[-1])))
+
+    def initial_parameters(self, rng: np.random.Generator) -> Array:
+        """Draw a flat θ to start training from.
+
+        Parameters
+        ----------
+        rng : numpy.random.Generator
+            The source of randomness.
+
+        Returns
+        -------
+        ndarray of shape (n_parameters,)
+        """
+        drawn = [
+            np.ravel(parameter)
+            for layer, shape in zip(self.layers, self.shapes, strict=False)
+            for parameter in layer.initial_parameters(shape, rng)
+        ]
+        return np.concatenate([np.empty(0), *drawn])
+
+    def unpack(self, theta: Array) -> list[Parameters]:
+        """Return each layer's parameters as views of a flat vector.
+
+        Parameters
+        ----------
+        theta : ndarray of shape (n_parameters,)
+            The flat vector.
+
+        Returns
+        -------
+        list of list of ndarray
+            What each layer's operations take as `theta`.
+        """
+        return self._with_shared(self._own(theta))
+
+    def _own(self, theta: Array) -> list[list[Array]]:
+        return [
+            [theta[span].reshape(shape) for span, shape in slots]
+            for slots in self._slots
+        ]
+
+    def _with_shared(self, own: Sequence[Parameters]) -> list[Parameters]:
+        return [
+            mine if layer._shares is None else [own[layer._shares][0], *mine]
+            for layer, mine in zip(self.layers, own, strict=False)
+        ]
+
+    def value(self, parameters: Sequence[Parameters], x: Any) -> Array:
+        """Return F(x).
+
+        Parameters
+        ----------
+        parameters : list of list of ndarray
+            Each layer's parameters, from :meth:`unpack`.
+        x : ndarray of shape (n, *input_shape)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n, *output_shape)
+        """
+        for layer, theta in zip(self.layers, parameters, strict=False):
+            x = layer.value(theta, x)
+        return x
+
+    def derivative(self, parameters: Sequence[Parameters], x: Any, v: Array) -> Array:
+        """Return DF(x)·v for k directions at each row.
+
+        Parameters
+        ----------
+        parameters : list of list of ndarray
+            Each layer's parameters, from :meth:`unpack`.
+        x : ndarray of shape (n, *input_shape)
+            The rows.
+        v : ndarray of shape (k, n, *input_shape) or (k, 1, *input_shape)
+            The directions.
+
+        Returns
+        -------
+        ndarray of shape (k, n, *output_shape)
+        """
+        for layer, theta in zip(self.layers, parameters, strict=False):
+            if not layer._broadcasts:
+                v = np.broadcast_to(v, (len(v), *x.shape))
+            v = layer._each(layer.derivative, theta, x, v)
+            x = layer.value(theta, x)
+        return np.broadcast_to(v, (len(v), *x.shape))
+
+    def jacobian(self, parameters: Sequence[Parameters], x: Any) -> Array:
+        """Return DF(x) for flat inputs and outputs.
+
+        It takes one adjoint for each output or one derivative for each input,
+        whichever are fewer.
+
+        Parameters
+        ----------
+        parameters : list of list of ndarray
+            Each layer's parameters, from :meth:`unpack`.
+        x : ndarray of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n, m, d)
+        """
+        (d,), (m,) = self.shapes[0], self.shapes[-1]
+        if d < m:
+            axes = np.eye(d, dtype=x.dtype)[:, None]
+            return self.derivative(parameters, x, axes).transpose(1, 2, 0)
+        tape = []
+        for layer, theta in zip(self.layers, parameters, strict=False):
+            tape.append((layer, theta, x))
+            x = layer.value(theta, x)
+        if m == 1:
+            e = np.ones(x.shape, x.dtype)
+            for layer, theta, x in reversed(tape):
+                e = layer.adjoint(theta, x, e)
+            return e[:, None]
+        e = np.eye(m, dtype=x.dtype)[:, None].repeat(len(x), axis=1)
+        for layer, theta, x in reversed(tape):
+            e = layer._each(layer.adjoint, theta, x, e)
+        return e.transpose(1, 0, 2)
+
+    def _head(self, depth: int) -> Network:
+        """Return the first `depth` layers. Their parameters are a prefix of θ."""
+        return Network(self.layers[:depth], self.shapes[0])
+
+
+def dense_layers(sizes: Sequence[int], activations: Sequence[Layer]) -> list[Layer]:
+    """Return the layers of the paper's MLP (section 4).
+
+    Parameters
+    ----------
+    sizes : sequence of int
+        The fan-out of each affine layer.
+    activations : sequence of Layer
+        The activation after each affine layer.
+
+    Returns
+    -------
+    list of Layer
+    """
+    return _interleaved([Affine(size) for size in sizes], activations)
+
+
+def tied_layers(
+    encoder: Sequence[Layer],
+    n_features: int,
+    activations: Sequence[Layer],
+    tying: Tying,
+) -> list[Layer]:
+    """Return the decoder of the paper's autoencoder (section 5).
+
+    Parameters
+    ----------
+    encoder : sequence of Layer
+        The layers that come before the decoder, from :func:`dense_layers`.
+    n_features : int
+        The encoder's fan-in.
+    activations : sequence of Layer
+        The activation after each tied layer, in the decoder's order.
+    tying : Tying
+        The map τ from each of the encoder's matrices to the decoder's.
+
+    Returns
+    -------
+    list of Layer
+    """
+    decoder: list[Layer] = []
+    fan_in = n_features
+    for position, layer in enumerate(encoder):
+        if isinstance(layer, Affine):
+            decoder.insert(0, Tied(fan_in, position, tying))
+            fan_in = layer.n_outputs
+    return _interleaved(decoder, activations)
+
+
+def _interleaved(maps: Sequence[Layer], activations: Sequence[Layer]) -> list[Layer]:
+    pairs = zip(maps, activations, strict=True)
+    return [layer for pair in pairs for layer in pair if type(layer) is not Identity]

@@ -1,0 +1,84 @@
+"""Norms for the tangent term R."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from ._activations import Identity, Softmax, centred
+from ._layer import Array, Layer
+
+
+class Norm(ABC):
+    """A penalty on the tangents u (n, k, m) of the logits z (n, m)."""
+
+    def __init__(self, link: Layer) -> None:
+        self.link = link
+
+    @abstractmethod
+    def __call__(
+        self,
+        z: Array,
+        u: Array,
+        targets: Array | None,
+        weights: Array | float,
+        e: Array,
+        w: Array,
+    ) -> float:
+        """Return Σ weights·R. Add its gradient for z to `e`; write that for u to `w`."""
+
+
+class EuclideanNorm(Norm):
+    """The paper's R = ½‖DF·v − β‖², where F is the prediction, after the link."""
+
+    def __call__(
+        self,
+        z: Array,
+        u: Array,
+        targets: Array | None,
+        weights: Array | float,
+        e: Array,
+        w: Array,
+    ) -> float:
+        if type(self.link) is Identity:
+            residual = u if targets is None else u - targets
+            np.multiply(residual, weights, w)
+            return 0.5 * float(np.vdot(residual, w))
+        z = z[:, None]
+        residual = self.link.derivative((), z, u)
+        if targets is not None:
+            residual -= targets
+        weighted = residual * weights
+        w[...] = self.link.adjoint((), z, weighted)
+        e += self.link.second_adjoint((), z, u, weighted).sum(axis=1)
+        return 0.5 * float(np.vdot(residual, weighted))
+
+
+class FisherNorm(Norm):
+    """R = ½⟨u, DS·u⟩ for the link S: the second-order change in the distribution.
+
+    It is ½ Σ p·ū² for a softmax and ½ Σ p(1 − p)·u² for sigmoids. It takes no targets,
+    and a softmax takes one weight for all outputs.
+    """
+
+    def __call__(
+        self,
+        z: Array,
+        u: Array,
+        targets: Array | None,
+        weights: Array | float,
+        e: Array,
+        w: Array,
+    ) -> float:
+        p = self.link.value((), z)[:, None]
+        if isinstance(self.link, Softmax):
+            u = centred(p, u)
+            np.multiply(p * u, weights, w)
+            energy = 0.5 * np.einsum("nkm,nkm->nm", w, u)
+            e += energy - p[:, 0] * energy.sum(axis=1, keepdims=True)
+        else:
+            np.multiply(p * (1 - p) * u, weights, w)
+            energy = 0.5 * np.einsum("nkm,nkm->nm", w, u)
+            e += energy * (1 - 2 * p[:, 0])
+        return float(energy.sum())
