@@ -2,9 +2,38 @@
 
 from ._autoencoder import TiedAutoencoder
 from ._classifier import TangentMLPClassifier
+from ._diagnostics import check_derivatives
+from ._displays import (
+    ImageTangentDisplay,
+    ParityDisplay,
+    SensitivityDisplay,
+    TrainingCurveDisplay,
+)
 from ._image import ImageInvariance, ImageSmoother
 from ._invariance import TransformationInvariance
+from ._manifold import ManifoldTangentClassifier
+from ._metrics import make_tangent_scorer
+from ._pipeline import TangentPipeline, make_tangent_pipeline
 from ._regressor import TangentMLPRegressor
 from ._tangents import Tangents
 
 __version__ = "1.0.0"
+
+__all__ = [
+    "ImageInvariance",
+    "ImageSmoother",
+    "ImageTangentDisplay",
+    "ManifoldTangentClassifier",
+    "ParityDisplay",
+    "SensitivityDisplay",
+    "TangentMLPClassifier",
+    "TangentMLPRegressor",
+    "TangentPipeline",
+    "Tangents",
+    "TiedAutoencoder",
+    "TrainingCurveDisplay",
+    "TransformationInvariance",
+    "check_derivatives",
+    "make_tangent_pipeline",
+    "make_tangent_scorer",
+]

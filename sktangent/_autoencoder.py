@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -159,14 +160,21 @@ class TiedAutoencoder(BaseTangentNetwork):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        X : array-like of shape (n, d)
+            The rows. For a sparse matrix use ``inverse_transform(transform(X))``.
 
         Returns
         -------
         ndarray of shape (n, d)
         """
         X = self._rows(X)
+        # scikit-learn requires a prediction from sparse rows to be one value a row.
+        if sparse.issparse(X):
+            raise TypeError(
+                "X is sparse, and its reconstruction is dense. Use "
+                "inverse_transform(transform(X)) if it fits in memory, or score(X) for "
+                "the error."
+            )
         return self._map().value(X)
 
     def inverse_transform(self, X: ArrayLike) -> Array:

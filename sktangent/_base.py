@@ -189,11 +189,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             rows, validation = rows.split(self.validation_fraction, targets.strata, rng)
         if resumes:
             state = self._resumed_state(settings)
-        elif partial or ("solver" in given and settings.solver != "lbfgs"):
+        elif partial:
             state = problem.start(settings, rows)
         else:
-            if isinstance(self.activation, list | tuple):
-                given = given | {"sizes": settings.sizes}
             settings, state = choose_by_pilot(
                 problem, settings, given, rows, targets.strata, rng
             )
@@ -364,9 +362,8 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             known |= {"max_iter": 1, "tol": None}
             if known.get("schedule", "cosine") == "cosine":
                 known["schedule"] = "constant"
-        n_parameters = problem.describe(known["sizes"]).trained.n_parameters
-        cost = n_parameters * (1 + rows.source.n_tangents)
-        return by_rule(known, len(rows), cost, self.early_stopping)
+        cost = problem.row_cost(known["sizes"], rows)
+        return by_rule(known, rows, cost, self.early_stopping)
 
     def _resumed_settings(
         self, given: dict[str, Any], source: Source, partial: bool

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
+from typing import Any
 
 CHUNK_BYTES = 4 << 20
 
@@ -26,3 +28,12 @@ def check_fits(n_bytes: float, what: str, remedy: str) -> None:
                 f"{what} would need about {n_bytes / 1e9:,.1f} GB of memory, and this "
                 f"machine has {available / 1e9:,.1f} GB. {remedy}"
             )
+
+
+def check_result_fits(shape: tuple[int, ...], dtype: Any) -> None:
+    """Raise before a prediction or a Jacobian that exceeds the machine's memory."""
+    check_fits(
+        math.prod(shape) * dtype.itemsize,
+        f"A result of shape {shape}",
+        "Ask for fewer rows at a time, or for a few directions with predict_derivative.",
+    )

@@ -1,2 +1,186 @@
-def choose_by_pilot(problem, settings, given, rows, strata, rng):
-    return settings, problem.start(settings, rows)
+"""Choose λ and μ by short trial runs, judged on held-out rows.
+
+If each value and each given derivative has normal noise of variance σ², and each
+parameter a normal prior of precision τ, the most probable θ minimises the objective
+with every term weighed by 1/σ² and with λ = τ·σ²/n. The held-out errors stand in for
+the σ², which leaves one number, τ, to search for. Against that stands a trial with no
+decay at all, which densely sampled exact functions want.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._held_out import Errors, held_out_errors
+from ._rows import Balance, Rows
+from ._settings import LBFGS_SWEEP, Settings, lbfgs_iterations
+from ._training import Problem, Run, State
+from .engine._layer import Array
+
+_HELD_OUT = 0.2
+_FIRST_PRECISION = 10.0
+_NO_DECAY = 1e-12
+# Adam's trials are skipped if a whole run takes more multiplications than this.
+_ADAM_BUDGET = 1e11
+LOG = None
+
+
+class _Trial(NamedTuple):
+    settings: Settings
+    state: State
+    errors: Errors
+
+
+def choose_by_pilot(
+    problem: Problem,
+    settings: Settings,
+    given: dict[str, Any],
+    rows: Rows,
+    strata: Array | None,
+    rng: np.random.Generator,
+) -> tuple[Settings, State]:
+    """Return the settings with those not `given` chosen, and the state to start from."""
+    state = problem.start(settings, rows)
+    is_real = problem.describe(settings.sizes).description["loss"] == "squared_error"
+    is_lbfgs = settings.solver == "lbfgs"
+    # Whoever sets a budget this way wants no more time spent than it says.
+    is_counted = "max_iter" in given and not (is_lbfgs and settings.max_iter >= 100)
+    is_tiny = len(rows) < (8 if is_real else 30)
+    if is_counted or is_tiny or settings.solver == "sgd" or rows.source.Y is None:
+        return settings, state
+
+    kinds = {term.kind for term in problem.terms} if "mu" not in given else set()
+    finds_alpha, finds_mu = "alpha" not in given, "targets" in kinds
+    cost = problem.row_cost(settings.sizes, rows)
+    n_affordable = int(LBFGS_SWEEP / cost)
+    if not is_real or n_affordable < min(len(rows), 200):
+        name = "invariance_mu" if "invariance" in kinds else "alpha"
+        if name not in given and len(rows) * cost * settings.max_iter <= _ADAM_BUDGET:
+            trial = settings.but(max_iter=math.ceil(settings.max_iter / 2))
+            best = _Pilot(problem, rows, strata, rng, is_real).climb(trial, name)
+            settings = settings.but(**{name: getattr(best, name)})
+        return settings, state
+
+    sample = rows
+    if len(rows) > n_affordable:
+        sample = rows.subset(rng.permutation(len(rows))[:n_affordable])
+    pilot = _Pilot(problem, sample, strata, rng, is_real)
+    length = max(lbfgs_iterations(len(sample), cost) // 10, 150)
+    trial = settings.but(solver="lbfgs", max_iter=length, tol=1e-3, patience=30)
+    if "invariance" in kinds:
+        trial = pilot.climb(trial.but(alpha=given.get("alpha", 1e-4)), "invariance_mu")
+    if finds_alpha or finds_mu:
+        trial, head_start = pilot.weigh_by_noise(trial, finds_alpha, finds_mu)
+        state = head_start if head_start and is_lbfgs else state
+    share = len(pilot.rows) / len(rows) if finds_alpha else 1
+    chosen = {name: getattr(trial, name) for name in ("mu", "invariance_mu", "balance")}
+    return settings.but(alpha=trial.alpha * share, **chosen), state
+
+
+class _Pilot:
+    def __init__(
+        self,
+        problem: Problem,
+        rows: Rows,
+        strata: Array | None,
+        rng: np.random.Generator,
+        is_real: bool,
+    ) -> None:
+        self.problem, self.is_real = problem, is_real
+        self.rows, self.held_out = rows.split(_HELD_OUT, strata, rng)
+        # A difference in score below this could be the luck of the split.
+        self.margin = (0.3 if is_real else 1.0) / math.sqrt(len(self.held_out))
+
+    def _errors(self, settings: Settings, state: State) -> Errors:
+        network = self.problem.describe(settings.sizes).predictor
+        return held_out_errors(network, state.theta, self.held_out, self.is_real)
+
+    def _run(self, settings: Settings, after: _Trial | None = None) -> _Trial:
+        """Make a trial from a new network, or from the end of another."""
+        if after is None:
+            state = self.problem.start(settings, self.rows)
+        else:
+            state = dataclasses.replace(after.state, theta=after.state.theta.copy())
+        Run(self.problem, settings, state, self.rows)()
+        if LOG is not None: LOG.append(f"a={settings.alpha:.1e},m={settings.mu:.2g},i={settings.invariance_mu:.2g}:{self._errors(settings, state).score:.2f}")
+        return _Trial(settings, state, self._errors(settings, state))
+
+    def _climb(
+        self, first: _Trial, step: Callable[[_Trial, float], _Trial], factor: float
+    ) -> _Trial:
+        """Step by the factor's inverse, or else by the factor, while that clearly helps."""
+        best = first
+        for ratio in (1 / factor, factor):
+            for _ in range(3):
+                trial = step(best, ratio)
+                if not trial.errors.score < best.errors.score - self.margin:
+                    break
+                best = trial
+            if best is not first:
+                break
+        return best
+
+    def climb(self, settings: Settings, name: str) -> Settings:
+        """Return the settings with one of them moved by as many tenfolds as help."""
+
+        def step(last: _Trial, ratio: float) -> _Trial:
+            value = getattr(last.settings, name) * ratio
+            return self._run(last.settings.but(**{name: value}))
+
+        return self._climb(self._run(settings), step, 10).settings
+
+    def _watched(self, settings: Settings) -> list[Errors]:
+        """Return the errors along a run, which ends if it begins to fit noise."""
+        state = self.problem.start(settings, self.rows)
+        seen: list[Errors] = []
+
+        def watch(*report: Any) -> bool:
+            if len(run.losses) % 25:
+                return False
+            seen.append(self._errors(settings, state))
+            return seen[-1].typical > min(errors.typical for errors in seen) + 1
+
+        run = Run(self.problem, settings, state, self.rows, watch=watch)
+        run()
+        return [*seen, self._errors(settings, state)]
+
+    def weigh_by_noise(
+        self, settings: Settings, finds_alpha: bool, finds_mu: bool
+    ) -> tuple[Settings, State | None]:
+        """Return the better of the exact and the noisy settings, and a head start."""
+
+        def weighed(errors: Errors) -> Settings:
+            variance = math.exp(np.log(errors.values).mean())
+            changes: dict[str, Any] = {}
+            values = pairs = None
+            if finds_alpha:
+                changes["alpha"] = _FIRST_PRECISION * variance / len(self.rows)
+            if finds_mu and errors.pairs is not None:
+                weights = (variance / errors.pairs).clip(1e-6, 1e3)
+                changes["mu"] = math.exp(np.log(weights).mean())
+                pairs = weights / changes["mu"]
+            if len(errors.values) > 1 and (finds_mu or errors.pairs is None):
+                values = (variance / errors.values).clip(1e-3, 1e3)
+            return settings.but(balance=Balance(values, pairs), **changes)
+
+        def step(last: _Trial, ratio: float) -> _Trial:
+            return self._run(last.settings.but(alpha=last.settings.alpha * ratio), last)
+
+        exact = settings.but(alpha=_NO_DECAY) if finds_alpha else settings
+        seen = self._watched(exact.but(max_iter=2 * exact.max_iter))
+        least, last = min(seen, key=lambda errors: errors.score), seen[-1]
+        best = self._run(weighed(least))
+        # The first errors came from a run that fitted noise; these are nearer to σ².
+        if best.errors.score < least.score + 0.1:
+            again = self._run(weighed(best.errors), best)
+            best = min(best, again, key=lambda trial: trial.errors.score)
+        if finds_alpha:
+            best = self._climb(best, step, 3)
+        if last.typical < best.errors.typical - 0.4 and last.score < best.errors.score + 0.3:
+            return exact, None
+        return best.settings, best.state

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ._memory import check_fits, row_chunks
+from ._memory import check_result_fits, row_chunks
 from ._scaling import Scale
 from ._source import scaled_sparse
 from .engine import Affine, Network
@@ -85,12 +85,7 @@ class RawMap(NamedTuple):
         size = math.prod(shape)
         if n == 1 and size < 1 << 20:
             return chunk(self._scaled(X, dtype), slice(1)).astype(dtype, copy=False)
-        check_fits(
-            n * size * dtype.itemsize,
-            f"A result of shape {(n, *shape)}",
-            "Ask for fewer rows at a time, or for a few directions with "
-            "predict_derivative.",
-        )
+        check_result_fits((n, *shape), dtype)
         result = np.empty((n, *shape), dtype)
         stays_sparse = sparse.issparse(X) and n_jets == 1 and self._starts_affine()
         width = X.nnz / n if stays_sparse else d

@@ -14,6 +14,7 @@ from ._base import BaseTangentNetwork, Targets, has_steps, require_y
 from ._docs import with_shared_docs
 from ._outputs import real_head, scale_for_head
 from ._scaling import Columns, Scale
+from ._settings import LBFGS_SWEEP
 from ._source import Source
 from ._tables import as_floats
 from ._tangents import Tangents
@@ -22,10 +23,6 @@ from .engine._layer import Array
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-# Past this many multiplications in one sweep over all rows, Adam gets further than
-# L-BFGS in the same time.
-_LBFGS_COST = 1e8
 
 
 @with_shared_docs
@@ -169,7 +166,7 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         sizes = (max(width, min(2 * d, 128)), width, max(width, min(2 * m, 128)))
         widths = [d, *given.get("sizes", sizes), m]
         n_weights = sum(a * b for a, b in zip(widths, widths[1:], strict=False))
-        is_cheap = max(n_rows, 500) * n_weights * (1 + source.n_tangents) < _LBFGS_COST
+        is_cheap = max(n_rows, 100) * n_weights * (1 + source.n_tangents) < LBFGS_SWEEP
         # L-BFGS needs a smooth objective, and a ramp's tangent term jumps.
         has_kinks = self.loss == "absolute_error" or (
             source.n_tangents and "relu" in str(self.activation)

@@ -117,6 +117,17 @@ class Rows:
             held[order[: min(math.ceil(fraction * len(self)), len(self) - 1)]] = True
         return self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
 
+    def _read(self, positions: Array) -> Batch:
+        if self._kept is None:
+            return self.source.read(self.index[positions], self._weights(positions))
+        return self._kept.take(positions)
+
+    def stored_chunks(self) -> Iterator[Batch]:
+        """Yield all rows with their stored pairs alone, and with no balance."""
+        positions = np.arange(len(self))
+        for rows in row_chunks(len(self), 8 * self.source.row_size):
+            yield self._read(positions[rows])
+
     def batches(
         self, size: int, rng: np.random.Generator, shuffle: bool = True
     ) -> Iterator[Batch]:
@@ -127,11 +138,7 @@ class Rows:
         is_live = source.is_live
         for begin in range(0, n, block_size):
             positions = order[begin : begin + block_size]
-            if self._kept is None:
-                block = source.read(self.index[positions], self._weights(positions))
-            else:
-                block = self._kept.take(positions)
-            block = self.balance.weigh(block)
+            block = self.balance.weigh(self._read(positions))
             for start in range(0, len(positions), size):
                 span = slice(start, start + size)
                 batch = block.take(span)

@@ -8,8 +8,12 @@ from typing import Any
 
 from ._architecture import check_sizes
 from ._checks import check_choice, check_flag, check_number, is_auto
-from ._rows import Balance
+from ._rows import Balance, Rows
 from ._solvers import SCHEDULES
+
+# Past this many multiplications in one sweep over all rows, Adam gets further than
+# L-BFGS in the same time.
+LBFGS_SWEEP = 1.5e7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,35 +81,39 @@ def given_settings(estimator: Any) -> dict[str, Any]:
     return given
 
 
+def lbfgs_iterations(n_rows: int, row_cost: float) -> int:
+    """Return the length of an L-BFGS run: a few seconds' work, within bounds."""
+    # SciPy's own work in an iteration is about that of 200 rows.
+    return round(min(max(1e10 / ((n_rows + 200) * row_cost), 1000), 5000))
+
+
 def by_rule(
-    given: dict[str, Any], n_rows: int, row_cost: float, early_stopping: bool
+    given: dict[str, Any], rows: Rows, row_cost: float, early_stopping: bool
 ) -> Settings:
     """Complete settings that name the sizes and the solver.
 
     `row_cost` counts the multiplications that one row costs in a forward sweep.
     """
-    solver = given["solver"]
+    solver, n_rows = given["solver"], len(rows)
+    # Derivatives leave a network little room to overfit, so it pays to train for long.
+    is_surrogate = any(some.targets is not None for some in rows.source.tangents)
+    rule: dict[str, Any] = {"mu": 1.0, "invariance_mu": 1.0, "schedule": "cosine"}
+    rule["alpha"] = 1e-5 if is_surrogate or rows.source.Y is None else 0.1 / n_rows
+    rule["rate"] = 3e-2 if solver == "sgd" else 1e-2 if is_surrogate else 3e-3
     if solver == "lbfgs":
         batch_size = n_rows
-        max_iter = round(min(max(6e10 / (n_rows * row_cost + 1e7), 1000), 6000))
-        patience = 200
+        rule |= {"max_iter": lbfgs_iterations(n_rows, row_cost), "tol": 1e-3}
+        rule["patience"] = 100
     else:
-        small = 200 if solver == "sgd" else min(max(n_rows // 256, 32), 512)
-        batch_size = min(given.get("batch_size", small), n_rows)
+        least = 200 if solver == "sgd" else 64 if is_surrogate else 32
+        batch_size = min(given.get("batch_size", min(max(n_rows // 256, least), 512)), n_rows)
         steps = math.ceil(n_rows / batch_size)
-        max_iter = min(max(100, math.ceil(1000 / steps)), max(10, 40_000 // steps))
-        patience = max(10, math.ceil(200 / steps))
-    settings = {
-        "alpha": 1e-4 if solver != "lbfgs" else 1e-6,
-        "mu": 1.0,
-        "invariance_mu": 1.0,
-        "rate": 3e-2 if solver == "sgd" else 3e-3,
-        "schedule": "cosine",
-        "max_iter": max_iter,
-        "tol": 1e-4,
-        "patience": patience,
-    }
-    settings |= given | {"batch_size": batch_size}
+        epochs = max(100, math.ceil(1000 / steps))
+        if is_surrogate:
+            epochs = max(epochs, min(1000, round(3e10 / (n_rows * row_cost))))
+        rule |= {"max_iter": min(epochs, max(10, 40_000 // steps)), "tol": 1e-4}
+        rule["patience"] = max(10, math.ceil(200 / steps))
+    settings = rule | given | {"batch_size": batch_size}
     # While a cosine is high the loss stalls, and its fall comes at the end.
     anneals = solver != "lbfgs" and settings["schedule"] == "cosine"
     if anneals and not early_stopping and not given.keys() & {"tol", "patience"}:

@@ -125,14 +125,14 @@ def descend(
 ) -> None:
     """Take one step for each batch. `rate` maps the epochs done so far to η."""
     for index in range(n_epochs):
-        seen, sizes, values = 0, [], []
+        seen, sizes, values, decay = 0, [], [], objective.decay()
         for batch in epoch(index):
             size = len(batch.y)
             values.append(objective(batch, 1 / size))
             update.step(rate(index + seen / n_rows))
             sizes.append(size)
             seen += size
-        if report([*(np.dot(sizes, values) / n_rows).tolist(), objective.decay()]):
+        if report([*(np.dot(sizes, values) / n_rows).tolist(), decay]):
             return
 
 

@@ -50,6 +50,38 @@ def column(data: Any, j: int) -> Array:
     return np.asarray(data.iloc[:, j] if hasattr(data, "iloc") else data[:, j])
 
 
+def take_columns(data: Any, columns: Any) -> Any:
+    """Return some columns of a table, by position."""
+    columns = [int(j) for j in columns]
+    return data.iloc[:, columns] if hasattr(data, "iloc") else data[:, columns]
+
+
+def with_column(data: Any, j: int, values: Array) -> Any:
+    """Return a copy of a table, of the same kind, with other floats in column j."""
+    if sparse.issparse(data):
+        return type(data)(with_column(data.toarray(), j, values))
+    if hasattr(data, "with_columns"):
+        name = data.columns[j]
+        return data.with_columns(type(data[name])(name, values))
+    if is_frame(data):
+        data = data.copy()
+        data.isetitem(j, values)
+        return data
+    data = data.astype(data.dtype if data.dtype == object else float)
+    data[:, j] = values
+    return data
+
+
+def in_float64(data: Any) -> Any:
+    """Return a table, of the same kind, whose floats are all float64."""
+    if not is_frame(data):
+        return data.astype(float) if data.dtype.kind == "f" else data
+    for j, dtype in enumerate(list(data.dtypes)):
+        if str(dtype).lower().startswith("float32"):
+            data = with_column(data, j, _coded_column(column(data, j)))
+    return data
+
+
 def _first_text(values: Array) -> Any:
     """Return the entry that best shows why these are not numbers, or None."""
     if values.dtype.kind in "mM":

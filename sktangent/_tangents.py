@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._fingerprint import Fingerprint
-from ._tables import as_floats, as_table, column_names, is_frame
+from ._tables import as_floats, as_table, column_names, is_frame, reject_text
 from .engine._layer import Array
 
 _HOW_TO_BUILD = (
@@ -296,6 +296,7 @@ def _warn_if_scaled(X: Array) -> None:
 
 def _aligned(table: Any, X: Any, name: str) -> Any:
     """Put a DataFrame's columns in X's order, and refuse rows in another order."""
+    reject_text(table, name)
     if not (is_frame(table) and is_frame(X)):
         return table
     if hasattr(table, "iloc") and hasattr(X, "iloc"):

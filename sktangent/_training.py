@@ -51,6 +51,10 @@ class Problem:
     constant: Array
     seed: int
 
+    def row_cost(self, sizes: tuple[int, ...], rows: Rows) -> int:
+        """Return about how many multiplications one row's forward sweep takes."""
+        return self.describe(sizes).trained.n_parameters * (1 + rows.source.n_tangents)
+
     def start(self, settings: Settings, rows: Rows) -> State:
         """Return a new network's state. Refuse one that memory cannot hold."""
         architecture, dtype = self.describe(settings.sizes), rows.source.dtype

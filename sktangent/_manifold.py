@@ -1,0 +1,360 @@
+"""The manifold tangent classifier (Rifai et al.)."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from ._autoencoder import TiedAutoencoder
+from ._base import require_y
+from ._checks import check_number
+from ._classifier import TangentMLPClassifier
+from ._fitted import FLOATS
+from ._labels import as_labels, plain_labels
+from ._memory import row_chunks
+from ._scaling import Columns
+from ._storage import Stored, all_or_nothing
+from ._tables import reject_text
+from ._tangents import Tangents, as_directions
+from ._transport import axes
+from .engine._layer import Array
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+# The length of a tangent, in units of the columns' ranges.
+_REACH = 1.0
+
+
+def _default_parts() -> dict[str, Any]:
+    return {
+        "autoencoder": TiedAutoencoder(
+            (400,), code_activation="logistic", loss="log_loss", contraction=2.0
+        ),
+        "classifier": TangentMLPClassifier(),
+    }
+
+
+class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
+    """A classifier for few labels and many unlabelled rows, which have ``y = -1``.
+
+    A contractive autoencoder is fitted to all rows. The leading singular directions of
+    its encoder's Jacobian span the data's manifold. A classifier is then trained on the
+    codes of the labelled rows, to be invariant along those directions.
+
+    Parameters
+    ----------
+    autoencoder : TiedAutoencoder, default=None
+        It gets the columns scaled to [0, 1]. None is a code of 400 sigmoids with
+        ``loss="log_loss"`` and a contraction. A search can set ``autoencoder__...``
+        either way.
+    classifier : TangentMLPClassifier, default=None
+        None is one with its defaults. A search can set ``classifier__...`` either way.
+    n_tangents : int, default=15
+        The number of directions at each row; fewer if the code or a row is smaller.
+    mu : float or "auto", default="auto"
+        The weight of the invariance. "auto" leaves it to the classifier.
+    random_state : int, RandomState instance or None, default=None
+        Seeds each part that has no seed of its own.
+
+    Attributes
+    ----------
+    autoencoder_ : TiedAutoencoder
+        The fitted autoencoder.
+    classifier_ : TangentMLPClassifier
+        The classifier, fitted on its codes.
+    input_offset_, input_scale_ : ndarray of shape (n_features,)
+        The autoencoder gets ``(X - input_offset_) / input_scale_``.
+    classes_ : ndarray
+        The classes.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of str
+        Their names, if X had them.
+    """
+
+    def __init__(
+        self,
+        autoencoder: TiedAutoencoder | None = None,
+        classifier: TangentMLPClassifier | None = None,
+        *,
+        n_tangents: int = 15,
+        mu: float | str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.autoencoder = autoencoder
+        self.classifier = classifier
+        self.n_tangents = n_tangents
+        self.mu = mu
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters, with those of a part that is left to its default.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to include the parts' parameters.
+
+        Returns
+        -------
+        dict
+        """
+        params = super().get_params(deep)
+        for name, part in _default_parts().items():
+            if deep and params[name] is None:
+                params |= {f"{name}__{k}": v for k, v in part.get_params().items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Changing one of a default part makes that part explicit.
+
+        Parameters
+        ----------
+        **params
+            The new values.
+
+        Returns
+        -------
+        self
+        """
+        for name, part in _default_parts().items():
+            if params.get(name, getattr(self, name)) is None:
+                keys = [key for key in params if key.startswith(f"{name}__")]
+                before = repr(part.get_params())
+                part.set_params(**{k.partition("__")[2]: params.pop(k) for k in keys})
+                if repr(part.get_params()) != before:
+                    params[name] = part
+        return super().set_params(**params)
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit both parts. If this fails, the model stays as it was.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            All rows.
+        y : array-like of shape (n,)
+            The labels, with -1 for an unlabelled row. Text labels need dtype object.
+
+        Returns
+        -------
+        self
+        """
+        with all_or_nothing(self):
+            k = check_number(self.n_tangents, "n_tangents", 1, integer=True)
+            mu = check_number(self.mu, "mu", 0, auto=True)
+            autoencoder, classifier = self._parts()
+            reject_text(X, "X")
+            table = validate_data(self, X, accept_sparse="csr", dtype=FLOATS)
+            is_labelled, labels = _split_labels(self, y, table)
+            columns = Columns.of(table, None)
+            # A sparse matrix stays sparse if no column with zeros is shifted.
+            self.input_offset_ = columns.low
+            self.input_scale_ = np.where(columns.constant, np.inf, columns.high - columns.low)
+            table = self._scaled(table)
+            self.autoencoder_ = autoencoder.fit(table)
+            table = table[is_labelled]
+            codes = self._codes(table)
+            classifier.set_params(**({} if mu is None else {"mu": mu}))
+            tangents = None
+            if classifier.mu != 0:
+                k = min(k, codes.shape[1], table.shape[1])
+                tangents = Tangents(codes, self._code_tangents(table, k))
+            self.classifier_ = classifier.fit(codes, labels, tangents=tangents)
+            self.classes_ = self.classifier_.classes_
+        return self
+
+    def _parts(self) -> list[Any]:
+        seeds = check_random_state(self.random_state).randint(2**31, size=2)
+        parts = []
+        for (name, default), seed in zip(_default_parts().items(), seeds, strict=True):
+            part = default if getattr(self, name) is None else getattr(self, name)
+            if not isinstance(part, type(default)):
+                raise ValueError(
+                    f"{name}={part!r} is not valid. Use a {type(default).__name__}, or None."
+                )
+            part = clone(part).set_output(transform="default")
+            if part.random_state is None:
+                part.set_params(random_state=int(seed))
+            parts.append(part)
+        return parts
+
+    def _scaled(self, X: Any) -> Any:
+        if sparse.issparse(X) and not self.input_offset_.any():
+            scaled = X.copy()
+            scaled.data /= self.input_scale_[X.indices]
+            return scaled
+        dense = X.toarray() if sparse.issparse(X) else X
+        return ((dense - self.input_offset_) / self.input_scale_).astype(X.dtype)
+
+    def _codes(self, scaled: Any) -> Array:
+        return self.autoencoder_.transform(scaled)
+
+    def _code_tangents(self, scaled: Any, k: int) -> Array:
+        """Return the manifold's tangents, pushed through the encoder."""
+        pushed = []
+        for rows in row_chunks(scaled.shape[0], k * scaled.shape[1]):
+            directions = self.autoencoder_.manifold_tangents(scaled[rows], k).directions
+            pushed.append(self.autoencoder_.transform_derivative(scaled[rows], directions))
+        return _REACH * np.concatenate(pushed)
+
+    def _in_chunks(self, method: str, X: Any, directions: Any = None) -> Array:
+        """Call a method of the classifier on the codes of some raw rows."""
+        check_is_fitted(self)
+        reject_text(X, "X")
+        table = validate_data(self, X, reset=False, accept_sparse="csr", dtype=FLOATS)
+        (n, d), width = table.shape, self.classifier_.n_features_in_
+        v = None if directions is None else as_directions(directions, n, d)
+        parts = []
+        for rows in row_chunks(n, (d + width) * (1 if v is None else 1 + v.shape[1])):
+            scaled = self._scaled(table[rows])
+            arguments = [self._codes(scaled)]
+            if v is not None:
+                u = (v if len(v) == 1 else v[rows]) / self.input_scale_
+                arguments.append(self.autoencoder_.transform_derivative(scaled, u))
+            parts.append(getattr(self.classifier_, method)(*arguments))
+        return np.concatenate(parts)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Return the most probable classes.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        return self._in_chunks("predict", X)
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Return the probability of each class.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n, n_classes)
+        """
+        return self._in_chunks("predict_proba", X)
+
+    def predict_log_proba(self, X: ArrayLike) -> Array:
+        """Return the logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n, n_classes)
+        """
+        return self._in_chunks("predict_log_proba", X)
+
+    def predict_derivative(self, X: ArrayLike, directions: ArrayLike) -> Array:
+        """Return the derivatives of `predict_proba` along some directions.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+        directions : array-like of shape (n, k, d) or (1, k, d)
+            The directions, in raw units.
+
+        Returns
+        -------
+        ndarray of shape (n, k, n_classes)
+        """
+        return self._in_chunks("predict_derivative", X, directions)
+
+    def predict_jacobian(self, X: ArrayLike) -> Array:
+        """Return the partial derivatives of `predict_proba`, in raw units.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n, n_classes, d)
+        """
+        check_is_fitted(self)
+        return self.predict_derivative(X, axes(np.ones(self.n_features_in_, bool))).swapaxes(1, 2)
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the accuracy on the labelled rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+        y : array-like of shape (n,)
+            The labels, with -1 for a row to pass over.
+        sample_weight : array-like of shape (n,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+        """
+        predicted, labels = self.predict(X), np.asarray(y).ravel()
+        require_y(self, labels, predicted)
+        counted = _is_labelled(labels) | (-1 in self.classes_.tolist())
+        if not counted.any():
+            raise ValueError("y has no labelled row to score. Use stratified folds.")
+        weights = None if sample_weight is None else np.asarray(sample_weight)[counted]
+        labels = plain_labels(labels[counted])
+        return accuracy_score(labels, predicted[counted], sample_weight=weights)
+
+
+def _is_labelled(y: Array) -> Array:
+    # A list of text labels turns the mark into text too.
+    marks = (-1, "-1")
+    return np.array([not (isinstance(label, str | int | float) and label in marks) for label in y.tolist()])
+
+
+def _split_labels(estimator: Any, y: Any, X: Any) -> tuple[Array, Array]:
+    """Return the mask of labelled rows, and their labels."""
+    y = require_y(estimator, None if y is None else np.asarray(y), X)
+    y = column_or_1d(y, warn=True)
+    is_labelled = _is_labelled(y)
+    if not is_labelled.any():
+        raise ValueError("y is -1 in every row. Label some rows of each class.")
+    labels = as_labels(y[is_labelled])
+    if len(np.unique(labels)) > 1:
+        return is_labelled, labels
+    if is_labelled.all() or labels[0] != 1:
+        raise ValueError(
+            f"y has only one class, {labels[:1].tolist()}, beside any unlabelled rows. A "
+            "classifier needs at least two."
+        )
+    warnings.warn(
+        "y holds only -1 and 1, so -1 is taken as a class. To mark unlabelled rows "
+        "with it, label at least two other classes.",
+        UserWarning,
+        stacklevel=3,
+    )
+    return np.ones_like(is_labelled), as_labels(y)

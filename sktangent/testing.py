@@ -1,0 +1,180 @@
+"""Checks for your own layer, activation or tying.
+
+Each raises an AssertionError that names the wrong operation. Adjoints are tested by
+the inner-product identity, and derivatives by Taylor remainders.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .engine import Activation, Layer, Tying
+from .engine._layer import Array, Parameters, Shape
+
+__all__ = ["check_activation", "check_layer", "check_tying"]
+
+_N_ROWS = 3
+
+
+def check_layer(layer: Layer, input_shape: Shape, *, random_state: int = 0) -> None:
+    """Check a layer's six operations against each other, at random points.
+
+    Parameters
+    ----------
+    layer : Layer
+        The layer.
+    input_shape : tuple of int
+        The shape of one input state. Unequal sizes expose more mistakes.
+    random_state : int, default=0
+        Seeds the points.
+
+    Raises
+    ------
+    AssertionError
+        If an operation is wrong. The message names the first such.
+
+    Examples
+    --------
+    >>> from sktangent.engine import Affine
+    >>> from sktangent.testing import check_layer
+    >>> check_layer(Affine(3), (5,))
+    """
+    draw = np.random.default_rng(random_state).standard_normal
+    input_shape = tuple(input_shape)
+    ins, outs = (_N_ROWS, *input_shape), (_N_ROWS, *layer.output_shape(input_shape))
+    shapes = list(layer.parameter_shapes(input_shape))
+    if layer._shares is not None:
+        shapes.insert(0, (outs[1], ins[1]))
+    theta = [0.5 * draw(shape) for shape in shapes]
+    x, u, v, e, w = draw(ins), draw(ins), draw(ins), draw(outs), draw(outs)
+    owner = type(layer).__name__
+
+    def call(name: str, shape: Any, theta: Parameters, *states: Array) -> Any:
+        before = [*theta, *states]
+        given = [array.copy() for array in before]
+        result = getattr(layer, name)(given[: len(theta)], *given[len(theta) :])
+        if not all(map(np.array_equal, given, before)):
+            raise AssertionError(f"{owner}.{name} changes its arguments.")
+        found = [np.shape(part) for part in result] if shape is shapes else np.shape(result)
+        if found != shape:
+            raise AssertionError(f"{owner}.{name} gives shape {found}; expected {shape}.")
+        return result
+
+    def value(theta: Parameters, x: Array) -> Array:
+        return call("value", outs, theta, x)
+
+    def tangent(theta: Parameters, x: Array) -> Array:
+        return call("derivative", outs, theta, x, v)
+
+    mixed = np.concatenate([x[:1], u[1:]])
+    if not np.allclose(value(theta, x)[0], value(theta, mixed)[0]):
+        raise AssertionError(f"{owner}.value must treat each row on its own.")
+    _check_slope(f"{owner}.derivative", lambda t: value(theta, x + t * v), tangent(theta, x))
+    _check_adjoint(
+        f"{owner}.adjoint", v, tangent(theta, x), e, call("adjoint", ins, theta, x, e)
+    )
+    _check_slope(
+        f"{owner}.second_adjoint",
+        lambda t: np.vdot(tangent(theta, x + t * u), w),
+        np.vdot(call("second_adjoint", ins, theta, x, v, w), u),
+    )
+    for name, function, states in [
+        ("parameter_adjoint", value, (e,)),
+        ("mixed_adjoint", tangent, (v, w)),
+    ]:
+        for i, gradient in enumerate(call(name, shapes, theta, x, *states)):
+            change = draw(shapes[i])
+
+            def path(t: float) -> Array:
+                moved = [*theta[:i], theta[i] + t * change, *theta[i + 1 :]]  # noqa: B023
+                return np.vdot(function(moved, x), states[-1])  # noqa: B023
+
+            _check_slope(f"{owner}.{name} (parameter {i})", path, np.vdot(gradient, change))
+
+
+def check_activation(activation: Activation, *, random_state: int = 0) -> None:
+    """Check an activation's two derivatives, and that all stay finite far out.
+
+    Parameters
+    ----------
+    activation : Activation
+        The activation.
+    random_state : int, default=0
+        Seeds the points.
+
+    Raises
+    ------
+    AssertionError
+        If a formula is wrong. The message names the first such.
+    """
+    if isinstance(activation, Activation):
+        owner = type(activation).__name__
+        z = 3 * np.random.default_rng(random_state).standard_normal((10, 20))
+        formulas = ["function", "first_derivative", "second_derivative"]
+        for name, below in zip(formulas[1:], formulas, strict=False):
+            integral, slope = getattr(activation, below), getattr(activation, name)(z.copy())
+            _check_slope(f"{owner}.{name}", lambda t, f=integral: f(z + t), slope)
+        far = np.array([[-1000.0, -50.0, 0.0, 50.0, 1000.0]])
+        with np.errstate(all="ignore"):
+            is_finite = np.isfinite(activation.function(far.copy()))
+            for name in formulas:
+                found = getattr(activation, name)(far.copy())
+                if (wrong := np.isnan(found) | (np.isinf(found) & is_finite)).any():
+                    raise AssertionError(f"{owner}.{name} is not finite at {far[wrong]}.")
+    check_layer(activation, (5,), random_state=random_state)
+
+
+def check_tying(tying: Tying, shape: tuple[int, int] = (5, 3), *, random_state: int = 0) -> None:
+    """Check that τ is linear, has the right shape, and has the adjoint that it claims.
+
+    Parameters
+    ----------
+    tying : Tying
+        The map τ.
+    shape : tuple of int, default=(5, 3)
+        The shape of an encoder's matrix.
+    random_state : int, default=0
+        Seeds the matrices.
+
+    Raises
+    ------
+    AssertionError
+        If `apply` or `adjoint` is wrong. The message names it.
+    """
+    draw = np.random.default_rng(random_state).standard_normal
+    owner, flipped = type(tying).__name__, tuple(shape)[::-1]
+    first, second, other = draw(shape), draw(shape), draw(flipped)
+    image, back = tying.apply(first.copy()), tying.adjoint(other.copy())
+    for name, found, wanted in [("apply", image, flipped), ("adjoint", back, tuple(shape))]:
+        if found.shape != wanted:
+            raise AssertionError(f"{owner}.{name} gives shape {found.shape}; expected {wanted}.")
+    if not np.allclose(tying.apply(2 * first - 3 * second), 2 * image - 3 * tying.apply(second)):
+        raise AssertionError(f"{owner}.apply is not linear.")
+    _check_adjoint(f"{owner}.adjoint", first, image, other, back)
+
+
+def _check_adjoint(name: str, v: Array, image: Array, e: Array, back: Array) -> None:
+    """Check ⟨A·v, e⟩ = ⟨v, A*·e⟩."""
+    left, right = np.vdot(image, e), np.vdot(v, back)
+    if not abs(left - right) <= 1e-9 * np.linalg.norm(image) * np.linalg.norm(e):
+        raise AssertionError(
+            f"{name} is wrong: ⟨A·v, e⟩ = {left:.8g}, but ⟨v, A*·e⟩ = {right:.8g}."
+        )
+
+
+def _check_slope(name: str, path: Callable[[float], Any], slope: Any) -> None:
+    """Check that the Taylor remainder (φ(t) − φ(−t))/2t − φ′(0) vanishes with t."""
+    size = np.linalg.norm(slope) + 1e-3 * np.linalg.norm(path(0.0)) + 1e-9
+    remainders = [
+        float(np.linalg.norm((path(t) - path(-t)) / (2 * t) - slope) / size)
+        for t in (1e-3, 1e-4, 1e-5, 1e-6)
+    ]
+    if not any(remainder < 1e-6 for remainder in remainders):
+        listed = ", ".join(f"{remainder:.1e}" for remainder in remainders)
+        raise AssertionError(
+            f"{name} is wrong: its Taylor remainder should vanish as the step falls "
+            f"from 1e-3 to 1e-6, but goes {listed}."
+        )
