@@ -93,7 +93,9 @@ def check_input_layers(layers: Any) -> list[Layer]:
     """Return a copy of `input_layers` as a list."""
     if layers is None:
         return []
-    if not isinstance(layers, Sequence) or not all(isinstance(f, Layer) for f in layers):
+    if not isinstance(layers, Sequence) or not all(
+        isinstance(f, Layer) for f in layers
+    ):
         raise ValueError(
             f"input_layers={layers!r} is not valid. Use a list of "
             "sktangent.engine.Layer instances, or None."
@@ -143,7 +145,9 @@ class Architecture:
             layer = self.predictor.layers[i]
             if isinstance(layer, Affine | Tied):
                 owner = layer.source if isinstance(layer, Tied) else i
-                self._places.append((matrices.setdefault(owner, len(matrices)), n_biases))
+                self._places.append(
+                    (matrices.setdefault(owner, len(matrices)), n_biases)
+                )
                 n_biases += 1
             else:
                 self._places.append(None)
@@ -159,7 +163,9 @@ class Architecture:
 
     def attributes(self, theta: Array) -> dict[str, Any]:
         """Return the fitted attributes that hold a copy of θ."""
-        own = [[array.copy() for array in arrays] for arrays in self.trained._own(theta)]
+        own = [
+            [array.copy() for array in arrays] for arrays in self.trained._own(theta)
+        ]
         dense = own[self.n_input_layers :]
         return {
             "coefs_": [arrays[0] for arrays in dense if len(arrays) == 2],

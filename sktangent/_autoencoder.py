@@ -261,7 +261,9 @@ class TiedAutoencoder(BaseTangentNetwork):
         """
         table, encoder = self._rows(X), self._map("encoder")
         (n, d), code_size = table.shape, self._n_features_out
-        k = check_number(n_tangents, "n_tangents", 1, min(d, code_size) + 1, integer=True)
+        k = check_number(
+            n_tangents, "n_tangents", 1, min(d, code_size) + 1, integer=True
+        )
         check_fits(8 * n * k * d, f"Directions of shape {(n, k, d)}", "Use fewer rows.")
         directions = np.empty((n, k, d), encoder.dtype)
         for rows in row_chunks(n, code_size * d):

@@ -185,7 +185,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         validation = None
         if self.early_stopping:
             if len(rows) < 2:
-                raise ValueError("early_stopping needs two distinct rows; X has 1 sample.")
+                raise ValueError(
+                    "early_stopping needs two distinct rows; X has 1 sample."
+                )
             rows, validation = rows.split(self.validation_fraction, targets.strata, rng)
         if resumes:
             state = self._resumed_state(settings)
@@ -238,7 +240,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             # A user's objects need not compare equal to their copies.
             if isinstance(value, list):
                 return [outline(entry) for entry in value]
-            return value if isinstance(value, str | int | None) else type(value).__name__
+            return (
+                value if isinstance(value, str | int | None) else type(value).__name__
+            )
 
         names = {"sizes": "hidden_layer_sizes", "n_outputs": "the number of outputs"}
         old = self._description
@@ -356,7 +360,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         else:
             sizes, solver = self._default_shape(len(rows), rows.source, given)
             if isinstance(self.activation, list | tuple) and "sizes" not in given:
-                sizes = (sizes + sizes[-1:] * len(self.activation))[: len(self.activation)]
+                sizes = (sizes + sizes[-1:] * len(self.activation))[
+                    : len(self.activation)
+                ]
             known = {"sizes": sizes, "solver": "adam" if partial else solver} | given
         if partial:
             known |= {"max_iter": 1, "tol": None}
@@ -369,7 +375,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         self, given: dict[str, Any], source: Source, partial: bool
     ) -> dict[str, Any]:
         last = self._resumption
-        known = {name: last[name] for name in ("solver", "alpha", "mu", "invariance_mu")}
+        known = {
+            name: last[name] for name in ("solver", "alpha", "mu", "invariance_mu")
+        }
         known["sizes"] = self.hidden_layer_sizes_
         solver = given.get("solver", "adam" if partial else last["solver"])
         if solver == last["solver"]:
@@ -422,5 +430,8 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         self._resumption = (
             self._resumption
             | {name: getattr(settings, name) for name in chosen}
-            | {name: getattr(state, name) for name in ("moments", "n_steps", "n_epochs")}
+            | {
+                name: getattr(state, name)
+                for name in ("moments", "n_steps", "n_epochs")
+            }
         )

@@ -15,7 +15,9 @@ def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def check_choice(value: Any, name: str, choices: Collection[str], more: str = "") -> str:
+def check_choice(
+    value: Any, name: str, choices: Collection[str], more: str = ""
+) -> str:
     """Return the value if it is one of the choices."""
     if not (isinstance(value, str) and value in choices):
         listed = ", ".join(map(repr, choices))

@@ -69,9 +69,13 @@ class DerivativeReport:
             else:
                 finding = f"need a factor of about {factor:.3g}"
                 finding += " (a wrong sign?)" if factor < 0 else " (a wrong unit?)"
-            lines.append(f"The derivatives of output {output!r} for feature {feature!r} {finding}.")
+            lines.append(
+                f"The derivatives of output {output!r} for feature {feature!r} {finding}."
+            )
         lines = lines or ["The values contradict no column of derivatives."]
-        if vague := int((~(self.standard_errors < 0.25)).sum() if not self.suspects else 0):
+        if vague := int(
+            (~(self.standard_errors < 0.25)).sum() if not self.suspects else 0
+        ):
             lines.append(
                 f"They say little about {vague} of the {self.factors.size} columns: see "
                 "standard_errors."
@@ -125,7 +129,9 @@ def check_derivatives(X: Any, y: Any, tangents: Tangents) -> DerivativeReport:
     partials = part.targets.astype(float)
     if part.weights is not None:
         partials[part.weights == 0] = np.nan
-    outputs: Any = names if names and len(names) == values.shape[1] else range(values.shape[1])
+    outputs: Any = (
+        names if names and len(names) == values.shape[1] else range(values.shape[1])
+    )
     if partials.shape[2] != values.shape[1] or len(np.unique(x, axis=0)) < d + 5:
         raise ValueError(
             f"The check needs real-valued y, and at least {d + 5} distinct rows for {d} "
@@ -141,11 +147,17 @@ def check_derivatives(X: Any, y: Any, tangents: Tangents) -> DerivativeReport:
         final = segments.fit(order)
         for j in range(d):
             if order[j] != j:
-                suspects.append(Suspect(features[j], output, np.nan, features[order[j]]))
+                suspects.append(
+                    Suspect(features[j], output, np.nan, features[order[j]])
+                )
             elif final.is_suspect[j]:
-                suspects.append(Suspect(features[j], output, float(final.factors[j]), None))
+                suspects.append(
+                    Suspect(features[j], output, float(final.factors[j]), None)
+                )
     factors = np.array([fit.factors for fit in estimates])
-    return DerivativeReport(suspects, factors, np.array([fit.errors for fit in estimates]))
+    return DerivativeReport(
+        suspects, factors, np.array([fit.errors for fit in estimates])
+    )
 
 
 class _Fit(NamedTuple):
@@ -170,7 +182,9 @@ class _Segments:
         has = np.flatnonzero(np.isfinite(partials).any(axis=1))
         has = has if len(has) > _NEIGHBOURS else np.arange(len(x))
         search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(has) - 1))
-        near = search.fit(unit[has] - unit.mean(axis=0)).kneighbors(return_distance=False)
+        near = search.fit(unit[has] - unit.mean(axis=0)).kneighbors(
+            return_distance=False
+        )
         ends = np.stack([np.repeat(has, near.shape[1]), has[near.ravel()]])
         self.a, self.b = np.unique(np.sort(ends, axis=0), axis=1)
         self.dx, self.dy = x[self.b] - x[self.a], y[self.b] - y[self.a]
@@ -182,7 +196,9 @@ class _Segments:
         terms = self.slopes[:, order] * self.dx
         unknown = np.isnan(terms)
         # An unknown partial stands in as one constant slope.
-        design = np.hstack([np.nan_to_num(terms), (unknown * self.dx)[:, unknown.any(axis=0)]])
+        design = np.hstack(
+            [np.nan_to_num(terms), (unknown * self.dx)[:, unknown.any(axis=0)]]
+        )
         sizes = np.linalg.norm(design, axis=0)
         sizes[sizes == 0] = np.inf
         design /= sizes
@@ -195,7 +211,9 @@ class _Segments:
         for end in (self.a, self.b):
             np.add.at(by_row, end, influence)
         freedom = self.n_rows / max(self.n_rows - design.shape[1] - 2, 0.5)
-        errors = np.sqrt(freedom * (by_row**2).sum(axis=0)) + 1e-9 * np.linalg.norm(self.dy)
+        errors = np.sqrt(freedom * (by_row**2).sum(axis=0)) + 1e-9 * np.linalg.norm(
+            self.dy
+        )
         # A column that the others can imitate, or that is zero, has no factor.
         is_lost = np.abs(np.einsum("ij,ji->i", inverse, design.T @ design) - 1) > 1e-3
         factors = np.where(is_lost, np.nan, coefficients / sizes)[: len(order)]
@@ -225,7 +243,9 @@ class _Segments:
             _, j, k, trial = min(candidates, key=lambda candidate: candidate[0])
             swapped = self.fit(trial)
             # Two free factors must explain the values worse than the swap with none.
-            near_one = np.abs(swapped.factors[[j, k]] - 1) <= 0.3 + 2 * swapped.errors[[j, k]]
+            near_one = (
+                np.abs(swapped.factors[[j, k]] - 1) <= 0.3 + 2 * swapped.errors[[j, k]]
+            )
             if not (near_one.all() and swapped.misfit <= 1.02 * fit.misfit):
                 break
             order, fit = trial, swapped

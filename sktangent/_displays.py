@@ -92,7 +92,9 @@ class TrainingCurveDisplay(_Display):
             elif inner := {"best_estimator_", "classifier_"} & vars(estimator).keys():
                 estimator = getattr(estimator, inner.pop())
             else:
-                raise ValueError(f"estimator is no network of sktangent: {estimator!r}.")
+                raise ValueError(
+                    f"estimator is no network of sktangent: {estimator!r}."
+                )
         curves = {name: c for name, c in estimator.loss_terms_.items() if any(c)}
         if scores := estimator.validation_scores_:
             before = [np.nan] * (len(estimator.loss_curve_) - len(scores))
@@ -139,10 +141,17 @@ class ParityDisplay(_Display):
     """
 
     def __init__(
-        self, y_true: Array, y_pred: Array, derivatives_true: Array, derivatives_pred: Array
+        self,
+        y_true: Array,
+        y_pred: Array,
+        derivatives_true: Array,
+        derivatives_pred: Array,
     ) -> None:
         self.y_true, self.y_pred = y_true, y_pred
-        self.derivatives_true, self.derivatives_pred = derivatives_true, derivatives_pred
+        self.derivatives_true, self.derivatives_pred = (
+            derivatives_true,
+            derivatives_pred,
+        )
 
     @classmethod
     def from_estimator(
@@ -179,7 +188,9 @@ class ParityDisplay(_Display):
         n, _, m = tangents.targets.shape
         output = check_number(output, "output", 0, m, integer=True)
         lengths = pair_lengths(tangents)
-        is_shown = (lengths > 0) & (True if tangents.weights is None else tangents.weights > 0)
+        is_shown = (lengths > 0) & (
+            True if tangents.weights is None else tangents.weights > 0
+        )
         lengths = np.where(is_shown, lengths, np.nan)
         return cls(
             as_floats(y, "y").reshape(n, -1)[:, output],
@@ -204,7 +215,9 @@ class ParityDisplay(_Display):
             ("Values", self.y_true, self.y_pred),
             ("Derivatives × range of X", self.derivatives_true, self.derivatives_pred),
         ]
-        for axes, (title, true, found) in zip(self._axes(ax, 2, (8, 4)), panels, strict=True):
+        for axes, (title, true, found) in zip(
+            self._axes(ax, 2, (8, 4)), panels, strict=True
+        ):
             axes.scatter(true.ravel(), found.ravel(), s=6, alpha=0.5, linewidths=0)
             middle = np.nanmean(true)
             axes.axline((middle, middle), slope=1, color="black", linewidth=0.6)
@@ -274,9 +287,13 @@ class SensitivityDisplay(_Display):
         if feature_names is None:
             feature_names = column_names(X) or [f"x{j}" for j in range(d)]
         if len(feature_names) != d:
-            raise ValueError(f"feature_names has {len(feature_names)} names; X has {d} columns.")
+            raise ValueError(
+                f"feature_names has {len(feature_names)} names; X has {d} columns."
+            )
         deviations = np.nanstd(dense(coded(X)), axis=0)
-        return cls(jacobian[:, output] * deviations, feature_names).plot(ax, max_features=max_features)
+        return cls(jacobian[:, output] * deviations, feature_names).plot(
+            ax, max_features=max_features
+        )
 
     def plot(self, ax: Any = None, *, max_features: int = 20) -> Self:
         """Draw a box for each feature, the most influential on top.
@@ -294,7 +311,9 @@ class SensitivityDisplay(_Display):
         """
         count = check_number(max_features, "max_features", 1, integer=True)
         columns = [values[np.isfinite(values)] for values in self.sensitivities.T]
-        sizes = {j: np.mean(values**2) for j, values in enumerate(columns) if len(values)}
+        sizes = {
+            j: np.mean(values**2) for j, values in enumerate(columns) if len(values)
+        }
         shown = sorted(sizes, key=sizes.__getitem__)[-count:]
         low, first, median, third, high = np.transpose(
             [np.percentile(columns[j], [5, 25, 50, 75, 95]) for j in shown]
@@ -366,7 +385,9 @@ class ImageTangentDisplay(_Display):
         """
         pixels = as_floats(image, "image")
         row = pixels.reshape(1, -1)
-        if isinstance(estimator, Pipeline) and not getattr(estimator, "invariance", None):
+        if isinstance(estimator, Pipeline) and not getattr(
+            estimator, "invariance", None
+        ):
             if len(estimator) > 1:
                 row = np.asarray(estimator[:-1].transform(row))
             estimator = estimator[-1]
@@ -407,6 +428,8 @@ class ImageTangentDisplay(_Display):
             limit = np.abs(direction).max() or 1
             axes.imshow(direction, cmap="RdBu_r", vmin=-limit, vmax=limit)
         for axes, name in zip(self.ax_, ["image", *self.names], strict=True):
-            axes.set_title(name.replace("_", " ").replace(" hyp", "\nhyp"), size=9, **_PLAIN)
+            axes.set_title(
+                name.replace("_", " ").replace(" hyp", "\nhyp"), size=9, **_PLAIN
+            )
             axes.set(xticks=[], yticks=[])
         return self

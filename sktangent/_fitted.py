@@ -91,9 +91,13 @@ class FittedNetwork(
         is_decoder = part == "decoder"
         return RawMap(
             getattr(architecture, part),
-            parameters[len(architecture.encoder.layers) :] if is_decoder else parameters,
+            parameters[len(architecture.encoder.layers) :]
+            if is_decoder
+            else parameters,
             None if is_decoder else Scale(self.input_offset_, self.input_scale_),
-            None if part == "encoder" else Scale(self.output_offset_, self.output_scale_),
+            None
+            if part == "encoder"
+            else Scale(self.output_offset_, self.output_scale_),
             self.coefs_[0].dtype,
             architecture.row_size,
         )

@@ -41,7 +41,9 @@ def _moments(residual: Array, weights: Array | None) -> Array:
     return (terms if weights is None else terms * weights).sum(axis=1)
 
 
-def held_out_errors(network: Network, theta: Array, rows: Rows, is_real: bool) -> Errors:
+def held_out_errors(
+    network: Network, theta: Array, rows: Rows, is_real: bool
+) -> Errors:
     """Return the errors. Probabilities count as one output, as in Brier's score."""
     parameters = network.unpack(theta)
     of_values, of_pairs = [], []
@@ -53,7 +55,9 @@ def held_out_errors(network: Network, theta: Array, rows: Rows, is_real: bool) -
             if v is None:
                 found = network.jacobian(parameters, x).swapaxes(1, 2)
             else:
-                found = network.derivative(parameters, x, v.swapaxes(0, 1)).swapaxes(0, 1)
+                found = network.derivative(parameters, x, v.swapaxes(0, 1)).swapaxes(
+                    0, 1
+                )
             of_pairs.append(_moments(found - targets, pair_weights))
     counts, squares, logs = np.sum(of_values, axis=0)
     values, typical = squares / counts, logs.sum() / counts.sum()

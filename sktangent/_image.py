@@ -113,11 +113,14 @@ class ImageInvariance(BaseEstimator):
         """
         rows, names = as_floats(X, "X"), self._names()
         reach = check_number(self.reach, "reach", 0)
-        height, width, channels = image_shape(self.shape, rows.shape[1] if rows.ndim == 2 else 0)
+        height, width, channels = image_shape(
+            self.shape, rows.shape[1] if rows.ndim == 2 else 0
+        )
         images = rows.reshape(len(rows), height, width, channels)
         # An image moved along u has I(p − t·u), whose derivative is −∇I·u.
         along_y, along_x = (
-            -reach * slope.reshape(rows.shape) for slope in np.gradient(images, axis=(1, 2))
+            -reach * slope.reshape(rows.shape)
+            for slope in np.gradient(images, axis=(1, 2))
         )
         y, x, _ = np.indices(images.shape[1:], rows.dtype).reshape(3, -1)
         radius = math.sqrt(height * width) / 4
@@ -190,7 +193,9 @@ class ImageSmoother(Stored, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
 
     def _blur(self, rows: Array) -> Array:
         sigma = (0, self.sigma_, self.sigma_, 0)
-        return gaussian_filter(rows.reshape(-1, *self._shape), sigma).reshape(rows.shape)
+        return gaussian_filter(rows.reshape(-1, *self._shape), sigma).reshape(
+            rows.shape
+        )
 
     def transform(self, X: ArrayLike) -> Array:
         """Return the blurred images.

@@ -164,7 +164,9 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
             columns = Columns.of(table, None)
             # A sparse matrix stays sparse if no column with zeros is shifted.
             self.input_offset_ = columns.low
-            self.input_scale_ = np.where(columns.constant, np.inf, columns.high - columns.low)
+            self.input_scale_ = np.where(
+                columns.constant, np.inf, columns.high - columns.low
+            )
             table = self._scaled(table)
             self.autoencoder_ = autoencoder.fit(table)
             table = table[is_labelled]
@@ -209,7 +211,9 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
         pushed = []
         for rows in row_chunks(scaled.shape[0], k * scaled.shape[1]):
             directions = self.autoencoder_.manifold_tangents(scaled[rows], k).directions
-            pushed.append(self.autoencoder_.transform_derivative(scaled[rows], directions))
+            pushed.append(
+                self.autoencoder_.transform_derivative(scaled[rows], directions)
+            )
         return _REACH * np.concatenate(pushed)
 
     def _in_chunks(self, method: str, X: Any, directions: Any = None) -> Array:
@@ -300,7 +304,9 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
         ndarray of shape (n, n_classes, d)
         """
         check_is_fitted(self)
-        return self.predict_derivative(X, axes(np.ones(self.n_features_in_, bool))).swapaxes(1, 2)
+        return self.predict_derivative(
+            X, axes(np.ones(self.n_features_in_, bool))
+        ).swapaxes(1, 2)
 
     def score(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -333,7 +339,12 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
 def _is_labelled(y: Array) -> Array:
     # A list of text labels turns the mark into text too.
     marks = (-1, "-1")
-    return np.array([not (isinstance(label, str | int | float) and label in marks) for label in y.tolist()])
+    return np.array(
+        [
+            not (isinstance(label, str | int | float) and label in marks)
+            for label in y.tolist()
+        ]
+    )
 
 
 def _split_labels(estimator: Any, y: Any, X: Any) -> tuple[Array, Array]:

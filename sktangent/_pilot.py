@@ -27,7 +27,6 @@ _FIRST_PRECISION = 10.0
 _NO_DECAY = 1e-12
 # Adam's trials are skipped if a whole run takes more multiplications than this.
 _ADAM_BUDGET = 1e11
-LOG = None
 
 
 class _Trial(NamedTuple):
@@ -107,7 +106,6 @@ class _Pilot:
         else:
             state = dataclasses.replace(after.state, theta=after.state.theta.copy())
         Run(self.problem, settings, state, self.rows)()
-        if LOG is not None: LOG.append(f"a={settings.alpha:.1e},m={settings.mu:.2g},i={settings.invariance_mu:.2g}:{self._errors(settings, state).score:.2f}")
         return _Trial(settings, state, self._errors(settings, state))
 
     def _climb(
@@ -181,6 +179,9 @@ class _Pilot:
             best = min(best, again, key=lambda trial: trial.errors.score)
         if finds_alpha:
             best = self._climb(best, step, 3)
-        if last.typical < best.errors.typical - 0.4 and last.score < best.errors.score + 0.3:
+        if (
+            last.typical < best.errors.typical - 0.4
+            and last.score < best.errors.score + 0.3
+        ):
             return exact, None
         return best.settings, best.state

@@ -134,7 +134,12 @@ class TangentPipeline(Stored, Pipeline):
         return self._fit_with_tangents(super().fit_transform, X, y, tangents, params)
 
     def _fit_with_tangents(
-        self, fit: Callable[..., Any], X: Any, y: Any, tangents: Any, params: dict[str, Any]
+        self,
+        fit: Callable[..., Any],
+        X: Any,
+        y: Any,
+        tangents: Any,
+        params: dict[str, Any],
     ) -> Any:
         if not self.steps:
             return fit(X, y, **params)
@@ -144,7 +149,9 @@ class TangentPipeline(Stored, Pipeline):
         if tangents is None:
             tangents = params.pop(f"{name}__tangents", None)
         if not (self.invariance is None or callable(self.invariance)):
-            raise ValueError("invariance must be None or a callable from rows to directions.")
+            raise ValueError(
+                "invariance must be None or a callable from rows to directions."
+            )
         has_tangents = tangents is not None or self.invariance is not None
         if has_tangents and not _takes_tangents(last):
             raise ValueError(
@@ -237,7 +244,9 @@ class TangentPipeline(Stored, Pipeline):
         check_is_fitted(self)
         X = as_table(X)
         if len(X.shape) != 2 or not X.shape[0]:
-            raise ValueError(f"X has shape {X.shape}; expected (n_samples, n_features).")
+            raise ValueError(
+                f"X has shape {X.shape}; expected (n_samples, n_features)."
+            )
         # The steps' own checks of names, widths and values explain themselves best.
         first = take_rows(X, slice(1))
         push_through(self.steps[:-1], first, np.zeros((1, 1, X.shape[1])))

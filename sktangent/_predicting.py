@@ -30,9 +30,13 @@ class RawMap(NamedTuple):
         """Return the outputs, (n, m)."""
         return self._over_rows(X, 1, self.network.shapes[-1], self._value)
 
-    def value_through(self, last: Callable[[Array], Array], width: int, X: Any) -> Array:
+    def value_through(
+        self, last: Callable[[Array], Array], width: int, X: Any
+    ) -> Array:
         """Return a function of the outputs, (n, width), without holding them all."""
-        return self._over_rows(X, 1, (width,), lambda x, rows: last(self._value(x, rows)))
+        return self._over_rows(
+            X, 1, (width,), lambda x, rows: last(self._value(x, rows))
+        )
 
     def derivative(self, X: Any, v: Array) -> Array:
         """Return the derivatives along directions (n, k, d) or (1, k, d): (n, k, m)."""
@@ -41,7 +45,9 @@ class RawMap(NamedTuple):
             u = (v if len(v) == 1 else v[rows]).swapaxes(0, 1)
             u = u if self.inputs is None else u / self.inputs.scale
             u = self.network.derivative(self.parameters, x, u.astype(x.dtype))
-            return (u if self.outputs is None else u * self.outputs.scale).swapaxes(0, 1)
+            return (u if self.outputs is None else u * self.outputs.scale).swapaxes(
+                0, 1
+            )
 
         k, (m,) = v.shape[1], self.network.shapes[-1]
         if not k:
@@ -55,7 +61,9 @@ class RawMap(NamedTuple):
 
     def _value(self, x: Any, rows: slice | None) -> Array:
         z = self.network.value(self.parameters, x)
-        return z if self.outputs is None else z * self.outputs.scale + self.outputs.offset
+        return (
+            z if self.outputs is None else z * self.outputs.scale + self.outputs.offset
+        )
 
     def _jacobian(self, x: Any, rows: slice | None) -> Array:
         jacobian = self.network.jacobian(self.parameters, x)

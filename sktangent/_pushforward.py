@@ -135,7 +135,9 @@ def _column_parts(step: ColumnTransformer, X: Any) -> list[tuple[str, Any, Any, 
             key = slice(start, names.index(key.stop) + 1 if key.stop else None)
         is_single = np.isscalar(key)
         if not isinstance(key, slice):
-            key = [names.index(k) if isinstance(k, str) else k for k in np.atleast_1d(key)]
+            key = [
+                names.index(k) if isinstance(k, str) else k for k in np.atleast_1d(key)
+            ]
         places = np.arange(X.shape[1])[key]
         rows = take_columns(X, places)
         parts.append((name, _OnOneColumn(part) if is_single else part, rows, places))
@@ -150,7 +152,9 @@ class _OnOneColumn:
 
     def transform(self, X: Any) -> Any:
         """Transform the only column."""
-        return self.transformer.transform(X.iloc[:, 0] if hasattr(X, "iloc") else X[:, 0])
+        return self.transformer.transform(
+            X.iloc[:, 0] if hasattr(X, "iloc") else X[:, 0]
+        )
 
 
 def _side_by_side(
@@ -164,7 +168,9 @@ def _side_by_side(
                 block = _push_named(name, part, X, block, is_training)
             blocks.append(block * (step.transformer_weights or {}).get(name, 1))
     n = max(len(block) for block in blocks)
-    return np.concatenate([np.broadcast_to(b, (n, *b.shape[1:])) for b in blocks], axis=2)
+    return np.concatenate(
+        [np.broadcast_to(b, (n, *b.shape[1:])) for b in blocks], axis=2
+    )
 
 
 def _exact_rule(step: Any) -> Callable[[Any, Any, Array], Array] | None:

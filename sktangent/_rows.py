@@ -82,7 +82,9 @@ class Rows:
         order = np.lexsort([seconds, keys])
         fresh = (np.diff(keys[order]) != 0) | (np.diff(seconds[order]) != 0)
         starts = np.flatnonzero(np.append(True, fresh))
-        return cls(source, index[order[starts]], np.add.reduceat(weights[order], starts))
+        return cls(
+            source, index[order[starts]], np.add.reduceat(weights[order], starts)
+        )
 
     def __len__(self) -> int:
         return len(self.index)

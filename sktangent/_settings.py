@@ -106,7 +106,9 @@ def by_rule(
         rule["patience"] = 100
     else:
         least = 200 if solver == "sgd" else 64 if is_surrogate else 32
-        batch_size = min(given.get("batch_size", min(max(n_rows // 256, least), 512)), n_rows)
+        batch_size = min(
+            given.get("batch_size", min(max(n_rows // 256, least), 512)), n_rows
+        )
         steps = math.ceil(n_rows / batch_size)
         epochs = max(100, math.ceil(1000 / steps))
         if is_surrogate:

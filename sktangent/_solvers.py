@@ -183,7 +183,9 @@ def lbfgs(
         options = {"maxiter": n_iterations - done, "maxcor": LBFGS_MEMORY}
         options |= {"maxfun": np.iinfo(np.int32).max, "ftol": 0, "gtol": 0}
         start = accepted.astype(float)
-        minimize(function, start, (), "L-BFGS-B", True, callback=callback, options=options)
+        minimize(
+            function, start, (), "L-BFGS-B", True, callback=callback, options=options
+        )
         theta[:] = accepted
         if stopped or done in (before, n_iterations):
             break

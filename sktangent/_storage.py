@@ -39,7 +39,9 @@ class Stored:
 
 
 @contextlib.contextmanager
-def all_or_nothing(estimator: Any, saved: dict[str, Any] | None = None) -> Iterator[None]:
+def all_or_nothing(
+    estimator: Any, saved: dict[str, Any] | None = None
+) -> Iterator[None]:
     """Put the attributes back after any error or interrupt.
 
     The block must replace attributes, not change them in place, unless `saved` is a

@@ -109,7 +109,9 @@ def reject_text(data: Any, name: str) -> None:
         found = [(f"column {data.name!r}", _first_text(np.asarray(data)))]
     else:
         return
-    causes = [f"{where} (such as {text!r})" for where, text in found if text is not None]
+    causes = [
+        f"{where} (such as {text!r})" for where, text in found if text is not None
+    ]
     if causes:
         raise ValueError(
             f"{name} must hold numbers, but has text in {', '.join(causes[:5])}"

@@ -61,11 +61,14 @@ class Problem:
         size = architecture.trained.n_parameters
         is_lbfgs = settings.solver == "lbfgs"
         check_fits(
-            size * (8 * (2 * LBFGS_MEMORY + 16) if is_lbfgs else 16 + 5 * dtype.itemsize),
+            size
+            * (8 * (2 * LBFGS_MEMORY + 16) if is_lbfgs else 16 + 5 * dtype.itemsize),
             f"Training {size:,} parameters with solver={settings.solver!r}",
             "Use smaller hidden_layer_sizes.",
         )
-        theta = architecture.initial_parameters(self.seed, dtype, self.constant, is_lbfgs)
+        theta = architecture.initial_parameters(
+            self.seed, dtype, self.constant, is_lbfgs
+        )
         return State(theta, self.seed)
 
     def objective(self, settings: Settings, theta: Array) -> Objective:
@@ -145,7 +148,9 @@ class Run:
             state.n_steps = 0
         update: Update
         if settings.solver == "sgd":
-            update = SGD(self.objective, state.moments, state.n_steps, settings.momentum)
+            update = SGD(
+                self.objective, state.moments, state.n_steps, settings.momentum
+            )
         else:
             update = Adam(self.objective, state.moments, state.n_steps)
         rows, first = self.rows.balanced(settings.balance), state.n_epochs
@@ -191,7 +196,9 @@ class Run:
         """Return the held-out loss of the values and of the given derivatives."""
         values, _ = evaluate(self._judge, self._held_out(), n_rows)
         kinds = ["targets"] + [kind for kind, _ in self.problem.terms]
-        return sum(v for kind, v in zip(kinds, values, strict=False) if kind == "targets")
+        return sum(
+            v for kind, v in zip(kinds, values, strict=False) if kind == "targets"
+        )
 
     def _has_stalled(self, loss: float) -> bool:
         settings = self.settings
@@ -215,7 +222,9 @@ class Run:
         grew = not np.linalg.norm(theta) <= 3 * np.linalg.norm(start) + 1
         if grew or self.losses[-1] > 3 * self.losses[0]:
             chunks = self.problem.chunks(self.settings, self.rows)
-            objectives = (self.problem.objective(self.settings, t) for t in (start, theta))
+            objectives = (
+                self.problem.objective(self.settings, t) for t in (start, theta)
+            )
             before, after = (
                 sum(evaluate(objective, chunks(), len(self.rows))[0])
                 for objective in objectives

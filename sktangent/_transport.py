@@ -28,7 +28,9 @@ def explained(error: NotDifferentiableError) -> ValueError:
         else "Use a smooth step, or keep the columns with tangents out of it with a "
         "ColumnTransformer. A step of your own can define transform_derivative."
     )
-    return ValueError(f"The pipeline is not differentiable along the tangents, in {error}. {remedy}")
+    return ValueError(
+        f"The pipeline is not differentiable along the tangents, in {error}. {remedy}"
+    )
 
 
 def unknown_cells(steps: Steps, X: Any) -> Array:
@@ -147,7 +149,9 @@ def _check_lossless(steps: Steps, X: Any, tangents: Tangents, touched: Array) ->
         for i in range(len(rows) if len(v) > 1 or partials is not None else 1):
             known = ~unknown[i, mask]
             lost = _lost_directions(dense(v[i % len(v)])[known])
-            if len(lost) and not (partials is not None and _ignores(partials[i, known], lost)):
+            if len(lost) and not (
+                partials is not None and _ignores(partials[i, known], lost)
+            ):
                 raise ValueError(
                     f"Step {name!r} ({type(step).__name__}) loses information: some "
                     "changes of X leave its output the same, so the derivatives of y "

@@ -26,7 +26,10 @@ __all__ = ["CallbackSupportMixin", "watching", "with_callbacks"]
 
 @contextlib.contextmanager
 def watching(
-    estimator: Any, n_iterations: int, attributes: Callable[[], dict[str, Any]], **data: Any
+    estimator: Any,
+    n_iterations: int,
+    attributes: Callable[[], dict[str, Any]],
+    **data: Any,
 ) -> Iterator[Watch]:
     """Yield the function that a run calls after each iteration.
 
@@ -81,7 +84,11 @@ def _callbacks(
         return
     # Despite its underscore, this method is scikit-learn's documented way in.
     root = estimator._init_callback_context(max_subtasks=total)
-    arguments = {"estimator": estimator, "reconstruction_attributes": attributes, **data}
+    arguments = {
+        "estimator": estimator,
+        "reconstruction_attributes": attributes,
+        **data,
+    }
     root.call_on_fit_task_begin(**arguments)
 
     def notify() -> bool:

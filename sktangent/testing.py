@@ -58,9 +58,13 @@ def check_layer(layer: Layer, input_shape: Shape, *, random_state: int = 0) -> N
         result = getattr(layer, name)(given[: len(theta)], *given[len(theta) :])
         if not all(map(np.array_equal, given, before)):
             raise AssertionError(f"{owner}.{name} changes its arguments.")
-        found = [np.shape(part) for part in result] if shape is shapes else np.shape(result)
+        found = (
+            [np.shape(part) for part in result] if shape is shapes else np.shape(result)
+        )
         if found != shape:
-            raise AssertionError(f"{owner}.{name} gives shape {found}; expected {shape}.")
+            raise AssertionError(
+                f"{owner}.{name} gives shape {found}; expected {shape}."
+            )
         return result
 
     def value(theta: Parameters, x: Array) -> Array:
@@ -72,7 +76,9 @@ def check_layer(layer: Layer, input_shape: Shape, *, random_state: int = 0) -> N
     mixed = np.concatenate([x[:1], u[1:]])
     if not np.allclose(value(theta, x)[0], value(theta, mixed)[0]):
         raise AssertionError(f"{owner}.value must treat each row on its own.")
-    _check_slope(f"{owner}.derivative", lambda t: value(theta, x + t * v), tangent(theta, x))
+    _check_slope(
+        f"{owner}.derivative", lambda t: value(theta, x + t * v), tangent(theta, x)
+    )
     _check_adjoint(
         f"{owner}.adjoint", v, tangent(theta, x), e, call("adjoint", ins, theta, x, e)
     )
@@ -92,7 +98,9 @@ def check_layer(layer: Layer, input_shape: Shape, *, random_state: int = 0) -> N
                 moved = [*theta[:i], theta[i] + t * change, *theta[i + 1 :]]  # noqa: B023
                 return np.vdot(function(moved, x), states[-1])  # noqa: B023
 
-            _check_slope(f"{owner}.{name} (parameter {i})", path, np.vdot(gradient, change))
+            _check_slope(
+                f"{owner}.{name} (parameter {i})", path, np.vdot(gradient, change)
+            )
 
 
 def check_activation(activation: Activation, *, random_state: int = 0) -> None:
@@ -115,7 +123,10 @@ def check_activation(activation: Activation, *, random_state: int = 0) -> None:
         z = 3 * np.random.default_rng(random_state).standard_normal((10, 20))
         formulas = ["function", "first_derivative", "second_derivative"]
         for name, below in zip(formulas[1:], formulas, strict=False):
-            integral, slope = getattr(activation, below), getattr(activation, name)(z.copy())
+            integral, slope = (
+                getattr(activation, below),
+                getattr(activation, name)(z.copy()),
+            )
             _check_slope(f"{owner}.{name}", lambda t, f=integral: f(z + t), slope)
         far = np.array([[-1000.0, -50.0, 0.0, 50.0, 1000.0]])
         with np.errstate(all="ignore"):
@@ -123,11 +134,15 @@ def check_activation(activation: Activation, *, random_state: int = 0) -> None:
             for name in formulas:
                 found = getattr(activation, name)(far.copy())
                 if (wrong := np.isnan(found) | (np.isinf(found) & is_finite)).any():
-                    raise AssertionError(f"{owner}.{name} is not finite at {far[wrong]}.")
+                    raise AssertionError(
+                        f"{owner}.{name} is not finite at {far[wrong]}."
+                    )
     check_layer(activation, (5,), random_state=random_state)
 
 
-def check_tying(tying: Tying, shape: tuple[int, int] = (5, 3), *, random_state: int = 0) -> None:
+def check_tying(
+    tying: Tying, shape: tuple[int, int] = (5, 3), *, random_state: int = 0
+) -> None:
     """Check that τ is linear, has the right shape, and has the adjoint that it claims.
 
     Parameters
@@ -148,10 +163,17 @@ def check_tying(tying: Tying, shape: tuple[int, int] = (5, 3), *, random_state: 
     owner, flipped = type(tying).__name__, tuple(shape)[::-1]
     first, second, other = draw(shape), draw(shape), draw(flipped)
     image, back = tying.apply(first.copy()), tying.adjoint(other.copy())
-    for name, found, wanted in [("apply", image, flipped), ("adjoint", back, tuple(shape))]:
+    for name, found, wanted in [
+        ("apply", image, flipped),
+        ("adjoint", back, tuple(shape)),
+    ]:
         if found.shape != wanted:
-            raise AssertionError(f"{owner}.{name} gives shape {found.shape}; expected {wanted}.")
-    if not np.allclose(tying.apply(2 * first - 3 * second), 2 * image - 3 * tying.apply(second)):
+            raise AssertionError(
+                f"{owner}.{name} gives shape {found.shape}; expected {wanted}."
+            )
+    if not np.allclose(
+        tying.apply(2 * first - 3 * second), 2 * image - 3 * tying.apply(second)
+    ):
         raise AssertionError(f"{owner}.apply is not linear.")
     _check_adjoint(f"{owner}.adjoint", first, image, other, back)
 

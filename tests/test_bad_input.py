@@ -58,14 +58,22 @@ def spoilt(array, value):
         ({"standardize": "no"}, "standardize"),
         ({"invariance": np.ones((1, 1, 3))}, "invariance must be"),
         ({"invariance": lambda X: X}, r"invariance\(X\) has shape"),
-        ({"invariance": lambda X: X[:, None] * np.nan}, r"invariance\(X\) contains NaN"),
-        ({"solver": "sgd", "learning_rate_init": 1e6}, "diverged with learning_rate_init"),
+        (
+            {"invariance": lambda X: X[:, None] * np.nan},
+            r"invariance\(X\) contains NaN",
+        ),
+        (
+            {"solver": "sgd", "learning_rate_init": 1e6},
+            "diverged with learning_rate_init",
+        ),
         ({"learning_rate_init": 1e3}, "diverged with learning_rate_init"),
     ],
 )
 def test_bad_parameters(kind, params, message):
     X, y, _ = task(kind)
-    assert_refused(small(kind), X, y, message, lambda m: m.set_params(**params).fit(X * 2, y))
+    assert_refused(
+        small(kind), X, y, message, lambda m: m.set_params(**params).fit(X * 2, y)
+    )
 
 
 @each_kind
@@ -87,7 +95,11 @@ def test_bad_data(kind, in_pipeline):
             (r"y has shape \(5,\)", {"y": y[:5]}),
         ]
     for message, arguments in cases:
-        model = make_tangent_pipeline(StandardScaler(), small(kind)) if in_pipeline else small(kind)
+        model = (
+            make_tangent_pipeline(StandardScaler(), small(kind))
+            if in_pipeline
+            else small(kind)
+        )
         arguments = {"X": 3 * X, "y": y} | arguments
         assert_refused(model, X, y, message, lambda m, a=arguments: m.fit(**a))
 
@@ -103,8 +115,13 @@ def test_labels_and_losses_that_do_not_suit():
         ("mixes text and numbers", {}, {"y": np.array(["a", 1] * 30, object)}),
         (r"keys \['0'\]", {"class_weight": {"0": 2}}, {}),
         (r"class_weight\[0\]=-1", {"class_weight": {0: -1}}, {}),
-        ("'fisher' is for invariances", {"tangent_metric": "fisher"}, {"tangents": with_targets}),
+        (
+            "'fisher' is for invariances",
+            {"tangent_metric": "fisher"},
+            {"tangents": with_targets},
+        ),
     ]:
+
         def attempt(model, params=params, arguments=arguments):
             model.set_params(**params).fit(**{"X": X, "y": labels} | arguments)
 
@@ -124,7 +141,12 @@ def test_labels_and_losses_that_do_not_suit():
 def test_training_cannot_continue_on_another_network(kind, method):
     X, y, _ = task(kind)
     cases = [
-        (r"hidden_layer_sizes changed from \[8, 3\] to \[4\]", {"hidden_layer_sizes": 4}, X, y),
+        (
+            r"hidden_layer_sizes changed from \[8, 3\] to \[4\]",
+            {"hidden_layer_sizes": 4},
+            X,
+            y,
+        ),
         ("activations changed", {"activation": "tanh"}, X, y),
         ("standardize changed", {"standardize": False}, X, y),
         ("X has 2 features", {}, X[:, :2], y),
@@ -134,6 +156,7 @@ def test_training_cannot_continue_on_another_network(kind, method):
     if kind is TangentMLPClassifier:
         cases.append((r"labels \[3\], which are not among", {}, X, y + 1))
     for message, params, *data in cases:
+
         def attempt(model, params=params, data=data):
             getattr(model.set_params(**params), method)(*data)
 
@@ -157,7 +180,9 @@ def test_what_memory_cannot_hold_is_refused(kind):
     def attempt(model):
         model.set_params(hidden_layer_sizes=(10**6, 10**6)).fit(X, y)
 
-    assert_refused(small(kind), X, y, r"parameters.*about [\d,.]+ GB", attempt, MemoryError)
+    assert_refused(
+        small(kind), X, y, r"parameters.*about [\d,.]+ GB", attempt, MemoryError
+    )
 
 
 def test_a_jacobian_that_memory_cannot_hold_is_refused():
@@ -214,6 +239,7 @@ def test_composite_models_lose_nothing_to_an_interrupt():
         (make_tangent_pipeline(StandardScaler(), last), "tangentmlpclassifier"),
         (ManifoldTangentClassifier(small(TiedAutoencoder), last), "classifier"),
     ]:
+
         def attempt(model, name=name):
             model.set_params(**{f"{name}__invariance": Interrupter()}).fit(X + 9, y)
 
@@ -221,13 +247,16 @@ def test_composite_models_lose_nothing_to_an_interrupt():
         last.set_params(invariance=None)
 
 
-SHEET = 'span;load;drag;d_span;d_load\n1;2;3;4;5\n2;{0};{0};{0};5\n3;4;5;6;7\n'
+SHEET = "span;load;drag;d_span;d_load\n1;2;3;4;5\n2;{0};{0};{0};5\n3;4;5;6;7\n"
 
 
 @pytest.mark.parametrize("cell", ["1,5", "#DIV/0!", "12%", "1 200", "3 kN"])
 @pytest.mark.parametrize(
     "read",
-    [lambda text: pd.read_csv(text, sep=";"), lambda text: pl.read_csv(text, separator=";")],
+    [
+        lambda text: pd.read_csv(text, sep=";"),
+        lambda text: pl.read_csv(text, separator=";"),
+    ],
 )
 def test_a_column_that_arrives_as_text_is_named(cell, read):
     sheet = read(io.StringIO(SHEET.format(cell)))
@@ -237,7 +266,10 @@ def test_a_column_that_arrives_as_text_is_named(cell, read):
         ("X.*'load'", lambda: small().fit(sheet[["span", "load"]], y)),
         ("X.*'load'", lambda: fitted.predict(sheet[["span", "load"]])),
         ("y.*'drag'", lambda: small().fit(X, sheet["drag"])),
-        ("jacobian.*'d_span'", lambda: Tangents.from_jacobian(X, y, sheet[["d_span", "d_load"]])),
+        (
+            "jacobian.*'d_span'",
+            lambda: Tangents.from_jacobian(X, y, sheet[["d_span", "d_load"]]),
+        ),
     ]:
         with pytest.raises(ValueError, match=f"{name} .such as '{cell}'"):
             attempt()

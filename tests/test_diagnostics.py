@@ -31,8 +31,13 @@ def test_a_wrong_sign_or_unit_is_found_with_its_factor(column, error):
 def test_swapped_columns_are_named():
     frame = pd.DataFrame(X, columns=["span", "load", "$c$"])
     found = report(JACOBIAN[:, [0, 2, 1]], frame, pd.Series(y, name="drag"))
-    assert [(s.feature, s.swapped_with) for s in found.suspects] == [("load", "$c$"), ("$c$", "load")]
-    assert "output 'drag' for feature 'load' seem swapped with those for '$c$'" in str(found)
+    assert [(s.feature, s.swapped_with) for s in found.suspects] == [
+        ("load", "$c$"),
+        ("$c$", "load"),
+    ]
+    assert "output 'drag' for feature 'load' seem swapped with those for '$c$'" in str(
+        found
+    )
 
 
 def test_several_outputs_and_unknown_partials():

@@ -35,7 +35,9 @@ def test_a_field_equals_its_directions_and_combines_with_tangents(kind, solver):
     expected = response(model.fit(X, y, tangents=np.hstack([other, X[:, None]])))(X)
     model.set_params(invariance=TransformationInvariance(stretch, step=1e-5))
     model = pickle.loads(pickle.dumps(clone(model)))
-    assert_allclose(response(model.fit(X, y, tangents=Tangents(X, other)))(X), expected, rtol=1e-5)
+    assert_allclose(
+        response(model.fit(X, y, tangents=Tangents(X, other)))(X), expected, rtol=1e-5
+    )
 
 
 def test_a_field_sees_raw_batches_that_it_cannot_spoil():
@@ -55,8 +57,12 @@ def test_a_field_sees_raw_batches_that_it_cannot_spoil():
 
 def test_a_fields_parameters_can_be_searched():
     X = np.random.default_rng(0).uniform(1, 3, (24, 2))
-    model = small(invariance=TransformationInvariance(stretch), solver="lbfgs", max_iter=90, mu=1)
-    found = GridSearchCV(model, {"invariance__reach": [0, 1]}, cv=3).fit(X, X[:, 0] / X[:, 1])
+    model = small(
+        invariance=TransformationInvariance(stretch), solver="lbfgs", max_iter=90, mu=1
+    )
+    found = GridSearchCV(model, {"invariance__reach": [0, 1]}, cv=3).fit(
+        X, X[:, 0] / X[:, 1]
+    )
     assert found.best_params_ == {"invariance__reach": 1}
 
 
@@ -68,7 +74,9 @@ def test_a_transformation_must_start_at_the_identity():
 def blobs(shape):
     y, x = np.indices(shape[:2])
     centres = np.random.default_rng(0).uniform(0.35, 0.65, (3, 3, 2)) * shape[:2]
-    channels = [sum(np.exp(-((y - a) ** 2 + (x - b) ** 2) / 50) for a, b in c) for c in centres]
+    channels = [
+        sum(np.exp(-((y - a) ** 2 + (x - b) ** 2) / 50) for a, b in c) for c in centres
+    ]
     return np.stack(channels, axis=2) if len(shape) == 3 else channels[0]
 
 
@@ -79,17 +87,29 @@ def deformed(image, name, t):
         return ndimage.rotate(image, np.degrees(angle), reshape=False, mode="nearest")
     if name == "thickness":  # A dilation by a disc, or for t < 0 an erosion.
         turns = np.linspace(0, 2 * np.pi, 32, endpoint=False)
-        moved = [ndimage.shift(image, t / 2 * np.array([np.sin(a), np.cos(a)]), mode="nearest") for a in turns]
+        moved = [
+            ndimage.shift(
+                image, t / 2 * np.array([np.sin(a), np.cos(a)]), mode="nearest"
+            )
+            for a in turns
+        ]
         return np.max(moved, axis=0) if t > 0 else np.min(moved, axis=0)
     if name.startswith("shift"):
-        return ndimage.shift(image, (0, t) if name == "shift_x" else (t, 0), mode="nearest")
+        return ndimage.shift(
+            image, (0, t) if name == "shift_x" else (t, 0), mode="nearest"
+        )
     generator = {
         "scaling": [[1, 0], [0, 1]],
         "parallel_hyperbolic": [[-1, 0], [0, 1]],
         "diagonal_hyperbolic": [[0, 1], [1, 0]],
     }[name]
-    inverse, centre = np.eye(2) - angle * np.array(generator), (np.array(image.shape) - 1) / 2
-    return ndimage.affine_transform(image, inverse, centre - inverse @ centre, mode="nearest")
+    inverse, centre = (
+        np.eye(2) - angle * np.array(generator),
+        (np.array(image.shape) - 1) / 2,
+    )
+    return ndimage.affine_transform(
+        image, inverse, centre - inverse @ centre, mode="nearest"
+    )
 
 
 @pytest.mark.parametrize("shape", [(40, 40), (36, 50), (44, 38, 3)])
@@ -98,7 +118,9 @@ def test_each_image_tangent_matches_a_real_deformation(name, shape):
     image = blobs(shape)
     found = ImageInvariance(shape, [name], reach=2)(image.reshape(1, -1))[0, 0]
     channels = np.moveaxis(np.atleast_3d(image), 2, 0)
-    slopes = [(deformed(c, name, 0.01) - deformed(c, name, -0.01)) / 0.02 for c in channels]
+    slopes = [
+        (deformed(c, name, 0.01) - deformed(c, name, -0.01)) / 0.02 for c in channels
+    ]
     expected = 2 * np.stack(slopes, axis=2).ravel()
     assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
 

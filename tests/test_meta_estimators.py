@@ -57,7 +57,9 @@ def search(kind, **options):
     found = kind(MODEL, {"mu": MUS}, cv=CV, **options).fit(X, y, tangents=TARGETS)
     means = [np.mean(fold_scores(**params)) for params in found.cv_results_["params"]]
     refitted = by_hand(**found.best_params_).predict(X)
-    return np.r_[found.cv_results_["mean_test_score"], found.predict(X)], np.r_[means, refitted]
+    return np.r_[found.cv_results_["mean_test_score"], found.predict(X)], np.r_[
+        means, refitted
+    ]
 
 
 def halving():
@@ -71,13 +73,21 @@ def halving():
 
 
 def function(name, **options):
-    return getattr(selection, name)(MODEL, X, y, cv=CV, params={"tangents": TARGETS}, **options)
+    return getattr(selection, name)(
+        MODEL, X, y, cv=CV, params={"tangents": TARGETS}, **options
+    )
 
 
 def calibration():
-    found = CalibratedClassifierCV(CLASSIFIER, cv=CV).fit(X, LABELS, tangents=INVARIANCES)
-    expected = [by_hand(a, CLASSIFIER, LABELS, INVARIANCES).predict_proba(X) for a, _ in FOLDS]
-    return [c.estimator.predict_proba(X) for c in found.calibrated_classifiers_], expected
+    found = CalibratedClassifierCV(CLASSIFIER, cv=CV).fit(
+        X, LABELS, tangents=INVARIANCES
+    )
+    expected = [
+        by_hand(a, CLASSIFIER, LABELS, INVARIANCES).predict_proba(X) for a, _ in FOLDS
+    ]
+    return [
+        c.estimator.predict_proba(X) for c in found.calibrated_classifiers_
+    ], expected
 
 
 def voting():
@@ -94,14 +104,20 @@ def stacking():
 
 
 def bagging(**options):
-    found = BaggingRegressor(MODEL, 2, random_state=0, **options).fit(X, y, tangents=TARGETS)
+    found = BaggingRegressor(MODEL, 2, random_state=0, **options).fit(
+        X, y, tangents=TARGETS
+    )
     members = zip(found.estimators_samples_, found.estimators_, strict=True)
-    return found.predict(X), np.mean([by_hand(*member).predict(X) for member in members], axis=0)
+    return found.predict(X), np.mean(
+        [by_hand(*member).predict(X) for member in members], axis=0
+    )
 
 
 def one_vs_rest():
     found = OneVsRestClassifier(CLASSIFIER).fit(X, LABELS, tangents=INVARIANCES)
-    members = [by_hand(model=CLASSIFIER, y=LABELS == c, tangents=INVARIANCES) for c in range(3)]
+    members = [
+        by_hand(model=CLASSIFIER, y=c == LABELS, tangents=INVARIANCES) for c in range(3)
+    ]
     return [[m.predict_proba(X) for m in some] for some in (found.estimators_, members)]
 
 
@@ -110,7 +126,9 @@ def multi_output(has_targets):
     jacobian = TARGETS.targets.swapaxes(1, 2) * [[1], [2]]
     tangents = Tangents.from_jacobian(X, Y, jacobian) if has_targets else INVARIANCES
     found = MultiOutputRegressor(MODEL).fit(X, Y, tangents=tangents)
-    return found.predict(X).T, [by_hand(y=each, tangents=tangents).predict(X) for each in Y.T]
+    return found.predict(X).T, [
+        by_hand(y=each, tangents=tangents).predict(X) for each in Y.T
+    ]
 
 
 def transformed_target(tangents):
@@ -128,7 +146,9 @@ def permutation_test(tangents):
 
 def pipeline(kind):
     name = "tangents" if get_config()["enable_metadata_routing"] else "net__tangents"
-    found = kind([("scale", StandardScaler()), ("net", clone(MODEL))]).fit(X, y, **{name: TARGETS})
+    found = kind([("scale", StandardScaler()), ("net", clone(MODEL))]).fit(
+        X, y, **{name: TARGETS}
+    )
     return found.predict(X), by_hand().predict(X)
 
 
@@ -160,7 +180,9 @@ CELLS = {
     "MultiOutputRegressor, targets": lambda: multi_output(True),
     "TransformedTargetRegressor, invariances": lambda: transformed_target(INVARIANCES),
     "TransformedTargetRegressor, targets": lambda: transformed_target(TARGETS),
-    "RFE": lambda: RFE(MODEL, importance_getter=importances).fit(X, y, tangents=TARGETS),
+    "RFE": lambda: RFE(MODEL, importance_getter=importances).fit(
+        X, y, tangents=TARGETS
+    ),
     "SequentialFeatureSelector": lambda: SequentialFeatureSelector(MODEL, cv=CV).fit(
         X, y, tangents=TARGETS
     ),
@@ -172,9 +194,13 @@ CELLS = {
 
 
 def documented():
-    page = (Path(__file__).parents[1] / "docs" / "meta-estimators.md").read_text("utf-8")
+    page = (Path(__file__).parents[1] / "docs" / "meta-estimators.md").read_text(
+        "utf-8"
+    )
     rows = [line for line in page.splitlines() if line.startswith("| `")]
-    cells = [[cell.strip() for cell in row.replace("`", "").split("|")[1:-1]] for row in rows]
+    cells = [
+        [cell.strip() for cell in row.replace("`", "").split("|")[1:-1]] for row in rows
+    ]
     return {name: outcomes for name, *outcomes in cells}
 
 
@@ -184,7 +210,9 @@ def test_the_table_lists_every_case():
 
 def test_dropping_the_tangents_would_be_noticed():
     assert not np.allclose(by_hand().predict(X), by_hand(mu=0).predict(X), rtol=1e-3)
-    with_them, without = (by_hand(tangents=INVARIANCES, mu=mu).predict(X) for mu in (1, 0))
+    with_them, without = (
+        by_hand(tangents=INVARIANCES, mu=mu).predict(X) for mu in (1, 0)
+    )
     assert not np.allclose(with_them, without, rtol=1e-5)
 
 

@@ -18,13 +18,18 @@ FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
 
 
 def r2(model, rows):
-    true, found = JACOBIAN[rows] * np.ptp(X, axis=0), model.predict_jacobian(X[rows]) * np.ptp(X, axis=0)
+    true, found = (
+        JACOBIAN[rows] * np.ptp(X, axis=0),
+        model.predict_jacobian(X[rows]) * np.ptp(X, axis=0),
+    )
     return 1 - ((found - true) ** 2).sum() / ((true - true.mean(axis=0)) ** 2).sum()
 
 
 def search(n_jobs):
     model = make_tangent_pipeline(StandardScaler(), small(solver="lbfgs", max_iter=30))
-    found = GridSearchCV(model, {"tangentmlpregressor__mu": [0, 1]}, cv=3, n_jobs=n_jobs)
+    found = GridSearchCV(
+        model, {"tangentmlpregressor__mu": [0, 1]}, cv=3, n_jobs=n_jobs
+    )
     found.set_params(scoring=make_tangent_scorer(TANGENTS), error_score="raise")
     return found.fit(FRAME, y, tangents=TANGENTS)
 
@@ -33,17 +38,34 @@ def test_among_several_metrics_on_held_out_rows(routing):
     folds = KFold(3, shuffle=True, random_state=0)
     scoring = {"values": "r2", "slopes": make_tangent_scorer(TANGENTS)}
     found = cross_validate(
-        small(), X, y, cv=folds, scoring=scoring, params={"tangents": TANGENTS}, return_estimator=True
+        small(),
+        X,
+        y,
+        cv=folds,
+        scoring=scoring,
+        params={"tangents": TANGENTS},
+        return_estimator=True,
     )
     tests = [test for _, test in folds.split(X)]
     assert_allclose(found["test_slopes"], list(map(r2, found["estimator"], tests)))
 
 
 def test_sample_weights_count_as_repeats():
-    model, counts, scorer = small().fit(X, y), np.arange(60) % 3, make_tangent_scorer(TANGENTS)
-    assert_allclose(scorer(model, X, y, sample_weight=counts), r2(model, np.repeat(np.arange(60), counts)))
-    found = GridSearchCV(small(), {}, cv=2, scoring={"r2": "r2", "slopes": scorer}, refit=False)
-    assert np.isfinite(found.fit(X, y, sample_weight=counts).cv_results_["mean_test_slopes"])
+    model, counts, scorer = (
+        small().fit(X, y),
+        np.arange(60) % 3,
+        make_tangent_scorer(TANGENTS),
+    )
+    assert_allclose(
+        scorer(model, X, y, sample_weight=counts),
+        r2(model, np.repeat(np.arange(60), counts)),
+    )
+    found = GridSearchCV(
+        small(), {}, cv=2, scoring={"r2": "r2", "slopes": scorer}, refit=False
+    )
+    assert np.isfinite(
+        found.fit(X, y, sample_weight=counts).cv_results_["mean_test_slopes"]
+    )
 
 
 def test_the_score_depends_neither_on_units_nor_on_lengths():
@@ -53,13 +75,19 @@ def test_the_score_depends_neither_on_units_nor_on_lengths():
         Tangents.from_jacobian(X * units, 5 * y, 5 * JACOBIAN / units),
         Tangents(X * units, np.diag(units)[None], 5 * JACOBIAN, y=5 * y),
     ]:
-        assert_allclose(make_tangent_scorer(tangents)(model, X * units, 5 * y), expected)
+        assert_allclose(
+            make_tangent_scorer(tangents)(model, X * units, 5 * y), expected
+        )
 
 
 def test_unknown_partials_and_repeated_rows():
     model, twice, values = small().fit(X, y), np.vstack([X, X]), np.r_[y, y + 1]
-    tangents = Tangents.from_jacobian(twice, values, np.vstack([JACOBIAN * np.nan, JACOBIAN]))
-    assert_allclose(make_tangent_scorer(tangents)(model, twice, values), r2(model, slice(None)))
+    tangents = Tangents.from_jacobian(
+        twice, values, np.vstack([JACOBIAN * np.nan, JACOBIAN])
+    )
+    assert_allclose(
+        make_tangent_scorer(tangents)(model, twice, values), r2(model, slice(None))
+    )
 
 
 def test_refusals():
@@ -79,7 +107,11 @@ def test_a_search_in_two_processes(routing):
 
 
 def test_a_search_on_a_dask_cluster():
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options = {
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         with joblib.parallel_config(backend="dask"):
             there = search(2)

@@ -59,9 +59,13 @@ def test_derivatives_match_differences_of_the_prediction(kind):
     X, y, tangents = task(kind)
     model = small(kind).fit(X, y, tangents=tangents)
     jacobian = model.predict_jacobian(X)
-    assert_allclose(jacobian, numerical_jacobian(response(model), X), rtol=1e-4, atol=1e-7)
+    assert_allclose(
+        jacobian, numerical_jacobian(response(model), X), rtol=1e-4, atol=1e-7
+    )
     for v in (X[:, None] * [[1], [-2]], X[None, :4]):
-        expected = np.einsum("n...d,nkd->nk...", jacobian, np.broadcast_to(v, (60, *v.shape[1:])))
+        expected = np.einsum(
+            "n...d,nkd->nk...", jacobian, np.broadcast_to(v, (60, *v.shape[1:]))
+        )
         assert_allclose(model.predict_derivative(X, v), expected, atol=1e-10)
     assert_allclose(model.predict_jacobian(X[:1]), jacobian[:1])
     assert_allclose(response(model)(X[:1]), response(model)(X)[:1])
@@ -76,9 +80,14 @@ def test_regressor_is_unchanged_by_units(x_units, y_unit, solver):
         return small(solver=solver, max_iter=30).fit(X, y, tangents=tangents)
 
     other, factor = (X + 3) * x_units, y_unit / np.array(x_units)
-    plain, changed = fit(X, y, jacobian), fit(other, (y - 5) * y_unit, jacobian * factor)
+    plain, changed = (
+        fit(X, y, jacobian),
+        fit(other, (y - 5) * y_unit, jacobian * factor),
+    )
     assert_allclose(changed.predict(other) / y_unit + 5, plain.predict(X), rtol=1e-6)
-    assert_allclose(changed.predict_jacobian(other) / factor, plain.predict_jacobian(X), rtol=1e-5)
+    assert_allclose(
+        changed.predict_jacobian(other) / factor, plain.predict_jacobian(X), rtol=1e-5
+    )
 
 
 @given(st.tuples(UNITS, UNITS, UNITS), st.sampled_from(KINDS[1:]))
@@ -108,17 +117,26 @@ def test_integer_weights_equal_repeated_rows(counts, kind, solver):
     rows = np.repeat(np.arange(20), counts)[::-1]
     model = small(kind, solver=solver, batch_size=4)
     weighted = outputs(model.fit(X, y, counts, tangents), X)
-    assert_allclose(outputs(model.fit(X[rows], y[rows], None, tangents[rows]), X), weighted)
+    assert_allclose(
+        outputs(model.fit(X[rows], y[rows], None, tangents[rows]), X), weighted
+    )
 
 
 def test_rows_that_differ_only_in_their_derivatives_are_not_merged():
     X, y = np.array([[0.0], [0.0], [1.0]]), np.array([0.0, 0.0, 1.0])
     tangents = Tangents.from_jacobian(X, y, [[0.0], [4.0], [1.0]])
-    model = small(solver="lbfgs", max_iter=200, mu=1, alpha=0).fit(X, y, tangents=tangents)
+    model = small(solver="lbfgs", max_iter=200, mu=1, alpha=0).fit(
+        X, y, tangents=tangents
+    )
     assert_allclose(model.predict_jacobian([[0.0]]), 2, rtol=1e-2)
 
 
-@given(st.sampled_from(KINDS), st.booleans(), st.integers(0, 5), st.sampled_from(["csr", "csc", "coo"]))
+@given(
+    st.sampled_from(KINDS),
+    st.booleans(),
+    st.integers(0, 5),
+    st.sampled_from(["csr", "csc", "coo"]),
+)
 def test_sparse_equals_dense(kind, stays_sparse, seed, layout):
     X, y, _ = task(kind, 30, seed)
     X = X * (np.random.default_rng(seed).uniform(size=X.shape) < 0.5)
@@ -128,22 +146,32 @@ def test_sparse_equals_dense(kind, stays_sparse, seed, layout):
         patch.setattr(_source, "_SPARSE_CELLS", 0 if stays_sparse else 10**6)
         found = small(kind).fit(rows, y, tangents=v)
     assert_allclose(outputs(found, rows), outputs(expected, X), rtol=1e-5, atol=1e-7)
-    assert_allclose(found.predict_jacobian(rows), expected.predict_jacobian(X), rtol=1e-4, atol=1e-7)
+    assert_allclose(
+        found.predict_jacobian(rows), expected.predict_jacobian(X), rtol=1e-4, atol=1e-7
+    )
 
 
 @each_kind
 def test_wide_sparse_rows_get_no_dense_copy(kind):
     rng = np.random.default_rng(0)
     n, d = 1500, 20_000
-    cells = (rng.uniform(size=5 * n), (np.arange(5 * n) % n, rng.integers(d, size=5 * n)))
+    cells = (
+        rng.uniform(size=5 * n),
+        (np.arange(5 * n) % n, rng.integers(d, size=5 * n)),
+    )
     X, model = sparse.csr_array(cells, (n, d)), small(kind, max_iter=1)
-    assert peak_bytes(lambda: model.fit(X, np.arange(n) % 3).transform(X)) < 8 * n * d / 3
+    assert (
+        peak_bytes(lambda: model.fit(X, np.arange(n) % 3).transform(X)) < 8 * n * d / 3
+    )
 
 
 @given(st.sampled_from(KINDS), st.integers(0, 5), st.sampled_from(["adam", "lbfgs"]))
 def test_float32_stays_float32_and_near_float64(kind, seed, solver):
     X, y, tangents = task(kind, seed=seed)
-    model, single = small(kind, solver=solver, mu=1, alpha=1e-3, max_iter=3), X.astype("f")
+    model, single = (
+        small(kind, solver=solver, mu=1, alpha=1e-3, max_iter=3),
+        X.astype("f"),
+    )
     expected = outputs(model.fit(X, y, tangents=tangents), X)
     found = outputs(model.fit(single, y, tangents=tangents), single)
     for array in (found, model.coefs_[0], model.predict_jacobian(single)):
@@ -185,13 +213,17 @@ def test_containers_give_the_same_model_and_stay_unchanged(kind, tmp_path):
 def test_predict_returns_the_kind_of_the_labels(labels, dtype, letter, early_stopping):
     X = np.linspace(0, 1, 40)[:, None]
     y = pd.Series([labels[int(x > 0.5)] for x in X[:, 0]], dtype=dtype)
-    model = TangentMLPClassifier(solver="adam", early_stopping=early_stopping, random_state=0)
+    model = TangentMLPClassifier(
+        solver="adam", early_stopping=early_stopping, random_state=0
+    )
     predicted = model.fit(X, y).predict(X[[0, -1]])
     assert (predicted.dtype.kind, predicted.tolist()) == (letter, labels)
 
 
 @each_kind
-@pytest.mark.parametrize("X", [[[0.0], [1.0]], [[5.0, 0.0, 1.0], [5.0, 0.0, 2.0]], [[1.0], [1.0]]])
+@pytest.mark.parametrize(
+    "X", [[[0.0], [1.0]], [[5.0, 0.0, 1.0], [5.0, 0.0, 2.0]], [[1.0], [1.0]]]
+)
 def test_degenerate_data_give_a_finite_model(kind, X):
     model = kind(random_state=0, max_iter=50).fit(X, [0, 1])
     assert np.isfinite(outputs(model, X)).all()
@@ -204,8 +236,12 @@ def test_constant_columns_and_targets():
     model = TangentMLPRegressor(max_iter=300, random_state=0)
     assert_array_equal(model.fit(X, y).predict_jacobian(X)[:, 3], 0)
     assert_allclose(model.fit(X, np.full(60, 7.0)).predict(X), 7, rtol=1e-4)
-    tangents = Tangents.from_jacobian(X, y, np.column_stack([jacobian, np.full(60, 2.0)]))
-    assert_allclose(model.fit(X, y, tangents=tangents).predict_jacobian(X)[:, 3], 2, rtol=0.05)
+    tangents = Tangents.from_jacobian(
+        X, y, np.column_stack([jacobian, np.full(60, 2.0)])
+    )
+    assert_allclose(
+        model.fit(X, y, tangents=tangents).predict_jacobian(X)[:, 3], 2, rtol=0.05
+    )
 
 
 def test_known_partials_are_used_when_others_are_not():

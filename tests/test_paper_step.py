@@ -74,14 +74,18 @@ def assert_same_step(model, y, tangents, row_losses, **options):
 
     def objective(theta):
         decay = sum(anp.sum(array**2) for arrays in theta for array in arrays) / 2
-        return anp.dot(ROW_WEIGHTS, row_losses(theta)) / ROW_WEIGHTS.sum() + ALPHA * decay
+        return (
+            anp.dot(ROW_WEIGHTS, row_losses(theta)) / ROW_WEIGHTS.sum() + ALPHA * decay
+        )
 
     slopes = grad(objective)(theta)
     model.partial_fit(X, y, **options)
     before, after = theta[0] + theta[1], model.coefs_ + model.intercepts_
     for old, slope, new in zip(before, slopes[0] + slopes[1], after, strict=True):
         assert_allclose(new, old - ETA * slope, rtol=0, atol=1e-12)
-    assert_allclose(sum(c[-1] for c in model.loss_terms_.values()), model.loss_curve_[-1])
+    assert_allclose(
+        sum(c[-1] for c in model.loss_terms_.values()), model.loss_curve_[-1]
+    )
     assert_allclose(model.loss_curve_[-1], objective(theta), rtol=1e-12)
 
 
@@ -93,7 +97,9 @@ def test_regressor(loss, m):
     def row_losses(theta):
         z = mlp(theta)(X)
         if loss == "log_loss":
-            return bernoulli(z, y) + MU * euclidean(lambda x: sigmoid(mlp(theta)(x)), targets)
+            return bernoulli(z, y) + MU * euclidean(
+                lambda x: sigmoid(mlp(theta)(x)), targets
+            )
         value = (z - y) ** 2 / 2 if loss == "squared_error" else anp.abs(z - y)
         return anp.sum(value, axis=1) + MU * euclidean(mlp(theta), targets)
 
@@ -107,22 +113,30 @@ def test_regressor(loss, m):
 def test_classifier(kind, metric):
     codes = np.arange(N) % (2 if kind == "binary" else 3)
     y = (X[:, :3] > 0.5).astype(int) if kind == "multilabel" else codes
-    Y = {"binary": codes[:, None], "multiclass": np.eye(3)[codes], "multilabel": y}[kind]
+    Y = {"binary": codes[:, None], "multiclass": np.eye(3)[codes], "multilabel": y}[
+        kind
+    ]
     link = softmax if kind == "multiclass" else sigmoid
 
     def row_losses(theta):
         z = mlp(theta)(X)
         is_softmax = kind == "multiclass"
-        value = -anp.sum(Y * anp.log(softmax(z)), axis=1) if is_softmax else bernoulli(z, Y)
+        value = (
+            -anp.sum(Y * anp.log(softmax(z)), axis=1) if is_softmax else bernoulli(z, Y)
+        )
         if metric == "euclidean":
-            return value + MU * euclidean(lambda x: link(mlp(theta)(x)), np.zeros((N, K, 1)))
+            return value + MU * euclidean(
+                lambda x: link(mlp(theta)(x)), np.zeros((N, K, 1))
+            )
         for j in range(K):
             u = make_jvp(mlp(theta))(X)(V[:, j])[1]
             fisher = anp.sum(u * make_jvp(link)(z)(u)[1], axis=1) / 2
             value = value + MU * PAIR_WEIGHTS[:, j] * fisher
         return value
 
-    model = TangentMLPClassifier((4, 6), ["tanh", "silu"], tangent_metric=metric, **PAPER)
+    model = TangentMLPClassifier(
+        (4, 6), ["tanh", "silu"], tangent_metric=metric, **PAPER
+    )
     tangents = Tangents(X, V, weights=PAIR_WEIGHTS)
     assert_same_step(model, y, tangents, row_losses, classes=np.unique(codes))
 
@@ -146,7 +160,11 @@ def test_autoencoder(tying, contraction):
         value = anp.sum((network(X) - X) ** 2, axis=1) / 2
         return value + MU * euclidean(network, targets) + contraction * squares / 2
 
-    model = TiedAutoencoder((4, 6, 2), ["tanh", "silu"], code_activation="logistic", **PAPER)
+    model = TiedAutoencoder(
+        (4, 6, 2), ["tanh", "silu"], code_activation="logistic", **PAPER
+    )
     model.set_params(tying=tying, contraction=contraction)
-    assert_same_step(model, None, Tangents(X, V, targets, weights=PAIR_WEIGHTS), row_losses)
+    assert_same_step(
+        model, None, Tangents(X, V, targets, weights=PAIR_WEIGHTS), row_losses
+    )
     assert (len(model.coefs_), len(model.intercepts_)) == (3, 6)

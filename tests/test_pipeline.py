@@ -56,11 +56,19 @@ LOSSLESS = [
     scaled(small(TiedAutoencoder, hidden_layer_sizes=(6, 4))),
     make_column_transformer((clone(LOG), [2, 0]), remainder="passthrough"),
     ColumnTransformer(
-        [("s", pre.StandardScaler(), slice(1, 3)), ("p", "passthrough", [True, False, False])],
+        [
+            ("s", pre.StandardScaler(), slice(1, 3)),
+            ("p", "passthrough", [True, False, False]),
+        ],
         transformer_weights={"s": 3},
     ),
     FeatureUnion(
-        [("pca", PCA(1)), ("all", "passthrough"), ("no", "drop"), ("log", scaled(PCA()))],
+        [
+            ("pca", PCA(1)),
+            ("all", "passthrough"),
+            ("no", "drop"),
+            ("log", scaled(PCA())),
+        ],
         transformer_weights={"pca": 2},
     ),
 ]
@@ -99,7 +107,9 @@ def test_derivatives_match_differences_of_predict(step):
     assert_allclose(model.predict_jacobian(inner) / scale, expected / scale, atol=1e-6)
     along = model.predict_derivative(inner, inner[:, None])
     assert_allclose(along[:, 0], (expected * inner).sum(axis=1), atol=1e-6)
-    assert_allclose(model.predict_jacobian(inner[:1]) / scale, expected[:1] / scale, atol=1e-6)
+    assert_allclose(
+        model.predict_jacobian(inner[:1]) / scale, expected[:1] / scale, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("step", LOSSY, ids=name)
@@ -115,14 +125,20 @@ def test_dropping_what_y_does_not_depend_on_loses_nothing():
         (np.arange(60), np.nan, make_column_transformer(("passthrough", [0, 1, 2]))),
     ]:
         wide = np.column_stack([X, extra])
-        tangents = Tangents.from_jacobian(wide, y, np.column_stack([JACOBIAN, np.full(60, partial)]))
-        assert_allclose(fitted(step, X=wide, tangents=tangents).predict(wide), fitted().predict(X))
+        tangents = Tangents.from_jacobian(
+            wide, y, np.column_stack([JACOBIAN, np.full(60, partial)])
+        )
+        assert_allclose(
+            fitted(step, X=wide, tangents=tangents).predict(wide), fitted().predict(X)
+        )
 
 
 def test_differences_are_accurate_over_orders_of_magnitude_and_in_float32():
     wide = np.geomspace([1e-4, 1], [1e3, 2], 30)
     for rows in (wide, wide.astype(np.float32)):
-        _, pushed = push_through([("log", clone(LOG).fit(rows))], rows, np.ones((1, 1, 2)))
+        _, pushed = push_through(
+            [("log", clone(LOG).fit(rows))], rows, np.ones((1, 1, 2))
+        )
         assert_allclose(pushed[:, 0], 1 / rows.astype(float), rtol=1e-8)
 
 
@@ -130,12 +146,16 @@ def test_differences_are_accurate_over_orders_of_magnitude_and_in_float32():
 def test_splines_take_the_inner_derivative_at_their_ends(extrapolation):
     x = np.linspace(0, 1, 9)[:, None]
     step = pre.SplineTransformer(extrapolation=extrapolation).fit(x)
-    _, pushed = push_through([("spline", step)], x, np.ones((1, 1, 1)), is_training=True)
+    _, pushed = push_through(
+        [("spline", step)], x, np.ones((1, 1, 1)), is_training=True
+    )
     assert_allclose(pushed[:, 0], step.bsplines_[0](x[:, 0], nu=1), atol=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("tangents", [TANGENTS, INVARIANCES], ids=["targets", "invariances"])
+@pytest.mark.parametrize(
+    "tangents", [TANGENTS, INVARIANCES], ids=["targets", "invariances"]
+)
 @pytest.mark.parametrize(
     "step",
     [
@@ -144,13 +164,15 @@ def test_splines_take_the_inner_derivative_at_their_ends(extrapolation):
         pre.Binarizer(threshold=1),
         pre.FunctionTransformer(np.round),
         pre.FunctionTransformer(lambda Z: np.abs(Z - X[7])),
-        pre.FunctionTransformer(lambda Z: Z + (Z > X[7])),
+        pre.FunctionTransformer(lambda Z: Z + (X[7] < Z)),
     ],
     ids=name,
 )
 def test_a_step_that_is_not_differentiable_is_named(step, tangents):
     nested = ColumnTransformer([("culprit", step, [0, 1, 2])])
-    with pytest.raises(ValueError, match=rf"not differentiable.*'culprit' \({name(step)}\)"):
+    with pytest.raises(
+        ValueError, match=rf"not differentiable.*'culprit' \({name(step)}\)"
+    ):
         fitted(nested, tangents=tangents)
 
 
@@ -164,7 +186,9 @@ def test_categorical_columns(labels, container):
 
     def fit(partial):
         jacobian = np.insert(JACOBIAN, 1, partial, axis=1)
-        return fitted(step, X=table, tangents=Tangents.from_jacobian(table, y, jacobian))
+        return fitted(
+            step, X=table, tangents=Tangents.from_jacobian(table, y, jacobian)
+        )
 
     with pytest.raises(ValueError, match=r"'kind' is categorical.*NaN"):
         fit(1.0)
@@ -173,13 +197,21 @@ def test_categorical_columns(labels, container):
     assert np.isnan(found[:, 1]).all()
 
     def predict(Z):
-        return model.predict(container({"a": Z[:, 0], "kind": labels * 20, "b": Z[:, 1], "c": Z[:, 2]}))
+        return model.predict(
+            container({"a": Z[:, 0], "kind": labels * 20, "b": Z[:, 1], "c": Z[:, 2]})
+        )
 
-    assert_allclose(np.delete(found, 1, axis=1), numerical_jacobian(predict, X), rtol=1e-4, atol=1e-8)
+    assert_allclose(
+        np.delete(found, 1, axis=1),
+        numerical_jacobian(predict, X),
+        rtol=1e-4,
+        atol=1e-8,
+    )
 
 
 @pytest.mark.parametrize(
-    "imputer", [SimpleImputer(add_indicator=True), SimpleImputer(missing_values=-9), KNNImputer()]
+    "imputer",
+    [SimpleImputer(add_indicator=True), SimpleImputer(missing_values=-9), KNNImputer()],
 )
 def test_an_imputed_cells_partial_is_unknown(imputer):
     holes = np.zeros(X.shape, bool)
@@ -187,7 +219,9 @@ def test_an_imputed_cells_partial_is_unknown(imputer):
     table = np.where(holes, imputer.missing_values, X)
     model = make_tangent_pipeline(imputer, Spy(max_iter=1))
     model.fit(table, y, tangents=Tangents.from_jacobian(table, y, JACOBIAN))
-    assert_array_equal(model[-1].got_["tangents"].targets[:, :, 0], np.where(holes, np.nan, JACOBIAN))
+    assert_array_equal(
+        model[-1].got_["tangents"].targets[:, :, 0], np.where(holes, np.nan, JACOBIAN)
+    )
     assert_array_equal(np.isnan(model.predict_jacobian(table)), holes)
 
 
@@ -208,7 +242,9 @@ class Cube(TransformerMixin, BaseEstimator):
 
 def test_a_transformer_can_supply_its_own_derivative():
     right, doubled = (fitted(Cube(factor), tangents=None) for factor in (3, 6))
-    assert_allclose(right.predict_jacobian(X), numerical_jacobian(right.predict, X), rtol=1e-4)
+    assert_allclose(
+        right.predict_jacobian(X), numerical_jacobian(right.predict, X), rtol=1e-4
+    )
     assert_allclose(doubled.predict_jacobian(X), 2 * right.predict_jacobian(X))
 
 
@@ -232,7 +268,13 @@ def test_weights_and_prefixed_parameters(routing):
         scaler.set_fit_request(sample_weight="scale__sample_weight")
         spy.set_fit_request(sample_weight=True)
     model = TangentPipeline([("scale", scaler), ("skip", "passthrough"), ("net", spy)])
-    model.fit(X, y, tangents=TANGENTS, sample_weight=weights, scale__sample_weight=weights[::-1])
+    model.fit(
+        X,
+        y,
+        tangents=TANGENTS,
+        sample_weight=weights,
+        scale__sample_weight=weights[::-1],
+    )
     assert model[-1] is spy
     assert_array_equal(spy.got_["sample_weight"], weights)
     assert_allclose(scaler.mean_, np.average(X, axis=0, weights=weights[::-1]))
@@ -243,14 +285,23 @@ def test_memory_slicing_output_and_pickling(tmp_path):
     plain = fitted(LOG, PCA(), X=FRAME)
     for _ in range(2):
         cached = fitted(LOG, PCA(), X=FRAME, memory=str(tmp_path))
-        assert_array_equal(cached.predict_jacobian(FRAME), plain.predict_jacobian(FRAME))
+        assert_array_equal(
+            cached.predict_jacobian(FRAME), plain.predict_jacobian(FRAME)
+        )
     assert list(tmp_path.rglob("output.pkl"))
-    assert_array_equal(plain[-1:].predict(plain[:-1].transform(FRAME)), plain.predict(FRAME))
-    framed = make_tangent_pipeline(pre.StandardScaler(), PCA(), small()).set_output(transform="pandas")
+    assert_array_equal(
+        plain[-1:].predict(plain[:-1].transform(FRAME)), plain.predict(FRAME)
+    )
+    framed = make_tangent_pipeline(pre.StandardScaler(), PCA(), small()).set_output(
+        transform="pandas"
+    )
     hidden = framed.fit_transform(FRAME, y, tangents=TANGENTS)
     assert list(hidden.columns) == list(framed.get_feature_names_out())
     reopened = pickle.loads(pickle.dumps(framed))
-    assert_allclose(reopened.predict_jacobian(FRAME), fitted(pre.StandardScaler(), PCA()).predict_jacobian(X))
+    assert_allclose(
+        reopened.predict_jacobian(FRAME),
+        fitted(pre.StandardScaler(), PCA()).predict_jacobian(X),
+    )
     with pytest.raises(ValueError, match="feature names"):
         framed.predict_jacobian(FRAME[["c", "b", "a"]])
 
@@ -258,14 +309,23 @@ def test_memory_slicing_output_and_pickling(tmp_path):
 def test_sparse_rows():
     rows = sparse.csr_array(X)
     model = fitted(pre.MaxAbsScaler(), X=rows)
-    assert_allclose(model.predict_jacobian(rows), fitted().predict_jacobian(X), rtol=1e-6)
+    assert_allclose(
+        model.predict_jacobian(rows), fitted().predict_jacobian(X), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize("kind", [TangentMLPClassifier, TiedAutoencoder])
 def test_other_last_steps(kind):
     _, labels, tangents = task(kind)
-    model = make_tangent_pipeline(clone(LOG), small(kind)).fit(X, labels, tangents=tangents)
-    assert_allclose(model.predict_jacobian(X), numerical_jacobian(response(model), X), rtol=1e-4, atol=1e-8)
+    model = make_tangent_pipeline(clone(LOG), small(kind)).fit(
+        X, labels, tangents=tangents
+    )
+    assert_allclose(
+        model.predict_jacobian(X),
+        numerical_jacobian(response(model), X),
+        rtol=1e-4,
+        atol=1e-8,
+    )
 
 
 def test_nested_last_steps(routing):
@@ -274,7 +334,9 @@ def test_nested_last_steps(routing):
         make_tangent_pipeline(PCA(), small()),
         GridSearchCV(make_tangent_pipeline(PCA(), small()), {}, cv=2),
     ]:
-        model = make_tangent_pipeline(pre.StandardScaler(), last).fit(X, y, tangents=TANGENTS)
+        model = make_tangent_pipeline(pre.StandardScaler(), last).fit(
+            X, y, tangents=TANGENTS
+        )
         assert_allclose(model.predict_jacobian(X), expected, rtol=1e-6)
 
 

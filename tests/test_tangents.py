@@ -30,7 +30,9 @@ def test_slicing_equals_building_from_sliced_arrays(rows, is_jacobian):
     def build(rows):
         if is_jacobian:
             return Tangents.from_jacobian(X[rows], y[rows], JACOBIAN[rows])
-        return Tangents(X[rows], V[rows], V[rows, :, 0], y=y[rows], weights=V[rows, :, 1] ** 2)
+        return Tangents(
+            X[rows], V[rows], V[rows, :, 0], y=y[rows], weights=V[rows, :, 1] ** 2
+        )
 
     sliced, built = build(slice(None))[np.array(rows), ...], build(rows)
     assert sliced.shape == built.shape == (len(rows), 3 if is_jacobian else 2, 3)
@@ -38,7 +40,12 @@ def test_slicing_equals_building_from_sliced_arrays(rows, is_jacobian):
 
 
 def test_indexing():
-    assert [len(TANGENTS[key]) for key in (3, slice(2, 7), y > np.median(y), [])] == [1, 5, 6, 0]
+    assert [len(TANGENTS[key]) for key in (3, slice(2, 7), y > np.median(y), [])] == [
+        1,
+        5,
+        6,
+        0,
+    ]
     assert Tangents(X, V[:1])[[4, 5, 6]].directions.shape == (1, 2, 3)
     with pytest.raises(IndexError, match="rows only"):
         TANGENTS[:, [0, 1]]
@@ -81,7 +88,9 @@ def test_nan_targets_equal_pairs_of_weight_zero():
 )
 def test_the_same_values_pass_in_any_container(convert):
     assert predictions(TANGENTS, convert(X), y.astype(np.float32)).shape == (12,)
-    assert predictions(Tangents.from_jacobian(convert(X), list(y), JACOBIAN)).shape == (12,)
+    assert predictions(Tangents.from_jacobian(convert(X), list(y), JACOBIAN)).shape == (
+        12,
+    )
 
 
 @pytest.mark.parametrize(
@@ -113,7 +122,9 @@ def test_columns_are_matched_by_name():
     partials = pd.DataFrame(JACOBIAN, columns=NAMES)
     tangents = Tangents.from_jacobian(FRAME, y, partials[["c", "a", "b"]])
     assert_array_equal(tangents.targets[:, :, 0], JACOBIAN)
-    with pytest.raises(ValueError, match=r"\['a', 'b', 'z'\].*made for \['a', 'b', 'c'\]"):
+    with pytest.raises(
+        ValueError, match=r"\['a', 'b', 'z'\].*made for \['a', 'b', 'c'\]"
+    ):
         predictions(tangents, FRAME.rename(columns={"c": "z"}))
     with pytest.raises(ValueError, match=r"\['da', 'db', 'dc'\] and X has \['a'"):
         Tangents.from_jacobian(FRAME, y, partials.add_prefix("d"))
@@ -124,15 +135,27 @@ def test_columns_are_matched_by_name():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: Tangents.from_jacobian(X, y, JACOBIAN.T), r"\(3, 12\); expected \(12, 3\)"),
+        (
+            lambda: Tangents.from_jacobian(X, y, JACOBIAN.T),
+            r"\(3, 12\); expected \(12, 3\)",
+        ),
         (lambda: Tangents.from_jacobian(X, y, JACOBIAN.T[None]), "from_jacobian"),
         (lambda: Tangents.from_jacobian(X, y, V), r"\(12, 2, 3\); expected \(12, 3\)"),
-        (lambda: Tangents.from_jacobian(X, X[:, :2], V.swapaxes(1, 2)), r"expected \(12, 2, 3\)"),
+        (
+            lambda: Tangents.from_jacobian(X, X[:, :2], V.swapaxes(1, 2)),
+            r"expected \(12, 2, 3\)",
+        ),
         (lambda: Tangents.from_jacobian(X, y[1:], JACOBIAN), r"y has shape \(11,\)"),
-        (lambda: Tangents.from_jacobian(X, y, JACOBIAN * np.inf), "jacobian contains inf"),
+        (
+            lambda: Tangents.from_jacobian(X, y, JACOBIAN * np.inf),
+            "jacobian contains inf",
+        ),
         (lambda: Tangents(X, V[:5]), r"directions has shape \(5, 2, 3\)"),
         (lambda: Tangents(X, V * np.nan), "directions contains NaN"),
-        (lambda: Tangents(X, V, JACOBIAN), r"targets has shape \(12, 3\); expected \(12, 2\)"),
+        (
+            lambda: Tangents(X, V, JACOBIAN),
+            r"targets has shape \(12, 3\); expected \(12, 2\)",
+        ),
         (lambda: Tangents(X, V, V * np.inf), "targets contains infinity"),
         (lambda: Tangents(X, V * 0, V), "zero vector"),
         (lambda: Tangents(X, V, weights=V[:, :, 0]), "weights has negative"),

@@ -51,7 +51,11 @@ each_mistake = pytest.mark.parametrize("mistake", MISTAKES.values(), ids=MISTAKE
 def planted(kind, name, mistake):
     def wrong(self, *arguments):
         right = getattr(kind, name)(self, *arguments)
-        return (mistake(right[0]), *right[1:]) if isinstance(right, tuple) else mistake(right)
+        return (
+            (mistake(right[0]), *right[1:])
+            if isinstance(right, tuple)
+            else mistake(right)
+        )
 
     return type("Mine", (kind,), {name: wrong})()
 
@@ -64,7 +68,8 @@ def test_right_ones_pass():
 
 @each_mistake
 @pytest.mark.parametrize(
-    "name", ["derivative", "adjoint", "parameter_adjoint", "second_adjoint", "mixed_adjoint"]
+    "name",
+    ["derivative", "adjoint", "parameter_adjoint", "second_adjoint", "mixed_adjoint"],
 )
 def test_layers(name, mistake):
     with pytest.raises(AssertionError, match=rf"^Mine\.{name} "):
@@ -97,7 +102,9 @@ def test_other_faults():
     with pytest.raises(AssertionError, match="adjoint changes its arguments"):
         check_layer(Overwrites(), (4,))
     with pytest.raises(AssertionError, match="each row on its own"):
-        check_layer(planted(Gate, "value", lambda array: array - array.mean(axis=0)), (4,))
+        check_layer(
+            planted(Gate, "value", lambda array: array - array.mean(axis=0)), (4,)
+        )
     with pytest.raises(AssertionError, match="first_derivative is not finite"):
         check_activation(PapersTanh())
     with pytest.raises(AssertionError, match="apply is not linear"):

@@ -21,8 +21,13 @@ def test_updates_follow_the_textbook(solver):
     model.set_params(standardize=False, batch_size=60)
     # A step too small to move anything shows where training starts.
     model.set_params(random_state=0, learning_rate_init=1e-300).partial_fit(X, y)
-    theta, design = np.append(model.coefs_[0], model.intercepts_[0]), np.c_[X, np.ones(60)]
-    model.set_params(learning_rate_init=0.05, learning_rate="constant", max_iter=7).fit(X, y)
+    theta, design = (
+        np.append(model.coefs_[0], model.intercepts_[0]),
+        np.c_[X, np.ones(60)],
+    )
+    model.set_params(learning_rate_init=0.05, learning_rate="constant", max_iter=7).fit(
+        X, y
+    )
     first = second = 0
     for t in range(1, 8):
         gradient = design.T @ (design @ theta - y) / 60 + 0.1 * theta
@@ -30,7 +35,10 @@ def test_updates_follow_the_textbook(solver):
             first = 0.9 * first - 0.05 * gradient
             theta = theta + first
         else:
-            first, second = 0.9 * first + 0.1 * gradient, 0.95 * second + 0.05 * gradient**2
+            first, second = (
+                0.9 * first + 0.1 * gradient,
+                0.95 * second + 0.05 * gradient**2,
+            )
             root = np.sqrt(second / (1 - 0.95**t)) + 1e-8
             theta = theta - 0.05 * first / (1 - 0.9**t) / root
     assert_allclose(np.append(model.coefs_[0], model.intercepts_[0]), theta, rtol=1e-10)
@@ -40,9 +48,15 @@ def test_lbfgs_finds_the_ridge_solution():
     X, y, _ = surface(1500)
     X = X / X.max(axis=0)
     design = np.c_[X, np.ones(1500)]
-    expected = np.linalg.solve(design.T @ design / 1500 + 0.01 * np.eye(4), design.T @ y / 1500)
-    model = TangentMLPRegressor((), solver="lbfgs", alpha=0.01, standardize=False).fit(X, y)
-    assert_allclose(np.append(model.coefs_[0], model.intercepts_[0]), expected, rtol=1e-6)
+    expected = np.linalg.solve(
+        design.T @ design / 1500 + 0.01 * np.eye(4), design.T @ y / 1500
+    )
+    model = TangentMLPRegressor((), solver="lbfgs", alpha=0.01, standardize=False).fit(
+        X, y
+    )
+    assert_allclose(
+        np.append(model.coefs_[0], model.intercepts_[0]), expected, rtol=1e-6
+    )
     assert model.n_iter_ == len(model.loss_curve_) < model.max_iter_
 
 
@@ -56,7 +70,9 @@ def test_lbfgs_finds_the_ridge_solution():
 )
 def test_schedules(schedule, rates):
     # With x = 0 only the bias moves, by η·(y − b) an epoch.
-    model = TangentMLPRegressor((), solver="sgd", momentum=0, alpha=0, standardize=False)
+    model = TangentMLPRegressor(
+        (), solver="sgd", momentum=0, alpha=0, standardize=False
+    )
     model.set_params(learning_rate=schedule, learning_rate_init=0.3, max_iter=4)
     expected = 1 - np.prod(1 - 0.3 * np.array(rates))
     assert_allclose(model.fit([[0.0]], [1.0]).intercepts_[0], expected)
@@ -78,7 +94,9 @@ def test_warm_start_continues_exactly(kind, solver):
     X, y, tangents = task(kind)
     params = {"solver": solver, "learning_rate": "constant", "batch_size": 16}
     whole = small(kind, max_iter=7, **params).fit(X, y, tangents=tangents)
-    parts = small(kind, max_iter=3, warm_start=True, **params).fit(X, y, tangents=tangents)
+    parts = small(kind, max_iter=3, warm_start=True, **params).fit(
+        X, y, tangents=tangents
+    )
     parts.set_params(max_iter=4).fit(X, y, tangents=tangents)
     assert (parts.n_iter_, parts.loss_curve_) == (4, whole.loss_curve_)
     assert_array_equal(response(parts)(X), response(whole)(X))
@@ -86,7 +104,9 @@ def test_warm_start_continues_exactly(kind, solver):
 
 def test_warm_start_obeys_new_values_and_keeps_the_scaling():
     X, y, tangents = task(TangentMLPRegressor)
-    model = small(solver="auto", max_iter=20, warm_start=True).fit(X, y, tangents=tangents)
+    model = small(solver="auto", max_iter=20, warm_start=True).fit(
+        X, y, tangents=tangents
+    )
     before, scale, alpha = model.predict(X), model.input_scale_, model.alpha_
     model.set_params(mu=0, learning_rate_init=1e-12).fit(2 * X, y)
     assert (model.mu_, model.solver_, model.alpha_) == (0, "adam", alpha)
@@ -133,11 +153,17 @@ def test_a_column_that_first_varies_in_a_later_batch_gets_its_unit_then():
 def test_early_stopping_gives_a_useful_model(case):
     X, y = load_iris(return_X_y=True)
     if case == "minority":
-        X, y = make_classification(400, weights=[0.95], class_sep=2, flip_y=0, random_state=0)
-    rows = {"ten rows": np.r_[:5, 100:105], "lone member": np.r_[:101]}.get(case, slice(None))
+        X, y = make_classification(
+            400, weights=[0.95], class_sep=2, flip_y=0, random_state=0
+        )
+    rows = {"ten rows": np.r_[:5, 100:105], "lone member": np.r_[:101]}.get(
+        case, slice(None)
+    )
     X, y = X[rows], y[rows]
     model = TangentMLPClassifier(early_stopping=True, random_state=0).fit(X, y)
-    assert np.mean([np.mean(model.predict(X[y == c]) == c) for c in np.unique(y)]) > 0.85
+    assert (
+        np.mean([np.mean(model.predict(X[y == c]) == c) for c in np.unique(y)]) > 0.85
+    )
     assert len(model.validation_scores_) == model.n_iter_
 
 
@@ -150,7 +176,9 @@ def test_early_stopping_restores_the_best_iteration(solver):
     model = small(max_iter=300, n_iter_no_change=15, **params).fit(X, y + X[:, 0])
     best = int(np.argmax(model.validation_scores_)) + 1
     assert best < model.n_iter_ < 300
-    assert_array_equal(model.predict(X), small(max_iter=best, **params).fit(X, y + X[:, 0]).predict(X))
+    assert_array_equal(
+        model.predict(X), small(max_iter=best, **params).fit(X, y + X[:, 0]).predict(X)
+    )
 
 
 def test_the_validation_rows_tangents_stay_out_of_training():
@@ -162,7 +190,10 @@ def test_the_validation_rows_tangents_stay_out_of_training():
         return model.loss_curve_, model.validation_scores_
 
     training, validation = curves(jacobian)
-    changed = [curves(jacobian * np.where(np.arange(10) == i, 2, 1)[:, None]) for i in range(10)]
+    changed = [
+        curves(jacobian * np.where(np.arange(10) == i, 2, 1)[:, None])
+        for i in range(10)
+    ]
     held_out = [scores for losses, scores in changed if losses == training]
     assert len(held_out) == 3
     assert validation not in held_out
@@ -178,15 +209,22 @@ def test_one_warning_when_max_iter_cuts_training_short(kind):
 
 def test_a_users_activation_trains():
     X, y, tangents = task(TangentMLPRegressor)
-    model = TangentMLPRegressor(activation=[Sine(), "tanh"], max_iter=200, random_state=0)
-    assert relative_error(model.fit(X, y, tangents=tangents), *surface(100, 1)[:2]) < 0.02
+    model = TangentMLPRegressor(
+        activation=[Sine(), "tanh"], max_iter=200, random_state=0
+    )
+    assert (
+        relative_error(model.fit(X, y, tangents=tangents), *surface(100, 1)[:2]) < 0.02
+    )
     assert len(model.hidden_layer_sizes_) == 2
 
 
 def test_class_weights_equal_sample_weights():
     X, y, _ = task(TangentMLPClassifier)
     X, y = X[y + np.arange(60) % 2 > 0], y[y + np.arange(60) % 2 > 0]
-    for class_weight, weights in [({0: 5}, 1 + 4 * (y == 0)), ("balanced", 1 / np.bincount(y)[y])]:
+    for class_weight, weights in [
+        ({0: 5}, 1 + 4 * (y == 0)),
+        ("balanced", 1 / np.bincount(y)[y]),
+    ]:
         expected = small(TangentMLPClassifier).fit(X, y, weights).predict_proba(X)
         found = small(TangentMLPClassifier, class_weight=class_weight).fit(X, y)
         assert_allclose(found.predict_proba(X), expected)
@@ -199,4 +237,6 @@ def test_a_binary_classifier_learns_derivatives_of_its_probability():
     for jacobian in (slopes, np.stack([-slopes, slopes], axis=1)):
         model = TangentMLPClassifier(mu=1000, max_iter=300, random_state=0)
         model.fit(X, y, tangents=Tangents.from_jacobian(X, y, jacobian))
-        assert_allclose(model.predict_jacobian(X), np.stack([-slopes, slopes], 1), atol=0.05)
+        assert_allclose(
+            model.predict_jacobian(X), np.stack([-slopes, slopes], 1), atol=0.05
+        )

@@ -106,7 +106,7 @@ class Tied(Layer):
 
     n_outputs: int
     source: int
-    tying: Tying = Transpose()  # noqa: RUF009 (it is immutable)
+    tying: Tying = Transpose()
     _broadcasts = True
 
     @property

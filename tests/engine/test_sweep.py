@@ -104,14 +104,18 @@ def test_tied_gradient(tying, k, contraction):
     objective, batch = pose(autoencoder(tying), SquaredError(), EuclideanNorm, k)
     if contraction:
         terms = [*objective.terms, TangentTerm(0.3, EuclideanNorm(Identity()), depth=6)]
-        objective = Objective(objective.network, objective.loss, terms, 0, objective.theta)
+        objective = Objective(
+            objective.network, objective.loss, terms, 0, objective.theta
+        )
         probes = None if contraction == "axes" else np.sign(batch.x)[:, None]
         batch = batch._replace(pairs=[*batch.pairs, Pairs(probes)])
     assert_matches_differences(objective, batch)
 
 
 @given(
-    st.lists(st.tuples(st.integers(1, 4), st.sampled_from(SMOOTH)), min_size=1, max_size=3),
+    st.lists(
+        st.tuples(st.integers(1, 4), st.sampled_from(SMOOTH)), min_size=1, max_size=3
+    ),
     st.integers(1, 4),
     st.integers(0, 4),
     st.integers(1, 4),
@@ -129,7 +133,9 @@ def test_fast_steps_equal_the_plain_recursion(network, k, monkeypatch):
     fast = gradient(*pose(network, SquaredError(), EuclideanNorm, k))
     for layer in network.layers:
         monkeypatch.setattr(type(layer), "_step", Layer._step)
-    assert_allclose(fast, gradient(*pose(network, SquaredError(), EuclideanNorm, k)), atol=1e-13)
+    assert_allclose(
+        fast, gradient(*pose(network, SquaredError(), EuclideanNorm, k)), atol=1e-13
+    )
 
 
 @pytest.mark.parametrize(("loss", "norm"), HEADS)

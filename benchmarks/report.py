@@ -1,0 +1,40 @@
+"""Print results as Markdown, with the machine and the versions that gave them."""
+
+import argparse
+import os
+import platform
+from importlib.metadata import version
+
+import numpy as np
+from scipy.stats import gmean
+
+PACKAGES = ["sktangent", "scikit-learn", "numpy", "scipy", "jenn", "smt", "torch", "jax"]
+
+
+def cell(value):
+    if isinstance(value, str):
+        return value
+    if np.isnan(value):
+        return ""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def table(title, header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    print(f"\n### {title}\n")
+    print("\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines), flush=True)
+
+
+def mean_ratio(numerators, denominators):
+    return gmean(np.divide(numerators, denominators))
+
+
+def main(description, sections):
+    """Run the sections that the command line names, or else all."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
+    chosen = parser.parse_args().only
+    print(f"{platform.machine()}, {os.cpu_count()} cores, Python", end=" ")
+    print(platform.python_version(), *(f"{p} {version(p)}" for p in PACKAGES), sep=", ")
+    for name in chosen:
+        sections[name]()

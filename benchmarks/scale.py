@@ -1,0 +1,118 @@
+"""Time and memory as the data grow, and a search on a cluster."""
+
+import tempfile
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import joblib
+import numpy as np
+from cases import CASES
+from dask.distributed import Client, LocalCluster
+from report import table
+from scipy import sparse
+from sklearn.model_selection import GridSearchCV
+from timing import in_process, seconds
+
+from sktangent import TangentMLPRegressor, Tangents
+
+
+def megabytes(function):
+    """Return the most memory that a call allocates."""
+    tracemalloc.start()
+    function()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def _model(**params):
+    warnings.simplefilter("ignore")
+    return TangentMLPRegressor((64, 64), **{"solver": "adam", "max_iter": 1} | params)
+
+
+def _cost(n, k, d):
+    """Return the seconds of an epoch and the megabytes of a fit, for 8 outputs."""
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((n, d)), rng.standard_normal((n, 8))
+    tangents = Tangents(X, rng.standard_normal((n, k, d)))
+
+    def fit(epochs=1):
+        _model(max_iter=epochs, batch_size=128).fit(X, y, tangents=tangents)
+
+    short, long = (min(seconds(fit, e) for _ in range(3)) for e in (1, 4))
+    return (long - short) / 3, megabytes(fit)
+
+
+def growth():
+    sizes = {
+        "rows": (100_000, 2, 20),
+        "directions": (10_000, 20, 20),
+        "features": (10_000, 2, 200),
+    }
+    base = in_process(1, _cost, 10_000, 2, 20)
+    rows = [[n, *np.divide(in_process(1, _cost, *s), base)] for n, s in sizes.items()]
+    table("Growth", ["Ten times the", "Time an epoch", "Memory"], rows)
+
+
+def _million(is_mapped, solver):
+    X = np.random.default_rng(0).standard_normal((1_000_000, 20))
+    data = X, np.sin(X).sum(axis=1), np.cos(X)
+    with tempfile.TemporaryDirectory() as folder:
+        if is_mapped:
+            joblib.dump(data, Path(folder, "runs"))
+            data = joblib.load(Path(folder, "runs"), mmap_mode="r")
+        model = _model(solver=solver)
+
+        def fit():
+            model.fit(*data[:2], tangents=Tangents.from_jacobian(*data))
+
+        return sum(array.nbytes for array in data) / 1e6, megabytes(fit)
+
+
+def _million_predictions():
+    X = np.random.default_rng(0).standard_normal((1_000_000, 20))
+    model = _model().fit(X[:100], X[:100, 0])
+    return X.nbytes / 1e6, megabytes(lambda: model.predict_jacobian(X)) - X.nbytes / 1e6
+
+
+def _sparse():
+    rng = np.random.default_rng(0)
+    X = sparse.random(10_000, 100_000, 2e-4, "csr", random_state=rng)
+    model = _model(batch_size=512)
+    size = X.data.nbytes + X.indices.nbytes
+    return size / 1e6, megabytes(lambda: model.fit(X, rng.standard_normal(10_000)))
+
+
+def memory():
+    calls = {
+        "1,000,000 × 20 with Jacobians, Adam": (_million, False, "adam"),
+        "The same, memory-mapped, L-BFGS": (_million, True, "lbfgs"),
+        "predict_jacobian of those rows": (_million_predictions,),
+        "Sparse 10,000 × 100,000, 6.4 million weights": (_sparse,),
+    }
+    rows = [[name, *in_process(1, *call)] for name, call in calls.items()]
+    table("Megabytes", ["Job", "Input", "Beyond input and output"], rows)
+
+
+def _search():
+    warnings.simplefilter("ignore")
+    draw = CASES["airfoil"].draw(0)
+    grid = {"mu": [0.1, 1], "alpha": [1e-7, 1e-4]}
+    model = TangentMLPRegressor(solver="adam", max_iter=500, random_state=0)
+    tangents = Tangents.from_jacobian(draw.X, draw.y, draw.dy)
+    search = GridSearchCV(model, grid, cv=3, refit=False)
+    time = seconds(lambda: search.fit(draw.X, draw.y, tangents=tangents))
+    return time, search.cv_results_["mean_test_score"]
+
+
+def cluster():
+    alone, scores = in_process(1, _search)
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with LocalCluster(**options) as workers, Client(workers) as client:
+        client.run(TangentMLPRegressor)  # Importing is no part of the search.
+        with joblib.parallel_config("dask", n_jobs=-1):
+            shared, their_scores = _search()
+    row = [alone, shared, alone / shared, np.abs(scores - their_scores).max()]
+    header = ["One process (s)", "Two workers (s)", "Speed-up", "Change in any score"]
+    table("A search on Dask", header, [row])

@@ -1,0 +1,17 @@
+"""Measure time and memory beside the peers. Run nothing else meanwhile. Linux only."""
+
+import report
+import scale
+import timing
+
+SECTIONS = {
+    "epochs": timing.epochs,
+    "fits": timing.fits,
+    "one-row": timing.one_row,
+    "growth": scale.growth,
+    "memory": scale.memory,
+    "cluster": scale.cluster,
+}
+
+if __name__ == "__main__":
+    report.main(__doc__, SECTIONS)
