@@ -3,12 +3,35 @@
 import argparse
 import os
 import platform
+import time
+import warnings
 from importlib.metadata import version
 
 import numpy as np
+from joblib import Parallel, delayed, parallel_config
 from scipy.stats import gmean
 
+SEEDS = (0, 1, 2)
 PACKAGES = ["sktangent", "scikit-learn", "numpy", "scipy", "jenn", "smt", "torch", "jax"]
+
+
+def timed(function, *arguments, **keywords):
+    start = time.perf_counter()
+    function(*arguments, **keywords)
+    return time.perf_counter() - start
+
+
+def _quietly(function, *arguments):
+    warnings.simplefilter("ignore")
+    return function(*arguments)
+
+
+def in_parallel(function, names, seeds):
+    """Return function(name, seed) as (names, seeds, ...), each call on one thread."""
+    calls = [delayed(_quietly)(function, name, s) for name in names for s in seeds]
+    with parallel_config("loky", inner_max_num_threads=1):
+        found = np.array(Parallel(n_jobs=-1, batch_size=1)(calls))
+    return found.reshape(len(names), len(seeds), *found.shape[1:])
 
 
 def cell(value):

@@ -9,10 +9,10 @@ import joblib
 import numpy as np
 from cases import CASES
 from dask.distributed import Client, LocalCluster
-from report import table
+from report import table, timed
 from scipy import sparse
 from sklearn.model_selection import GridSearchCV
-from timing import in_process, seconds
+from timing import in_process
 
 from sktangent import TangentMLPRegressor, Tangents
 
@@ -40,7 +40,7 @@ def _cost(n, k, d):
     def fit(epochs=1):
         _model(max_iter=epochs, batch_size=128).fit(X, y, tangents=tangents)
 
-    short, long = (min(seconds(fit, e) for _ in range(3)) for e in (1, 4))
+    short, long = (min(timed(fit, e) for _ in range(3)) for e in (1, 4))
     return (long - short) / 3, megabytes(fit)
 
 
@@ -102,7 +102,7 @@ def _search():
     model = TangentMLPRegressor(solver="adam", max_iter=500, random_state=0)
     tangents = Tangents.from_jacobian(draw.X, draw.y, draw.dy)
     search = GridSearchCV(model, grid, cv=3, refit=False)
-    time = seconds(lambda: search.fit(draw.X, draw.y, tangents=tangents))
+    time = timed(lambda: search.fit(draw.X, draw.y, tangents=tangents))
     return time, search.cv_results_["mean_test_score"]
 
 

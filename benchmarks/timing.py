@@ -2,14 +2,13 @@
 
 import multiprocessing
 import os
-import time
 import timeit
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
 import numpy as np
-from report import mean_ratio, table
+from report import mean_ratio, table, timed
 from sklearn.neural_network import MLPRegressor
 from workloads import TRAINERS, WORKLOADS
 
@@ -18,12 +17,6 @@ from sktangent import TangentMLPRegressor
 DTYPES = [np.float32, np.float64]
 REPEATS = 3
 WHOLE_FIT = 200
-
-
-def seconds(function, *arguments):
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
 
 
 def in_process(n_threads, function, *arguments):
@@ -50,7 +43,7 @@ def epoch_times(name, dtype):
         trainers[who](1)
     for _ in range(REPEATS):
         for who, found in times.items():
-            found.append([seconds(trainers[who], n) for n in (1, 1 + work.n_epochs)])
+            found.append([timed(trainers[who], n) for n in (1, 1 + work.n_epochs)])
     best = {who: np.diff(np.min(found, axis=0))[0] for who, found in times.items()}
     return {who: 1e3 * best.get(who, np.nan) / work.n_epochs for who in TRAINERS}
 
@@ -81,7 +74,7 @@ def whole_fit(name, who):
     work = WORKLOADS[name]
     data = work.data(np.float32)
     n_epochs = WHOLE_FIT if work.n_rows < 5000 else WHOLE_FIT // 20
-    return seconds(lambda: TRAINERS[who](work, *data)(n_epochs))
+    return timed(lambda: TRAINERS[who](work, *data)(n_epochs))
 
 
 def fits():
@@ -97,7 +90,8 @@ def latencies():
     X, y, _ = WORKLOADS["S8"].data(np.float64)
     rows = []
     for sizes, activation in [((32, 32), "tanh"), ((32, 32, 32), "silu")]:
-        theirs = MLPRegressor(sizes, activation="tanh", max_iter=2).fit(X, y)
+        theirs = MLPRegressor(hidden_layer_sizes=sizes, activation="tanh", max_iter=2)
+        theirs.fit(X, y)
         ours = TangentMLPRegressor(sizes, activation, max_iter=2).fit(X, y)
         calls = [theirs.predict, ours.predict, ours.predict_jacobian]
         rounds = [

@@ -26,7 +26,7 @@ from ._tangents import Tangents, as_tangents, as_weights
 from ._training import Problem, Run, State, Term
 from ._watching import CallbackSupportMixin, watching, with_callbacks
 from .engine._layer import Array
-from .engine._norms import EuclideanNorm, Norm
+from .engine._norms import EuclideanNorm, FisherNorm, Norm
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -369,7 +369,8 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             if known.get("schedule", "cosine") == "cosine":
                 known["schedule"] = "constant"
         cost = problem.row_cost(known["sizes"], rows)
-        return by_rule(known, rows, cost, self.early_stopping)
+        is_tangent_prop = any(isinstance(t.norm, FisherNorm) for t in problem.terms)
+        return by_rule(known, rows, cost, self.early_stopping, is_tangent_prop)
 
     def _resumed_settings(
         self, given: dict[str, Any], source: Source, partial: bool

@@ -61,7 +61,8 @@ def choose_by_pilot(
         name = "invariance_mu" if "invariance" in kinds else "alpha"
         if name not in given and len(rows) * cost * settings.max_iter <= _ADAM_BUDGET:
             trial = settings.but(max_iter=math.ceil(settings.max_iter / 2))
-            best = _Pilot(problem, rows, strata, rng, is_real).climb(trial, name)
+            pilot = _Pilot(problem, rows, strata, rng, is_real)
+            best = pilot.climb(trial, name) if name == "alpha" else pilot.doubt(trial)
             settings = settings.but(**{name: getattr(best, name)})
         return settings, state
 
@@ -131,6 +132,15 @@ class _Pilot:
             return self._run(last.settings.but(**{name: value}))
 
         return self._climb(self._run(settings), step, 10).settings
+
+    def doubt(self, settings: Settings) -> Settings:
+        """Return the settings with an invariance weakened until it beats having none."""
+        none = self._run(settings.but(invariance_mu=0.0))
+        for share in (1, 0.1, 0.01):
+            trial = self._run(settings.but(invariance_mu=share * settings.invariance_mu))
+            if trial.errors.score < none.errors.score:
+                return trial.settings
+        return none.settings
 
     def _watched(self, settings: Settings) -> list[Errors]:
         """Return the errors along a run, which ends if it begins to fit noise."""

@@ -88,11 +88,16 @@ def lbfgs_iterations(n_rows: int, row_cost: float) -> int:
 
 
 def by_rule(
-    given: dict[str, Any], rows: Rows, row_cost: float, early_stopping: bool
+    given: dict[str, Any],
+    rows: Rows,
+    row_cost: float,
+    early_stopping: bool,
+    is_tangent_prop: bool,
 ) -> Settings:
     """Complete settings that name the sizes and the solver.
 
     `row_cost` counts the multiplications that one row costs in a forward sweep.
+    `is_tangent_prop` says that an invariance is asked of probabilities.
     """
     solver, n_rows = given["solver"], len(rows)
     # Derivatives leave a network little room to overfit, so it pays to train for long.
@@ -100,6 +105,10 @@ def by_rule(
     rule: dict[str, Any] = {"mu": 1.0, "invariance_mu": 1.0, "schedule": "cosine"}
     rule["alpha"] = 1e-5 if is_surrogate or rows.source.Y is None else 0.1 / n_rows
     rule["rate"] = 3e-2 if solver == "sgd" else 1e-2 if is_surrogate else 3e-3
+    if is_tangent_prop:
+        # The penalty fades where probabilities saturate, so it has to act before then.
+        rule |= {"invariance_mu": 1.0 if solver == "sgd" else 15.0}
+        rule["rate"] /= 3
     if solver == "lbfgs":
         batch_size = n_rows
         rule |= {"max_iter": lbfgs_iterations(n_rows, row_cost), "tol": 1e-3}
@@ -110,7 +119,7 @@ def by_rule(
             given.get("batch_size", min(max(n_rows // 256, least), 512)), n_rows
         )
         steps = math.ceil(n_rows / batch_size)
-        epochs = max(100, math.ceil(1000 / steps))
+        epochs = max(50 if is_tangent_prop else 100, math.ceil(1000 / steps))
         if is_surrogate:
             epochs = max(epochs, min(1000, round(3e10 / (n_rows * row_cost))))
         rule |= {"max_iter": min(epochs, max(10, 40_000 // steps)), "tol": 1e-4}

@@ -85,8 +85,8 @@ class Objective:
         self.gradient = np.zeros_like(theta)
         self._sweeps: dict[tuple[int, int], tuple[Sweep, Array | None]] = {}
         # The first term rides on the value loss's sweep, if it ends where that does.
-        self._rider = 0 if terms and terms[0].depth is None else -1
-        self._others = range(self._rider + 1, len(terms))
+        self._rider = 0 if terms and terms[0].mu and terms[0].depth is None else -1
+        self._others = [i for i in range(self._rider + 1, len(terms)) if terms[i].mu]
         self._other_gradient = np.zeros_like(theta) if self._others else theta[:0]
 
     def decay(self) -> float:
