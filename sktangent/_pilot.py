@@ -134,11 +134,11 @@ class _Pilot:
         return self._climb(self._run(settings), step, 10).settings
 
     def doubt(self, settings: Settings) -> Settings:
-        """Return the settings with an invariance weakened until it beats having none."""
+        """Return the settings with an invariance weakened until it does no clear harm."""
         none = self._run(settings.but(invariance_mu=0.0))
         for share in (1, 0.1, 0.01):
             trial = self._run(settings.but(invariance_mu=share * settings.invariance_mu))
-            if trial.errors.score < none.errors.score:
+            if trial.errors.score < none.errors.score + 2 * self.margin:
                 return trial.settings
         return none.settings
 
