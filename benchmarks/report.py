@@ -12,7 +12,16 @@ from joblib import Parallel, delayed, parallel_config
 from scipy.stats import gmean
 
 SEEDS = (0, 1, 2)
-PACKAGES = ["sktangent", "scikit-learn", "numpy", "scipy", "jenn", "smt", "torch", "jax"]
+PACKAGES = [
+    "sktangent",
+    "scikit-learn",
+    "numpy",
+    "scipy",
+    "jenn",
+    "smt",
+    "torch",
+    "jax",
+]
 
 
 def timed(function, *arguments, **keywords):

@@ -23,7 +23,10 @@ def our_error(draw, seed, *steps, has_gradients=True):
 
 def _errors(name, seed, n_rows=None):
     draw = CASES[name].draw(seed, n_rows)
-    return [*(peer_error(peer, draw) for peer in PEERS.values()), *our_error(draw, seed)]
+    return [
+        *(peer_error(peer, draw) for peer in PEERS.values()),
+        *our_error(draw, seed),
+    ]
 
 
 def _compare(title, cases):

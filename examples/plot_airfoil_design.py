@@ -3,8 +3,8 @@ Optimising an airfoil on its surrogate
 ======================================
 
 A surrogate that has learned the gradients can stand in for the solver inside
-:func:`scipy.optimize.minimize`. The 16 inputs are seven thickness modes, seven camber
-modes, the Mach number and the angle of attack.
+:func:`scipy.optimize.minimize`. The 16 inputs are 14 modes of camber and
+thickness, the Mach number and the angle of attack.
 """
 
 from importlib.resources import files
@@ -46,9 +46,9 @@ TrainingCurveDisplay.from_estimator(model, ax=axes[1, 0])
 SensitivityDisplay.from_estimator(model, X[test], feature_names=names, ax=axes[1, 1])
 
 # %%
-# Lower the drag of one airfoil, at its own Mach number and angle. A surrogate knows only
-# the region that was sampled, so each mode may move by half a standard deviation. The
-# optimiser works in those units, and in drag counts of 0.0001.
+# Lower the drag of one airfoil, at its own Mach number and angle. A surrogate knows
+# only the region that was sampled, so each mode may move by half a standard deviation.
+# The optimiser works in those units, and in drag counts of 0.0001.
 
 start = X[test[np.argsort(y[test])[1500]]]
 reach = 0.5 * X[train].std(axis=0) * (np.arange(16) < 14)

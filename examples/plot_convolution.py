@@ -2,8 +2,9 @@
 A convolutional layer
 =====================
 
-The sweep knows nothing of matrices or of array rank, so a convolution is one more class.
-This one uses only the public contract, passes the checks, and trains with Tangent Prop.
+The sweep knows nothing of matrices or of array rank, so a convolution is one more
+class. This one uses only the public contract, passes the checks, and trains with
+Tangent Prop.
 """
 
 from dataclasses import dataclass

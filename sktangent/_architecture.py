@@ -1,4 +1,4 @@
-"""From an estimator's description of a network, as plain data, to the engine's layers."""
+"""From a network's description, as plain data, to the engine's layers."""
 
 from __future__ import annotations
 

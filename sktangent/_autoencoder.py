@@ -293,8 +293,8 @@ class TiedAutoencoder(BaseTangentNetwork):
             for shape in zip((X.shape[1], *sizes), sizes, strict=False):
                 if (found := tying.apply(np.zeros(shape)).shape) != shape[::-1]:
                     raise ValueError(
-                        f"tying maps a matrix of shape {shape} to one of shape {found}; "
-                        f"the decoder needs {shape[::-1]}."
+                        f"tying maps a matrix of shape {shape} to one of shape "
+                        f"{found}; the decoder needs {shape[::-1]}."
                     )
         return Targets(None, weights, head | {"tying": tying})
 

@@ -16,14 +16,15 @@ from sklearn.utils.validation import validate_data
 from ._architecture import LOSSES, Architecture, check_activations, check_input_layers
 from ._fitted import FLOATS, FittedNetwork
 from ._pilot import choose_by_pilot
-from ._rows import Balance, Rows
-from ._scaling import Columns, Scale
+from ._resuming import check_unchanged, progress, resumed_settings, resumed_state
+from ._rows import Rows
+from ._scaling import Columns, Scale, with_units_from_partials
 from ._settings import Settings, by_rule, given_settings
 from ._source import Source
 from ._storage import all_or_nothing
 from ._tables import reject_text
 from ._tangents import Tangents, as_tangents, as_weights
-from ._training import Problem, Run, State, Term
+from ._training import Problem, Run, Term
 from ._watching import CallbackSupportMixin, watching, with_callbacks
 from .engine._layer import Array
 from .engine._norms import EuclideanNorm, FisherNorm, Norm
@@ -87,7 +88,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments, untouched, as scikit-learn requires."""
-        vars(self).update({k: v for k, v in arguments.items() if v is not self})
+        for name, value in arguments.items():
+            if value is not self:
+                setattr(self, name, value)
 
     @abstractmethod
     def _read_targets(
@@ -123,9 +126,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             n, k, d = tangents.shape
             raise ValueError(
                 f"tangents has derivatives of {tangents.targets.shape[2]} output(s), "
-                f"and this {type(self).__name__} has {n_outputs}. Give Tangents targets "
-                f"of shape {(n, k, n_outputs)}, or Tangents.from_jacobian a jacobian of "
-                f"shape {(n, n_outputs, d)}."
+                f"and this {type(self).__name__} has {n_outputs}. Give Tangents "
+                f"targets of shape {(n, k, n_outputs)}, or Tangents.from_jacobian a "
+                f"jacobian of shape {(n, n_outputs, d)}."
             )
 
     def fit(
@@ -176,7 +179,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         stored = self._read_tangents(tangents, raw["X"], y, targets)
         if resumes:
             self._check_same_network(targets.head, given.get("sizes"))
-        self._fit_scales(X, targets, stored, resumes)
+            self._scale_late_columns(X, targets.weights)
+        else:
+            self._fit_scales(X, targets, stored)
 
         source, problem = self._pose(X, targets, stored, given.get("mu") != 0, resumes)
         rows = (Rows.positive if partial else Rows.distinct)(source, targets.weights)
@@ -190,7 +195,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
                 )
             rows, validation = rows.split(self.validation_fraction, targets.strata, rng)
         if resumes:
-            state = self._resumed_state(settings)
+            state = resumed_state(self, settings.solver)
         elif partial:
             state = problem.start(settings, rows)
         else:
@@ -234,40 +239,12 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         }
 
     def _check_same_network(self, head: dict[str, Any], sizes: Any) -> None:
-        """Raise if the network that training would continue is no longer the one asked."""
-
-        def outline(value: Any) -> Any:
-            # A user's objects need not compare equal to their copies.
-            if isinstance(value, list):
-                return [outline(entry) for entry in value]
-            return (
-                value if isinstance(value, str | int | None) else type(value).__name__
-            )
-
-        names = {"sizes": "hidden_layer_sizes", "n_outputs": "the number of outputs"}
-        old = self._description
+        old = self._description | {"standardize": self._resumption["standardize"]}
         new = self._describe(head, old["sizes"] if sizes is None else sizes)
-        for key in ["sizes", *new]:
-            if outline(new[key]) != outline(old[key]):
-                raise ValueError(
-                    f"Training cannot continue, because {names.get(key, key)} changed "
-                    f"from {old[key]} to {new[key]}. Change it back, or start anew with "
-                    "fit and warm_start=False."
-                )
-        if self.standardize != self._resumption["standardize"]:
-            raise ValueError(
-                "Training cannot continue, because standardize changed. Change it back, "
-                "or start anew with fit and warm_start=False."
-            )
+        check_unchanged(old, new | {"standardize": bool(self.standardize)})
 
-    def _fit_scales(
-        self, X: Any, targets: Targets, stored: list[Tangents], resumes: bool
-    ) -> None:
+    def _fit_scales(self, X: Any, targets: Targets, stored: list[Tangents]) -> None:
         d = X.shape[1]
-        if resumes:
-            self._scale_late_columns(X, targets.weights)
-            return
-        seed = int(check_random_state(self.random_state).randint(2**31))
         constant = np.zeros(d, bool)
         inputs, outputs = Scale.identity(d), Scale.identity(targets.head["n_outputs"])
         if self.standardize:
@@ -279,33 +256,27 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             if getattr(self, "input_layers", None):  # Pixels keep their contrasts.
                 inputs = inputs._replace(offset=np.full(d, inputs.offset.mean()))
             outputs = self._output_scale(targets, inputs)
-            if stored and stored[0].directions is None and constant.any():
-                # Only its partial derivatives tell what unit a constant column has.
-                partials = np.nan_to_num(stored[0].targets[:, constant])  # type: ignore[index]
-                slope = np.abs(partials[..., -len(outputs.scale) :] / outputs.scale)
-                slope = slope.max(axis=(0, 2))
-                inputs.scale[np.flatnonzero(constant)[slope > 0]] = 1 / slope[slope > 0]
+            if stored and stored[0].directions is None:
+                inputs = with_units_from_partials(
+                    inputs, outputs, constant, stored[0].targets
+                )
         self.input_offset_, self.input_scale_ = inputs
         self.output_offset_, self.output_scale_ = outputs
         self._resumption = {
-            "seed": seed,
+            "seed": int(check_random_state(self.random_state).randint(2**31)),
             "constant": constant,
             "standardize": bool(self.standardize),
         }
 
     def _scale_late_columns(self, X: Any, weights: Array | None) -> None:
-        """Give a unit to each column that has been constant and unused, and now varies."""
+        """Give a unit to each column that was constant and unused, and now varies."""
         waiting = self._resumption["constant"]
-        if not waiting.any():
-            return
-        columns = Columns.of(X, weights)
-        low = np.minimum(columns.low, self.input_offset_)
-        high = np.maximum(columns.high, self.input_offset_)
-        columns = columns._replace(low=low, high=high, deviation=(high - low) / 3)
-        varies = waiting & ~columns.constant & ~self.coefs_[0].any(axis=1)
-        scale = columns.separate_scale().scale
-        self.input_scale_ = np.where(varies, scale, self.input_scale_)
-        self._resumption = self._resumption | {"constant": waiting & ~varies}
+        if waiting.any():
+            columns = Columns.of(X, weights).widened_to(self.input_offset_)
+            varies = waiting & ~columns.constant & ~self.coefs_[0].any(axis=1)
+            scale = columns.separate_scale().scale
+            self.input_scale_ = np.where(varies, scale, self.input_scale_)
+            self._resumption = self._resumption | {"constant": waiting & ~varies}
 
     def _pose(
         self,
@@ -356,13 +327,12 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     ) -> Settings:
         """Complete the given settings, with the last fit's choices or else by rule."""
         if resumes:
-            known = self._resumed_settings(given, rows.source, partial)
+            known = resumed_settings(self, given, rows.source, partial)
         else:
             sizes, solver = self._default_shape(len(rows), rows.source, given)
             if isinstance(self.activation, list | tuple) and "sizes" not in given:
-                sizes = (sizes + sizes[-1:] * len(self.activation))[
-                    : len(self.activation)
-                ]
+                depth = len(self.activation)
+                sizes = (sizes + sizes[-1:] * depth)[:depth]
             known = {"sizes": sizes, "solver": "adam" if partial else solver} | given
         if partial:
             known |= {"max_iter": 1, "tol": None}
@@ -371,35 +341,6 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         cost = problem.row_cost(known["sizes"], rows)
         is_tangent_prop = any(isinstance(t.norm, FisherNorm) for t in problem.terms)
         return by_rule(known, rows, cost, self.early_stopping, is_tangent_prop)
-
-    def _resumed_settings(
-        self, given: dict[str, Any], source: Source, partial: bool
-    ) -> dict[str, Any]:
-        last = self._resumption
-        known = {
-            name: last[name] for name in ("solver", "alpha", "mu", "invariance_mu")
-        }
-        known["sizes"] = self.hidden_layer_sizes_
-        solver = given.get("solver", "adam" if partial else last["solver"])
-        if solver == last["solver"]:
-            known["rate"] = last["rate"]
-            known |= {"max_iter": last["max_iter"]} if solver == "lbfgs" else {}
-        elif last["solver"] == "lbfgs":
-            known["rate"] = 1e-4  # Larger steps would undo a converged fit.
-        pairs = self.tangent_balance_
-        shapes = [(t.shape[1], len(self.output_scale_)) for t in source.tangents[:1]]
-        fits = pairs is not None and [pairs.shape] == shapes and "mu" not in given
-        fits = fits and source.tangents[0].targets is not None
-        known["balance"] = Balance(self.value_balance_, pairs if fits else None)
-        return known | given | {"solver": solver}
-
-    def _resumed_state(self, settings: Settings) -> State:
-        parameters = self._map().parameters
-        theta = self._derived.flatten(parameters, self.coefs_[0].dtype)
-        last = self._resumption
-        moments = last["moments"] if settings.solver == last["solver"] else None
-        moments = None if moments is None else np.array(moments)
-        return State(theta, last["seed"], moments, last["n_steps"], last["n_epochs"])
 
     def _show_settings(self, settings: Settings) -> None:
         self.hidden_layer_sizes_ = settings.sizes
@@ -412,8 +353,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
 
     def _keep(self, run: Run, resumes: bool) -> None:
         """Set the fitted attributes, and what a later run would continue from."""
-        settings, state = run.settings, run.state
-        vars(self).update(self._derived.attributes(state.theta))
+        settings = run.settings
+        for name, value in self._derived.attributes(run.state.theta).items():
+            setattr(self, name, value)
         kinds = [term.kind for term in run.problem.terms]
         only_invariance = kinds[:1] == ["invariance"]
         self.mu_ = settings.invariance_mu if only_invariance else settings.mu
@@ -427,12 +369,4 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         earlier = (self.validation_scores_ if resumes else None) or []
         scores = [-loss for loss in run.validation_losses]
         self.validation_scores_ = earlier + scores if scores else None
-        chosen = ("solver", "alpha", "mu", "invariance_mu", "rate", "max_iter")
-        self._resumption = (
-            self._resumption
-            | {name: getattr(settings, name) for name in chosen}
-            | {
-                name: getattr(state, name)
-                for name in ("moments", "n_steps", "n_epochs")
-            }
-        )
+        self._resumption = self._resumption | progress(run)

@@ -67,6 +67,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     class_weight: Any
     tangent_metric: str
     classes_: Array
+    _multilabel_dtype: str | None
 
     def __init__(
         self,
@@ -226,12 +227,12 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         if self.class_weight is not None:
             factors = class_factors(self.class_weight, labels, self.classes_, weights)
             weights = factors if weights is None else weights * factors
-        if codes is not None and weights is not None and not (partial or resumes):
-            if np.ptp(codes[weights > 0]) == 0:
-                raise ValueError(
-                    "sample_weight and class_weight leave only one class with a "
-                    "positive weight. A classifier needs at least two classes."
-                )
+        counted = codes if codes is None or weights is None else codes[weights > 0]
+        if counted is not None and not (partial or resumes) and np.ptp(counted) == 0:
+            raise ValueError(
+                "sample_weight and class_weight leave only one class with a positive "
+                "weight. A classifier needs at least two classes."
+            )
         is_softmax = not is_multilabel and not self._is_binary
         head = {
             "n_outputs": values.shape[1],

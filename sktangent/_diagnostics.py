@@ -70,15 +70,15 @@ class DerivativeReport:
                 finding = f"need a factor of about {factor:.3g}"
                 finding += " (a wrong sign?)" if factor < 0 else " (a wrong unit?)"
             lines.append(
-                f"The derivatives of output {output!r} for feature {feature!r} {finding}."
+                f"The derivatives of output {output!r} for feature {feature!r} "
+                f"{finding}."
             )
         lines = lines or ["The values contradict no column of derivatives."]
-        if vague := int(
-            (~(self.standard_errors < 0.25)).sum() if not self.suspects else 0
-        ):
+        n_vague = np.count_nonzero(~(self.standard_errors < 0.25))
+        if n_vague and not self.suspects:
             lines.append(
-                f"They say little about {vague} of the {self.factors.size} columns: see "
-                "standard_errors."
+                f"They say little about {n_vague} of the {self.factors.size} columns: "
+                "see standard_errors."
             )
         return "\n".join(lines)
 
@@ -134,8 +134,8 @@ def check_derivatives(X: Any, y: Any, tangents: Tangents) -> DerivativeReport:
     )
     if partials.shape[2] != values.shape[1] or len(np.unique(x, axis=0)) < d + 5:
         raise ValueError(
-            f"The check needs real-valued y, and at least {d + 5} distinct rows for {d} "
-            f"features; X has {n} rows."
+            f"The check needs real-valued y, and at least {d + 5} distinct rows for "
+            f"{d} features; X has {n} rows."
         )
 
     suspects, estimates = [], []
@@ -232,7 +232,7 @@ class _Segments:
         order = np.arange(len(fit.factors))
         while fit.is_suspect.any():
             candidates = []
-            suspects = np.flatnonzero(fit.is_suspect)
+            suspects = np.flatnonzero(fit.is_suspect).tolist()
             for j, k in itertools.product(suspects, range(len(order))):
                 if j != k and order[j] == j and order[k] == k:
                     trial = order.copy()

@@ -33,7 +33,7 @@ def push_by_differences(
     X = in_float64(X)
     outputs = _evaluate(transform, X)
     pushed = np.zeros((len(numbers), v.shape[1], outputs.shape[1]))
-    for j in np.flatnonzero(v.any(axis=(0, 1))):
+    for j in np.flatnonzero(v.any(axis=(0, 1))).tolist():
 
         def moved_to(values: Array, j: int = j) -> Array:
             return _evaluate(transform, with_column(X, j, values))
@@ -41,9 +41,9 @@ def push_by_differences(
         x, where = numbers[:, j], f"column {column_label(X, j)}"
         wanted = v[:, :, j].any(axis=1) & ~np.isnan(x)
         partial = _partial(moved_to, x, outputs, wanted, where)
-        if is_training and wanted.all() and not partial.any():
-            if (np.abs(moved_to(np.roll(x, 1)) - outputs) > 0).any():
-                raise NotDifferentiableError(f"it is a step function of {where}")
+        is_flat = is_training and wanted.all() and not partial.any()
+        if is_flat and (np.abs(moved_to(np.roll(x, 1)) - outputs) > 0).any():
+            raise NotDifferentiableError(f"it is a step function of {where}")
         pairs = np.flatnonzero(v[:, :, j].any(axis=0))
         pushed[:, pairs] += v[:, pairs, j, None] * partial[:, None]
     return pushed

@@ -36,8 +36,8 @@ class _Display:
                 import matplotlib.pyplot as plt
             except ImportError as error:
                 raise ImportError(
-                    f"{type(self).__name__} needs matplotlib. Install it, or sktangent's "
-                    "'plot' extra."
+                    f"{type(self).__name__} needs matplotlib. Install it, or "
+                    "sktangent's 'plot' extra."
                 ) from error
             _, ax = plt.subplots(1, count, figsize=size, layout="constrained")
         axes = np.ravel(ax)

@@ -43,8 +43,9 @@ max_iter : int or "auto", default="auto"
     The most epochs, or iterations of L-BFGS.
 tol : float or "auto", default="auto"
     Training stops when the loss has not fallen by this share within
-    `n_iter_no_change` iterations. "auto" is 1e-4, but a cosine schedule runs to its
-    end unless one of the two, or `early_stopping`, is given.
+    `n_iter_no_change` iterations. "auto" is 1e-3 for L-BFGS and otherwise 1e-4, but a
+    cosine schedule runs to its end unless one of the two, or `early_stopping`, is
+    given.
 n_iter_no_change : int or "auto", default="auto"
     See `tol`.
 early_stopping : bool, default=False

@@ -29,7 +29,7 @@ class Errors(NamedTuple):
 
     @property
     def score(self) -> float:
-        """Minus a normal log-likelihood, in which values and derivatives count alike."""
+        """Minus a normal log-likelihood; values and derivatives count alike."""
         parts = [self.values] if self.pairs is None else [self.values, self.pairs]
         return float(np.mean([np.log(part).mean() for part in parts]))
 

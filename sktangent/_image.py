@@ -49,7 +49,8 @@ def image_shape(shape: Any, n_features: int) -> tuple[int, int, int]:
     if math.prod(shape) != n_features:
         raise ValueError(
             f"shape={shape!r} has {math.prod(shape)} values, and each row of X has "
-            f"{n_features} features. Give the shape of one image, and images as flat rows."
+            f"{n_features} features. Give the shape of one image, and images as flat "
+            "rows."
         )
     return shape[0], shape[1], math.prod(shape[2:])
 

@@ -86,4 +86,4 @@ class TransformationInvariance(BaseEstimator):
 
 def field_at(field: Callable[[Any], Any], X: Any) -> Array:
     """Evaluate an invariance field on rows that it may overwrite, and check it."""
-    return as_directions(field(X), *X.shape, name="invariance(X)")
+    return as_directions(field(X), X.shape[0], X.shape[1], "invariance(X)")

@@ -187,7 +187,8 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
             part = default if getattr(self, name) is None else getattr(self, name)
             if not isinstance(part, type(default)):
                 raise ValueError(
-                    f"{name}={part!r} is not valid. Use a {type(default).__name__}, or None."
+                    f"{name}={part!r} is not valid. Use a {type(default).__name__}, "
+                    "or None."
                 )
             part = clone(part).set_output(transform="default")
             if part.random_state is None:
@@ -359,8 +360,8 @@ def _split_labels(estimator: Any, y: Any, X: Any) -> tuple[Array, Array]:
         return is_labelled, labels
     if is_labelled.all() or labels[0] != 1:
         raise ValueError(
-            f"y has only one class, {labels[:1].tolist()}, beside any unlabelled rows. A "
-            "classifier needs at least two."
+            f"y has only one class, {labels[:1].tolist()}, beside any unlabelled rows. "
+            "A classifier needs at least two."
         )
     warnings.warn(
         "y holds only -1 and 1, so -1 is taken as a class. To mark unlabelled rows "

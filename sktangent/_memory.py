@@ -35,5 +35,5 @@ def check_result_fits(shape: tuple[int, ...], dtype: Any) -> None:
     check_fits(
         math.prod(shape) * dtype.itemsize,
         f"A result of shape {shape}",
-        "Ask for fewer rows at a time, or for a few directions with predict_derivative.",
+        "Ask for fewer rows at a time, or for few directions with predict_derivative.",
     )

@@ -41,7 +41,8 @@ def predicted_targets(estimator: Any, X: Any, tangents: Tangents) -> Array:
         return found[:, :, 1:]
     if found.shape[2] != m:
         raise ValueError(
-            f"tangents has derivatives of {m} output(s); the model has {found.shape[2]}."
+            f"tangents has derivatives of {m} output(s); the model has "
+            f"{found.shape[2]}."
         )
     return found
 
@@ -109,9 +110,9 @@ class _TangentScorer:
                 f"{(counts == 0).sum()} of its {len(counts)} rows are not among theirs"
             )
         raise ValueError(
-            f"The scorer's tangents were made for other data than this X and y: {cause}. "
-            "Build them from all rows, in raw units, and keep transformers inside a "
-            "TangentPipeline."
+            "The scorer's tangents were made for other data than this X and y: "
+            f"{cause}. Build them from all rows, in raw units, and keep transformers "
+            "inside a TangentPipeline."
         )
 
     def __call__(

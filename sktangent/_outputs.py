@@ -1,4 +1,4 @@
-"""Real-valued outputs: their loss, their activation, and the scaling that suits both."""
+"""Real-valued outputs: their loss, their activation, and a scaling to suit both."""
 
 from __future__ import annotations
 
@@ -29,16 +29,18 @@ def real_head(loss: Any, activation: Any, values: Any, name: str) -> dict[str, A
     if loss == "log_loss" and activation != "logistic":
         raise ValueError(
             f"loss='log_loss' needs output_activation='logistic' or 'auto', not "
-            f"{activation!r}. The other losses are 'squared_error' and 'absolute_error'."
+            f"{activation!r}. The other losses are 'squared_error' and "
+            "'absolute_error'."
         )
     if isinstance(activation, str) and activation in _RANGES:
         (least, most), (low, high) = _RANGES[activation], column_range(values)
         if low.min() < least - 1e-6 or high.max() > most + 1e-6:
             cause = "loss='log_loss'" if loss == "log_loss" else "output_activation"
             raise ValueError(
-                f"{cause} ({activation}) needs {name} in [{least}, {most}], but it runs "
-                f"from {low.min():g} to {high.max():g}. Rescale {name}, or use "
-                "loss='squared_error' or 'absolute_error' with output_activation='auto'."
+                f"{cause} ({activation}) needs {name} in [{least}, {most}], but it "
+                f"runs from {low.min():g} to {high.max():g}. Rescale {name}, or use "
+                "loss='squared_error' or 'absolute_error' with "
+                "output_activation='auto'."
             )
     return {
         "n_outputs": values.shape[1],

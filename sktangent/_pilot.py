@@ -43,7 +43,7 @@ def choose_by_pilot(
     strata: Array | None,
     rng: np.random.Generator,
 ) -> tuple[Settings, State]:
-    """Return the settings with those not `given` chosen, and the state to start from."""
+    """Choose the settings that are not `given`; return them with a first state."""
     state = problem.start(settings, rows)
     is_real = problem.describe(settings.sizes).description["loss"] == "squared_error"
     is_lbfgs = settings.solver == "lbfgs"
@@ -112,7 +112,7 @@ class _Pilot:
     def _climb(
         self, first: _Trial, step: Callable[[_Trial, float], _Trial], factor: float
     ) -> _Trial:
-        """Step by the factor's inverse, or else by the factor, while that clearly helps."""
+        """Step down by the factor, or else up, while that clearly helps."""
         best = first
         for ratio in (1 / factor, factor):
             for _ in range(3):
@@ -134,10 +134,12 @@ class _Pilot:
         return self._climb(self._run(settings), step, 10).settings
 
     def doubt(self, settings: Settings) -> Settings:
-        """Return the settings with an invariance weakened until it does no clear harm."""
+        """Return the settings with the invariance weakened until it does no harm."""
         none = self._run(settings.but(invariance_mu=0.0))
         for share in (1, 0.1, 0.01):
-            trial = self._run(settings.but(invariance_mu=share * settings.invariance_mu))
+            trial = self._run(
+                settings.but(invariance_mu=share * settings.invariance_mu)
+            )
             if trial.errors.score < none.errors.score + 2 * self.margin:
                 return trial.settings
         return none.settings

@@ -168,7 +168,7 @@ class TangentPipeline(Stored, Pipeline):
                     undo.enter_context(all_or_nothing(step, _snapshot(step)))
             if not has_tangents:
                 return fit(X, y, **params)
-            # A step with copy=False would overwrite the rows that the tangents start at.
+            # A step with copy=False would overwrite the raw rows.
             raw = X.copy() if hasattr(X, "copy") else X
             receiver = _Receiver([(name, last)])
             receiver.push = lambda X_last: transport(
@@ -268,7 +268,7 @@ def _takes_tangents(step: Any) -> bool:
 
 
 class _Receiver(Pipeline):
-    """Stands in for the last step in a fit, to push the tangents once the rest is fitted.
+    """Stands in for the last step, to push the tangents once the rest is fitted.
 
     Being a Pipeline of that one step, it routes metadata and callbacks to it unchanged.
     """

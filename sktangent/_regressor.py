@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
@@ -149,8 +150,8 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     def _check_targets(self, tangents: Tangents, n_outputs: int) -> None:
         if tangents._y is None:
             raise ValueError(
-                "tangents has targets but no y, so their units cannot be checked. Build "
-                "it as Tangents(X, directions, targets, y=y)."
+                "tangents has targets but no y, so their units cannot be checked. "
+                "Build it as Tangents(X, directions, targets, y=y)."
             )
         super()._check_targets(tangents, n_outputs)
 
@@ -165,7 +166,7 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         width = 32 if n_rows <= 2000 else 64
         sizes = (max(width, min(2 * d, 128)), width, max(width, min(2 * m, 128)))
         widths = [d, *given.get("sizes", sizes), m]
-        n_weights = sum(a * b for a, b in zip(widths, widths[1:], strict=False))
+        n_weights = sum(a * b for a, b in pairwise(widths))
         is_cheap = max(n_rows, 100) * n_weights * (1 + source.n_tangents) < LBFGS_SWEEP
         # L-BFGS needs a smooth objective, and a ramp's tangent term jumps.
         has_kinks = self.loss == "absolute_error" or (

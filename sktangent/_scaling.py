@@ -83,6 +83,11 @@ class Columns(NamedTuple):
         """The mask of columns that vary by no more than rounding."""
         return self.high - self.low <= 1e-14 * np.maximum(self.high, -self.low)
 
+    def widened_to(self, point: Array) -> Columns:
+        """Return statistics from the ranges alone, which then include the point."""
+        low, high = np.minimum(self.low, point), np.maximum(self.high, point)
+        return Columns(self.mean, (high - low) / 3, low, high)
+
     def separate_scale(self) -> Scale:
         """Centre each column and give it its own unit."""
         spread = np.maximum(self.deviation, _RANGE_SHARE * (self.high - self.low))
@@ -94,6 +99,17 @@ class Columns(NamedTuple):
         spread = np.max(self.separate_scale().scale[~self.constant], initial=0)
         spread = spread or np.abs(self.mean).max() or 1
         return Scale(self.mean, np.full_like(self.mean, spread))
+
+
+def with_units_from_partials(
+    inputs: Scale, outputs: Scale, constant: Array, partials: Any
+) -> Scale:
+    """Give each constant column the unit that only its partials (n, d, m) can tell."""
+    known = np.nan_to_num(partials[:, constant, -len(outputs.scale) :])
+    slope = np.abs(known / outputs.scale).max(axis=(0, 2))
+    scale = inputs.scale.copy()
+    scale[np.flatnonzero(constant)[slope > 0]] = 1 / slope[slope > 0]
+    return Scale(inputs.offset, scale)
 
 
 def on_grid(values: Array) -> Array:

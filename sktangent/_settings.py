@@ -124,7 +124,7 @@ def by_rule(
             epochs = max(epochs, min(1000, round(3e10 / (n_rows * row_cost))))
         rule |= {"max_iter": min(epochs, max(10, 40_000 // steps)), "tol": 1e-4}
         rule["patience"] = max(10, math.ceil(200 / steps))
-    settings = rule | given | {"batch_size": batch_size}
+    settings: dict[str, Any] = rule | given | {"batch_size": batch_size}
     # While a cosine is high the loss stalls, and its fall comes at the end.
     anneals = solver != "lbfgs" and settings["schedule"] == "cosine"
     if anneals and not early_stopping and not given.keys() & {"tol", "patience"}:

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from sklearn.base import BaseEstimator
+
 FORMAT_VERSION = 1
 
 # MIGRATIONS[v](class name, state) changes a state of format v, in place, into v + 1.
@@ -16,7 +18,7 @@ class Stored:
     """Stamps an estimator's pickled state with the format, and migrates older ones."""
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())  # type: ignore[misc]
+        state = dict(BaseEstimator.__getstate__(self))
         state.pop("_derived", None)
         return state | {"_format_version": FORMAT_VERSION}
 
@@ -31,7 +33,7 @@ class Stored:
             )
         for step in range(version, FORMAT_VERSION):
             MIGRATIONS[step](type(self).__name__, state)
-        super().__setstate__(state)  # type: ignore[misc]
+        BaseEstimator.__setstate__(self, state)
         self._derive()
 
     def _derive(self) -> None:

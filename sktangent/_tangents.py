@@ -263,14 +263,14 @@ def as_tangents(tangents: Any, X: Any, y: Any = None) -> Tangents:
         return tangents
     X = as_table(X)
     if not _is_ragged(tangents):
-        tangents = as_directions(tangents, *X.shape, name="tangents")
+        tangents = as_directions(tangents, X.shape[0], X.shape[1], "tangents")
     if isinstance(X, np.ndarray) or is_frame(X):
         _warn_if_scaled(np.asarray(X))
     return Tangents(X, tangents)
 
 
 def _warn_if_scaled(X: Array) -> None:
-    """Warn if X bears the mark of a scaler, which bare directions cannot have passed."""
+    """Warn if X bears the mark of a scaler, which bare directions did not pass."""
     if X.dtype.kind != "f" or len(X) < 3:
         return
     X = X[:, np.ptp(X, axis=0) > 0][:, :32].astype(float)

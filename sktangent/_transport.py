@@ -23,7 +23,7 @@ _PROBED_ROWS = 16
 def explained(error: NotDifferentiableError) -> ValueError:
     """Return the error that users see, with its remedy."""
     remedy = (
-        "Make the directions zero in that column, or set its partial derivatives to NaN."
+        "Make the directions zero in that column, or its partial derivatives NaN."
         if isinstance(error, CategoricalError)
         else "Use a smooth step, or keep the columns with tangents out of it with a "
         "ColumnTransformer. A step of your own can define transform_derivative."
@@ -75,7 +75,7 @@ def transport(
     tangents: Tangents | None,
     field: Callable[[Any], Any] | None,
 ) -> Tangents:
-    """Return the tangents, and the field's directions, as Tangents made for `X_last`."""
+    """Return the tangents and the field's directions as Tangents for `X_last`."""
     X = as_table(X)
     sets = [] if tangents is None else [tangents, tangents._invariances]
     if field is not None:
@@ -102,19 +102,19 @@ def _moved(steps: Steps, X: Any, X_last: Any, y: Any, tangents: Tangents) -> Tan
     n, k, d = tangents.shape
     v = axes(np.ones(d, bool)) if tangents.directions is None else tangents.directions
     targets, weights = tangents.targets, tangents.weights
-    used = np.ones((n, k), bool) if weights is None else weights > 0
+    used: Array = np.ones((n, k), bool) if weights is None else weights > 0
     if targets is not None:
         used &= ~np.isnan(targets).all(axis=2)
         unknown = unknown_cells(steps, X)
         if unknown.any():
             used &= ~((v != 0) & unknown[:, None]).any(axis=2)
     # A direction that nothing uses must not offend a step.
-    v = v * (used.any(axis=0)[None] if len(v) == 1 else used)[:, :, None]
+    v = v * (used.any(axis=0, keepdims=True) if len(v) == 1 else used)[:, :, None]
     width = as_table(X_last).shape[1]
     check_fits(8.0 * n * k * width, "The pushed directions", "Use fewer directions.")
     _, pushed = push_through(steps, X, v.astype(float), is_training=True)
     if targets is not None:
-        _check_lossless(steps, X, tangents, v.any(axis=(0, 1)))
+        _check_lossless(steps, X, tangents, np.asarray(v.any(axis=(0, 1))))
         used &= pushed.any(axis=2)
         targets = np.where(used[:, :, None], targets, np.nan)
     if getattr(X_last, "dtype", None) == np.float32:

@@ -7,6 +7,8 @@ the inner-product identity, and derivatives by Taylor remainders.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -122,12 +124,17 @@ def check_activation(activation: Activation, *, random_state: int = 0) -> None:
         owner = type(activation).__name__
         z = 3 * np.random.default_rng(random_state).standard_normal((10, 20))
         formulas = ["function", "first_derivative", "second_derivative"]
-        for name, below in zip(formulas[1:], formulas, strict=False):
-            integral, slope = (
-                getattr(activation, below),
-                getattr(activation, name)(z.copy()),
-            )
-            _check_slope(f"{owner}.{name}", lambda t, f=integral: f(z + t), slope)
+
+        def formula(name: str, shift: float = 0.0) -> Array:
+            found = getattr(activation, name)(z + shift)
+            if np.shape(found) != z.shape:
+                raise AssertionError(
+                    f"{owner}.{name} gives shape {np.shape(found)}; expected {z.shape}."
+                )
+            return found
+
+        for below, name in pairwise(formulas):
+            _check_slope(f"{owner}.{name}", partial(formula, below), formula(name))
         far = np.array([[-1000.0, -50.0, 0.0, 50.0, 1000.0]])
         with np.errstate(all="ignore"):
             is_finite = np.isfinite(activation.function(far.copy()))
@@ -180,7 +187,7 @@ def check_tying(
 
 def _check_adjoint(name: str, v: Array, image: Array, e: Array, back: Array) -> None:
     """Check ⟨A·v, e⟩ = ⟨v, A*·e⟩."""
-    left, right = np.vdot(image, e), np.vdot(v, back)
+    left, right = float(np.vdot(image, e)), float(np.vdot(v, back))
     if not abs(left - right) <= 1e-9 * np.linalg.norm(image) * np.linalg.norm(e):
         raise AssertionError(
             f"{name} is wrong: ⟨A·v, e⟩ = {left:.8g}, but ⟨v, A*·e⟩ = {right:.8g}."

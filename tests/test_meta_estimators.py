@@ -63,8 +63,8 @@ def search(kind, **options):
 
 
 def halving():
-    # Its subsamples are its own secret, so the Tangents' check of their rows is the proof
-    # for the first round. The last round has all rows.
+    # Its subsamples are its own secret, so the Tangents' check of their rows is the
+    # proof for the first round. The last round has all rows.
     found = selection.HalvingGridSearchCV(
         MODEL, {"mu": MUS}, cv=CV, factor=2, error_score="raise", random_state=0
     ).fit(X, y, tangents=TARGETS)

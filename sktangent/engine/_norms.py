@@ -26,7 +26,7 @@ class Norm(ABC):
         e: Array,
         w: Array,
     ) -> float:
-        """Return Σ weights·R. Add its gradient for z to `e`; write that for u to `w`."""
+        """Return Σ weights·R. Add its gradient for z to `e`; put that for u in `w`."""
 
 
 class EuclideanNorm(Norm):
