@@ -104,7 +104,8 @@ def _slope(changes: list[Array], h: Array, f: Array) -> Array:
         twist = np.abs((far_ahead - far_behind) - 2 * (ahead - behind)) / (2 * h)
         allowed = _AGREEMENT * np.nan_to_num(steepest) + noise
         curve = np.abs(ahead + behind) / h
-        is_smooth = (bend <= allowed + 1e-3 * curve) & (twist <= 1e3 * allowed + curve)
+        is_smooth = bend <= allowed + 1e-5 * curve
+        is_smooth &= twist <= 100 * allowed + 0.02 * curve
         slope = np.where(is_smooth, central, np.nan)
         # At a boundary one side is flat (a clip, a spline's end) or undefined.
         for near, far, side, other in [

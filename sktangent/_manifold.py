@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import accuracy_score
+from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
@@ -30,14 +31,20 @@ from .engine._layer import Array
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# The length of a tangent, in units of the columns' ranges.
-_REACH = 1.0
+# The manifold is flat only nearby, so a tangent reaches this share of the way to a
+# row's nearest neighbour.
+_REACH = 1 / 3
+_PROBED_ROWS = 200
 
 
 def _default_parts() -> dict[str, Any]:
     return {
         "autoencoder": TiedAutoencoder(
-            (400,), code_activation="logistic", loss="log_loss", contraction=2.0
+            (400,),
+            code_activation="logistic",
+            loss="log_loss",
+            contraction=5.0,
+            batch_size=64,
         ),
         "classifier": TangentMLPClassifier(),
     }
@@ -53,9 +60,9 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     autoencoder : TiedAutoencoder, default=None
-        It gets the columns scaled to [0, 1]. None is a code of 400 sigmoids with
-        ``loss="log_loss"`` and a contraction. A search can set ``autoencoder__...``
-        either way.
+        It learns from the columns scaled to [0, 1], in float32. None is a code of 400
+        sigmoids with ``loss="log_loss"`` and ``contraction=5``. A search can set
+        ``autoencoder__...`` either way.
     classifier : TangentMLPClassifier, default=None
         None is one with its defaults. A search can set ``classifier__...`` either way.
     n_tangents : int, default=15
@@ -168,14 +175,15 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
                 columns.constant, np.inf, columns.high - columns.low
             )
             table = self._scaled(table)
-            self.autoencoder_ = autoencoder.fit(table)
+            self.autoencoder_ = autoencoder.fit(table.astype(np.float32))
+            reach = _REACH * _neighbour_distance(table)
             table = table[is_labelled]
             codes = self._codes(table)
             classifier.set_params(**({} if mu is None else {"mu": mu}))
             tangents = None
             if classifier.mu != 0:
                 k = min(k, codes.shape[1], table.shape[1])
-                tangents = Tangents(codes, self._code_tangents(table, k))
+                tangents = Tangents(codes, reach * self._code_tangents(table, k))
             self.classifier_ = classifier.fit(codes, labels, tangents=tangents)
             self.classes_ = self.classifier_.classes_
         return self
@@ -215,7 +223,7 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
             pushed.append(
                 self.autoencoder_.transform_derivative(scaled[rows], directions)
             )
-        return _REACH * np.concatenate(pushed)
+        return np.concatenate(pushed)
 
     def _in_chunks(self, method: str, X: Any, directions: Any = None) -> Array:
         """Call a method of the classifier on the codes of some raw rows."""
@@ -335,6 +343,16 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
         weights = None if sample_weight is None else np.asarray(sample_weight)[counted]
         labels = plain_labels(labels[counted])
         return accuracy_score(labels, predicted[counted], sample_weight=weights)
+
+
+def _neighbour_distance(X: Any) -> float:
+    """Return the median distance from a row to the nearest of the different rows."""
+    n = X.shape[0]
+    probes = np.unique(np.linspace(0, n - 1, _PROBED_ROWS).astype(int))
+    search = NearestNeighbors(n_neighbors=min(n, 30), algorithm="brute").fit(X)
+    distances, _ = search.kneighbors(X[probes])
+    nearest = [row[row > 1e-3][0] for row in distances if row[-1] > 1e-3]
+    return float(np.median(nearest)) if nearest else 0.0
 
 
 def _is_labelled(y: Array) -> Array:

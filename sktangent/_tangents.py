@@ -24,7 +24,8 @@ _REMEDY = {
     "themselves. If rows or columns were selected, index the Tangents with the same "
     "rows, or build them from the selected data. Meta-estimators that drop columns "
     "(RFE, SequentialFeatureSelector, bagging over features) cannot carry tangents: "
-    "select the columns first.",
+    "select the columns first. Stacking hands them to its final estimator too: fit "
+    "the members yourself, and stack them on other rows with cv='prefit'.",
     "y": "Build the Tangents from the y that you fit, in the same units. The regressor "
     "scales y and fits several outputs itself, so it needs neither "
     "TransformedTargetRegressor nor MultiOutputRegressor. Derivatives cannot follow a "

@@ -109,7 +109,7 @@ def _moved(steps: Steps, X: Any, X_last: Any, y: Any, tangents: Tangents) -> Tan
         if unknown.any():
             used &= ~((v != 0) & unknown[:, None]).any(axis=2)
     # A direction that nothing uses must not offend a step.
-    v = v * (used.any(axis=0, keepdims=True) if len(v) == 1 else used)[:, :, None]
+    v = v * np.expand_dims(used.any(axis=0, keepdims=True) if len(v) == 1 else used, 2)
     width = as_table(X_last).shape[1]
     check_fits(8.0 * n * k * width, "The pushed directions", "Use fewer directions.")
     _, pushed = push_through(steps, X, v.astype(float), is_training=True)

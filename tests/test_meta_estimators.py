@@ -96,11 +96,17 @@ def voting():
     return found.predict(X), np.mean([by_hand(mu=mu).predict(X) for mu in MUS], axis=0)
 
 
-def stacking():
-    found = StackingRegressor([("net", MODEL)], LinearRegression(), cv=CV)
-    last = LinearRegression().fit(fold_predictions()[:, None], y)
-    expected = last.predict(by_hand().predict(X)[:, None])
-    return found.fit(X, y, tangents=TARGETS).predict(X), expected
+def stacking(last):
+    StackingRegressor([("net", MODEL)], last, cv=CV).fit(X, y, tangents=TARGETS)
+
+
+def prefit_stacking():
+    first, second = FOLDS[0]
+    member = by_hand(first)
+    found = StackingRegressor([("net", member)], LinearRegression(), cv="prefit")
+    last = LinearRegression().fit(member.predict(X[second])[:, None], y[second])
+    expected = last.predict(member.predict(X)[:, None])
+    return found.fit(X[second], y[second]).predict(X), expected
 
 
 def bagging(**options):
@@ -172,7 +178,9 @@ CELLS = {
     ),
     "CalibratedClassifierCV": calibration,
     "VotingRegressor": voting,
-    "StackingRegressor": stacking,
+    "StackingRegressor, prefit": prefit_stacking,
+    "StackingRegressor, ending in ours": lambda: stacking(MODEL),
+    "StackingRegressor, ending in another": lambda: stacking(LinearRegression()),
     "BaggingRegressor": bagging,
     "BaggingRegressor, over features": lambda: bagging(max_features=2),
     "OneVsRestClassifier": one_vs_rest,
@@ -222,5 +230,5 @@ def test_cell(name, routing):
     if outcome == "right":
         assert_allclose(*CELLS[name](), rtol=1e-6, atol=1e-9)
     else:
-        with pytest.raises(ValueError, match=outcome):
+        with pytest.raises((ValueError, TypeError), match=outcome):
             CELLS[name]()

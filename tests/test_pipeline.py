@@ -100,7 +100,10 @@ class Spy(TangentMLPRegressor):
 
 @pytest.mark.parametrize("step", LOSSLESS + LOSSY, ids=name)
 def test_derivatives_match_differences_of_predict(step):
-    model = fitted(step, tangents=TANGENTS if step in LOSSLESS else INVARIANCES)
+    if step in LOSSLESS:
+        model = fitted(step)
+    else:  # A projection of raw columns would drown the smallest in rounding.
+        model = fitted(pre.MaxAbsScaler(), step, tangents=INVARIANCES)
     inner = (X[:20] + X.mean(axis=0)) / 2
     expected = numerical_jacobian(model.predict, inner)
     scale = np.abs(expected).max(axis=0) + 1e-9
@@ -139,7 +142,7 @@ def test_differences_are_accurate_over_orders_of_magnitude_and_in_float32():
         _, pushed = push_through(
             [("log", clone(LOG).fit(rows))], rows, np.ones((1, 1, 2))
         )
-        assert_allclose(pushed[:, 0], 1 / rows.astype(float), rtol=1e-8)
+        assert_allclose(pushed[:, 0], 1 / rows.astype(float), rtol=1e-9)
 
 
 @pytest.mark.parametrize("extrapolation", ["constant", "error", "linear"])
