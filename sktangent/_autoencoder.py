@@ -19,6 +19,7 @@ from ._checks import check_number
 from ._docs import with_shared_docs
 from ._fitted import FLOATS
 from ._memory import check_fits, row_chunks
+from ._neighbours import neighbour_distance
 from ._outputs import real_head, scale_for_head
 from ._scaling import Scale
 from ._source import Source
@@ -53,13 +54,16 @@ class TiedAutoencoder(BaseTangentNetwork):
     tying : Tying, default=None
         The linear map τ from each of the encoder's matrices to the decoder's: a
         :class:`~sktangent.engine.Tying`. None is transposition.
-    contraction : float, default=0.0
+    contraction : float or "auto", default=0.0
         The weight of ½‖D encoder‖²_F, in scaled units. It is exact if the input or
         the code has at most 16 dimensions, and otherwise an unbiased estimate.
+        "auto" grows with the squared distance between neighbouring rows.
     {training}
 
     Attributes
     ----------
+    contraction_ : float
+        The contraction used, whether given or chosen.
     {attributes}
 
     Examples
@@ -76,7 +80,8 @@ class TiedAutoencoder(BaseTangentNetwork):
     output_activation: Any
     loss: str
     tying: Tying | None
-    contraction: float
+    contraction: float | str
+    contraction_: float
 
     def __init__(
         self,
@@ -87,7 +92,7 @@ class TiedAutoencoder(BaseTangentNetwork):
         output_activation: Any = "auto",
         loss: str = "squared_error",
         tying: Tying | None = None,
-        contraction: float = 0.0,
+        contraction: float | str = 0.0,
         invariance: Callable[[Array], ArrayLike] | None = None,
         mu: float | str = "auto",
         alpha: float | str = "auto",
@@ -305,8 +310,17 @@ class TiedAutoencoder(BaseTangentNetwork):
     def _has_one_unit(self) -> bool:
         return True
 
-    def _contraction(self) -> tuple[float, int]:
-        return check_number(self.contraction, "contraction", 0), self._sizes()[-1]
+    def _contraction(
+        self, X: Any, weights: Array | None, resumes: bool
+    ) -> tuple[float, int]:
+        given = check_number(self.contraction, "contraction", 0, auto=True)
+        if given is not None:
+            self.contraction_ = given
+        elif not (resumes and self.contraction_):
+            # It acts like noise on the input, which should match the gaps in the data.
+            gap = neighbour_distance(X, weights) / self.input_scale_[0]
+            self.contraction_ = float(gap**2 / 30)
+        return self.contraction_, self._sizes()[-1]
 
     def _output_scale(self, targets: Targets, inputs: Scale) -> Scale:
         return scale_for_head(targets.head, inputs)

@@ -297,7 +297,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         kinds += ["invariance"] * (field is not None)
         link = LOSSES[targets.head["loss"]].link
         terms = [Term(kind, self._norm(link, kind == "targets")) for kind in kinds]
-        contraction, code_size = self._contraction()
+        contraction, code_size = self._contraction(X, targets.weights, resumes)
         terms += [Term("contraction")] * (contraction > 0)
         source = Source(
             X,
@@ -313,7 +313,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         constant, seed = self._resumption["constant"], self._resumption["seed"]
         return source, Problem(describe, terms, contraction, constant, seed)
 
-    def _contraction(self) -> tuple[float, int]:
+    def _contraction(
+        self, X: Any, weights: Array | None, resumes: bool
+    ) -> tuple[float, int]:
         """Return the weight of the encoder's Jacobian, and the size of the code."""
         return 0.0, 0
 

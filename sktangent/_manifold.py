@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import accuracy_score
-from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
@@ -21,6 +20,7 @@ from ._classifier import TangentMLPClassifier
 from ._fitted import FLOATS
 from ._labels import as_labels, plain_labels
 from ._memory import row_chunks
+from ._neighbours import neighbour_distance
 from ._scaling import Columns
 from ._storage import Stored, all_or_nothing
 from ._tables import reject_text
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 # The manifold is flat only nearby, so a tangent reaches this share of the way to a
 # row's nearest neighbour.
 _REACH = 1 / 3
-_PROBED_ROWS = 200
 
 
 def _default_parts() -> dict[str, Any]:
@@ -43,7 +42,7 @@ def _default_parts() -> dict[str, Any]:
             (400,),
             code_activation="logistic",
             loss="log_loss",
-            contraction=5.0,
+            contraction="auto",
             batch_size=64,
         ),
         "classifier": TangentMLPClassifier(),
@@ -61,7 +60,7 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
     ----------
     autoencoder : TiedAutoencoder, default=None
         It learns from the columns scaled to [0, 1], in float32. None is a code of 400
-        sigmoids with ``loss="log_loss"`` and ``contraction=5``. A search can set
+        sigmoids with ``loss="log_loss"`` and ``contraction="auto"``. A search can set
         ``autoencoder__...`` either way.
     classifier : TangentMLPClassifier, default=None
         None is one with its defaults. A search can set ``classifier__...`` either way.
@@ -176,7 +175,7 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
             )
             table = self._scaled(table)
             self.autoencoder_ = autoencoder.fit(table.astype(np.float32))
-            reach = _REACH * _neighbour_distance(table)
+            reach = _REACH * neighbour_distance(table)
             table = table[is_labelled]
             codes = self._codes(table)
             classifier.set_params(**({} if mu is None else {"mu": mu}))
@@ -343,16 +342,6 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
         weights = None if sample_weight is None else np.asarray(sample_weight)[counted]
         labels = plain_labels(labels[counted])
         return accuracy_score(labels, predicted[counted], sample_weight=weights)
-
-
-def _neighbour_distance(X: Any) -> float:
-    """Return the median distance from a row to the nearest of the different rows."""
-    n = X.shape[0]
-    probes = np.unique(np.linspace(0, n - 1, _PROBED_ROWS).astype(int))
-    search = NearestNeighbors(n_neighbors=min(n, 30), algorithm="brute").fit(X)
-    distances, _ = search.kneighbors(X[probes])
-    nearest = [row[row > 1e-3][0] for row in distances if row[-1] > 1e-3]
-    return float(np.median(nearest)) if nearest else 0.0
 
 
 def _is_labelled(y: Array) -> Array:

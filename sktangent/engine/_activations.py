@@ -72,8 +72,8 @@ class ActivationStep(Step):
             (3, *self.x.shape), self.x.dtype
         )
         # NumPy converts a Python number on every call, but not an array.
-        self.one, self.half, self.minus_two = (
-            np.array(number, self.x.dtype) for number in (1, 0.5, -2)
+        self.one, self.two, self.minus_two = (
+            np.array(number, self.x.dtype) for number in (1, 2, -2)
         )
         self.is_single = len(self.v) == 1
         if self.is_single:  # Equal shapes spare NumPy the broadcast.
@@ -101,12 +101,21 @@ class ActivationStep(Step):
         np.multiply(self.w, self.slope, self.w_in)
 
     def logistic(self, out: Array) -> Array:
-        """Write the logistic of x as (1 + tanh(x/2))/2, which NumPy vectorises."""
-        np.multiply(self.x, self.half, out)
-        np.tanh(out, out)
-        out *= self.half
-        out += self.half
-        return out
+        """Write 1 − 1/(1 + exp x): quicker than expit, and never a denormal."""
+        np.exp(self.x, out)
+        out += self.one
+        np.divide(self.one, out, out)
+        return np.subtract(self.one, out, out)
+
+    def tanh(self, out: Array) -> Array:
+        """Write tanh x. In float64, 1 − 2/(1 + exp 2x) can take half the time."""
+        if out.itemsize == 4:
+            return np.tanh(self.x, out)
+        np.add(self.x, self.x, out)
+        np.exp(out, out)
+        out += self.one
+        np.divide(self.two, out, out)
+        return np.subtract(self.one, out, out)
 
 
 @dataclass(frozen=True)
@@ -138,7 +147,7 @@ class Tanh(Activation):
         return -2 * np.tanh(z) * self.first_derivative(z)
 
     def _fill(self, step: ActivationStep) -> None:
-        a, slope = np.tanh(step.x, step.x_out), step.slope
+        a, slope = step.tanh(step.x_out), step.slope
         np.square(a, slope)
         np.subtract(step.one, slope, slope)
         if step.has_tangents:
@@ -256,6 +265,17 @@ class Softmax(Layer):
     def second_adjoint(self, theta: Parameters, x: Array, v: Array, w: Array) -> Array:
         p = softmax(x, axis=-1)
         return p * centred(p, centred(p, v) * centred(p, w))
+
+
+def softmax_by_class(z: Array) -> tuple[Array, Array]:
+    """Return p and log p, each (m, n): NumPy reduces a short last axis slowly."""
+    log_p = z.T.copy()
+    log_p -= np.maximum.reduce(log_p)
+    p = np.exp(log_p)
+    total = np.add.reduce(p)
+    p /= total
+    log_p -= np.log(total)
+    return p, log_p
 
 
 def centred(p: Array, u: Array) -> Array:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.special import expit
 
-from ._activations import Identity, Logistic, Softmax, Softplus
+from ._activations import Identity, Logistic, Softmax, Softplus, softmax_by_class
 from ._layer import Array, Layer
 
 
@@ -55,13 +55,9 @@ class CategoricalLoss(Loss):
     link = Softmax()
 
     def __call__(self, z: Array, y: Array, weights: Array | float, e: Array) -> float:
-        # Classes first, because NumPy reduces a short last axis slowly.
-        shifted = z.T.copy()
-        shifted -= np.maximum.reduce(shifted)
-        p = np.exp(shifted)
-        total = np.add.reduce(p)
-        p /= total
-        shifted -= np.log(total)
+        p, log_p = softmax_by_class(z)
         np.subtract(p.T, y, e)
         e *= weights
-        return -float(np.vdot(shifted.T * weights, y))
+        if isinstance(weights, float):
+            return -weights * float(np.vdot(log_p.T, y))
+        return -float(np.vdot(log_p.T * weights, y))

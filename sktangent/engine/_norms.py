@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ._activations import Identity, Softmax, centred
+from ._activations import Identity, Softmax, softmax_by_class
 from ._layer import Array, Layer
 
 
@@ -71,14 +71,19 @@ class FisherNorm(Norm):
         e: Array,
         w: Array,
     ) -> float:
-        p = self.link.value((), z)[:, None]
-        if isinstance(self.link, Softmax):
-            u = centred(p, u)
-            np.multiply(p * u, weights, w)
+        if not isinstance(self.link, Softmax):
+            p = self.link.value((), z)
+            np.multiply((p * (1 - p))[:, None] * u, weights, w)
             energy = 0.5 * np.einsum("nkm,nkm->nm", w, u)
-            e += energy - p[:, 0] * energy.sum(axis=1, keepdims=True)
-        else:
-            np.multiply(p * (1 - p) * u, weights, w)
-            energy = 0.5 * np.einsum("nkm,nkm->nm", w, u)
-            e += energy * (1 - 2 * p[:, 0])
-        return float(energy.sum())
+            e += energy * (1 - 2 * p)
+            return float(energy.sum())
+        p, _ = softmax_by_class(z)
+        centred = u.T.copy()
+        centred -= np.einsum("mn,mkn->kn", p, centred)
+        signals = centred * p[:, None]
+        signals *= np.transpose(weights) if np.ndim(weights) else weights
+        w[...] = signals.T
+        energy = 0.5 * np.einsum("mkn,mkn->mn", signals, centred)
+        total = np.add.reduce(energy)
+        e += (energy - p * total).T
+        return float(total.sum())

@@ -70,6 +70,7 @@ class Objective:
     """Σ rows [J + Σ terms μ·R] + λ·½‖θ‖², and its gradient.
 
     It reads `theta` and writes `gradient` in place, so a solver sees two flat vectors.
+    A saturated activation overflows harmlessly: call it under `np.errstate`.
     """
 
     def __init__(

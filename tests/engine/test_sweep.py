@@ -182,7 +182,8 @@ def test_float32_is_near_float64(loss, norm):
 def test_saturating_inputs_give_finite_results(activation, head, dtype, size):
     network = Network([Affine(4), activation, Affine(3)], (4,))
     objective, batch = pose(network, *head, 2, dtype=dtype)
-    assert np.isfinite(objective(batch._replace(x=batch.x * size), 1.0)).all()
+    with np.errstate(over="ignore"):
+        assert np.isfinite(objective(batch._replace(x=batch.x * size), 1.0)).all()
     assert np.isfinite(objective.gradient).all()
 
 
