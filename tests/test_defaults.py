@@ -1,0 +1,90 @@
+"""The defaults, on raw data. Any warning fails a test."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_diabetes, load_digits, make_friedman1
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import train_test_split
+from support import SHORT, relative_error, surface
+
+from sktangent import TangentMLPClassifier, TangentMLPRegressor, Tangents
+
+X, y, JACOBIAN = surface(40)
+X_TEST, Y_TEST, _ = surface(500, seed=1)
+
+
+def noisy(values, share):
+    noise = np.random.default_rng(0).standard_normal(values.shape)
+    return values + share * values.std(axis=0) * noise
+
+
+def fit(y, jacobian=None, **params):
+    tangents = None if jacobian is None else Tangents.from_jacobian(X, y, jacobian)
+    return TangentMLPRegressor(random_state=0, **params).fit(X, y, tangents=tangents)
+
+
+def test_digits():
+    X, X_test, y, y_test = train_test_split(
+        *load_digits(return_X_y=True), random_state=0
+    )
+    assert TangentMLPClassifier(random_state=0).fit(X, y).score(X_test, y_test) >= 0.96
+
+
+def test_diabetes_is_near_a_linear_model():
+    data = load_diabetes(return_X_y=True, scaled=False)
+    X, X_test, y, y_test = train_test_split(*data, random_state=0)
+    ours, linear = (
+        model.fit(X, y).score(X_test, y_test)
+        for model in (TangentMLPRegressor(random_state=0), RidgeCV())
+    )
+    assert ours > linear - 0.04
+
+
+def test_a_noisy_table_is_not_overfitted():
+    X, y = make_friedman1(1300, noise=1, random_state=0)
+    model = TangentMLPRegressor(random_state=0).fit(X[:300], y[:300])
+    assert model.score(X[300:], y[300:]) > 0.88
+
+
+def test_the_weights_follow_the_noise():
+    exact, bad_partials = fit(y, JACOBIAN), fit(y, noisy(JACOBIAN, 0.5))
+    bad_values = fit(noisy(y, 0.3), JACOBIAN)
+    assert exact.solver_ == "lbfgs"
+    assert bad_partials.mu_ < 0.1 < 3 < bad_values.mu_
+    assert exact.alpha_ < bad_values.alpha_ / 100
+    assert relative_error(exact, X_TEST, Y_TEST) < 0.002
+    assert relative_error(bad_partials, X_TEST, Y_TEST) < 0.05
+    assert relative_error(bad_values, X_TEST, Y_TEST) < 0.1
+
+
+@pytest.mark.filterwarnings(SHORT)
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("mu", 0.37),
+        ("alpha", 0.011),
+        ("learning_rate_init", 0.004),
+        ("batch_size", 7),
+        ("hidden_layer_sizes", (5, 4)),
+        ("solver", "sgd"),
+    ],
+)
+def test_a_given_value_is_obeyed(name, value):
+    model = fit(y, JACOBIAN, max_iter=100, **{name: value})
+    assert getattr(model, f"{name}_") == value
+    assert model.n_iter_ <= model.max_iter_ == 100
+    if name == "mu":
+        assert model.tangent_balance_ is None
+    if name in ("learning_rate_init", "batch_size"):
+        assert model.solver_ == "adam"
+
+
+def test_a_false_invariance_is_weakened_and_a_true_one_kept():
+    X = np.random.default_rng(0).standard_normal((200, 4))
+    chosen = [
+        TangentMLPClassifier((16,), random_state=0)
+        .fit(X, X[:, 0] > 0, tangents=np.eye(4)[None, [column]])
+        .mu_
+        for column in (0, 1)
+    ]
+    assert chosen[0] <= chosen[1] / 100

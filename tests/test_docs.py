@@ -1,0 +1,31 @@
+"""Run the Python blocks of the README and of each guide, in order."""
+
+import re
+import sys
+import types
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page):
+    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text("utf-8"))
+
+
+PAGES = [p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if blocks(p)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    module = types.ModuleType("page")
+    monkeypatch.setitem(sys.modules, "page", module)
+    monkeypatch.chdir(tmp_path)
+    for block in blocks(page):
+        exec(compile(block, page.name, "exec"), vars(module))
+    plt.close("all")
+    if page.name == "README.md":
+        assert module.search.best_params_["mu"] > 0
+        assert module.errors["with"] < min(0.137, module.errors["without"])

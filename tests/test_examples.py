@@ -1,0 +1,70 @@
+"""Run each example with the constants at its top made small."""
+
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+from support import SHORT
+
+FOLDER = Path(__file__).parents[1] / "examples"
+TINY_MANIFOLD = {"autoencoder__hidden_layer_sizes": (60,), "autoencoder__max_iter": 20}
+
+
+def improves(found):
+    first, *_, last = found["errors"].values()
+    return last < first
+
+
+# The smaller constants, and what must still be true of the example's variables.
+EXAMPLES = {
+    "airfoil_search": (
+        {"N_RUNS": 60, "MAX_ITER": 150},
+        lambda found: improves(found) and found["search"].best_params_["mu"] > 0,
+    ),
+    "airfoil_design": (
+        {"N_RUNS": 60},
+        lambda found: found["best"].success and found["best"].fun < found["drag"](0)[0],
+    ),
+    "option_prices": (
+        {"N_PATHS": 300},
+        lambda found: found["errors"]["payoffs and deltas"][1] < 0.06,
+    ),
+    "tangent_prop": ({"N_LABELS": 30, "HIDDEN": (32,)}, improves),
+    "manifold_tangents": (
+        {"N_ROWS": 300, "N_LABELS": 100, "SETTINGS": TINY_MANIFOLD},
+        lambda found: found["model"].score(found["X_test"], found["y_test"]) > 0.5,
+    ),
+    "autoencoder": ({"N_ROWS": 300}, improves),
+    "convolution": (
+        {"N_LABELS": 100, "MAX_ITER": 60},
+        lambda found: max(found["errors"].values()) < 25,
+    ),
+    "dask_search": (
+        {"N_RUNS": 40, "MAX_ITER": 60},
+        lambda found: found["search"].best_score_ > 0.8,
+    ),
+}
+
+
+def test_every_example_is_listed():
+    assert {path.stem for path in FOLDER.glob("*.py")} == {
+        f"plot_{n}" for n in EXAMPLES
+    }
+
+
+@pytest.mark.filterwarnings(SHORT)
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example(name, tmp_path, monkeypatch):
+    constants, holds = EXAMPLES[name]
+    source = (FOLDER / f"plot_{name}.py").read_text("utf-8")
+    for key, value in constants.items():
+        source, count = re.subn(f"(?m)^{key} = .*", f"{key} = {value!r}", source)
+        assert count == 1
+    (tmp_path / "example.py").write_text(source, "utf-8")
+    monkeypatch.setattr(plt, "show", lambda: None)
+    found = runpy.run_path(str(tmp_path / "example.py"), run_name="__main__")
+    assert holds(found)
+    assert plt.gcf().axes
+    plt.close("all")

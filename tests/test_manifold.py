@@ -1,0 +1,103 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.datasets import load_digits
+from sklearn.model_selection import GridSearchCV
+from support import SHORT, numerical_jacobian, small, task
+
+from sktangent import ManifoldTangentClassifier, TangentMLPClassifier, TiedAutoencoder
+
+pytestmark = pytest.mark.filterwarnings(SHORT)
+X, LABELS, _ = task(TangentMLPClassifier)
+MARKED = np.where(np.arange(60) % 2, LABELS, -1)
+
+
+def quick(**params):
+    parts = small(TiedAutoencoder, contraction="auto"), small(TangentMLPClassifier)
+    return ManifoldTangentClassifier(*parts, n_tangents=1).set_params(**params)
+
+
+def test_unlabelled_rows_train_the_autoencoder_and_are_not_scored():
+    model, known = quick().fit(X, MARKED), MARKED >= 0
+    assert_array_equal(model.classes_, [0, 1, 2])
+    assert model.score(X, MARKED) == np.mean(model.predict(X[known]) == LABELS[known])
+    alone = quick().fit(X[known], LABELS[known])
+    assert not np.allclose(model.predict_proba(X), alone.predict_proba(X))
+
+
+def test_text_labels_in_a_frame():
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    names = np.array(["ant", "bee", "cat", -1], object)
+    found = quick().fit(frame, pd.Series(names[MARKED])).predict(frame)
+    assert_array_equal(found, names[quick().fit(X, MARKED).predict(X)])
+
+
+def test_the_jacobian_is_in_raw_units():
+    model = quick().fit(X, MARKED)
+    expected = numerical_jacobian(model.predict_proba, X)
+    assert_allclose(model.predict_jacobian(X), expected, rtol=1e-4, atol=1e-7)
+
+
+def test_neither_units_nor_sparsity_matter():
+    rows = X * (np.random.default_rng(0).random(X.shape) < 0.7)
+    expected = quick().fit(rows, MARKED).predict_proba(rows)
+    for other in (rows * [1e6, 1, 1e-6] + 5e-6, sparse.csr_array(rows)):
+        assert_allclose(quick().fit(other, MARKED).predict_proba(other), expected, 1e-4)
+
+
+def test_a_search_reaches_the_default_parts():
+    model = ManifoldTangentClassifier(random_state=0)
+    grid = {
+        "autoencoder__hidden_layer_sizes": [(4,), (6,)],
+        "autoencoder__max_iter": [3],
+        "classifier__max_iter": [3],
+    }
+    search = GridSearchCV(model, grid, cv=2, error_score="raise").fit(X, MARKED)
+    coder = search.best_estimator_.autoencoder_
+    sizes = search.best_params_["autoencoder__hidden_layer_sizes"]
+    assert (coder.hidden_layer_sizes_, coder.loss) == (sizes, "log_loss")
+    assert clone(model).autoencoder is None
+
+
+def test_the_jacobians_are_never_all_held():
+    rows = np.random.default_rng(0).random((600, 400))
+    model = quick(autoencoder__hidden_layer_sizes=(100,), autoencoder__max_iter=1)
+    tracemalloc.start()
+    model.fit(rows, np.arange(600) % 2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * rows.size * 100 / 4
+
+
+def test_the_tangents_help_on_digits():
+    X, y = load_digits(return_X_y=True)
+    marked = np.where(np.arange(1000) < 50, y[:1000], -1)
+    model = ManifoldTangentClassifier(random_state=0)
+    model.set_params(autoencoder__hidden_layer_sizes=(200,))
+    scores = [
+        model.set_params(mu=mu).fit(X[:1000], marked).score(X[1000:], y[1000:])
+        for mu in (0, "auto")
+    ]
+    assert scores[0] < scores[1]
+
+
+@pytest.mark.parametrize(
+    ("params", "y", "message"),
+    [
+        ({}, np.full(60, -1), "-1 in every row"),
+        ({}, np.where(MARKED == 2, 2, -1), "only one class"),
+        ({"n_tangents": 0}, MARKED, "n_tangents"),
+        ({"autoencoder": "pca"}, MARKED, "Use a TiedAutoencoder"),
+    ],
+)
+def test_a_refusal_loses_nothing(params, y, message):
+    model = quick().fit(X, MARKED)
+    before = model.predict_proba(X)
+    with pytest.raises(ValueError, match=message):
+        model.set_params(**params).fit(X, y)
+    assert_array_equal(model.predict_proba(X), before)

@@ -1,0 +1,93 @@
+import importlib.util
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GridSearchCV
+from sklearn.preprocessing import StandardScaler
+from support import KINDS, SHORT, response, small, task
+
+from sktangent import TangentMLPRegressor, make_tangent_pipeline
+
+pytestmark = pytest.mark.filterwarnings(SHORT)
+X, y, TANGENTS = task(TangentMLPRegressor)
+
+
+@pytest.fixture
+def callback():
+    return pytest.importorskip("sklearn.callback")
+
+
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_the_bar_shows_each_term_and_the_time_left(solver, capsys):
+    model = small(solver=solver, early_stopping=True, verbose=True)
+    terms = model.fit(X, y, tangents=TANGENTS).loss_terms_
+    shown = capsys.readouterr().err
+    assert "5/5" in shown
+    assert "<00:00" in shown
+    assert (
+        f"value={terms['value'][-1]:.2e}, tangent={terms['tangent'][-1]:.2e}" in shown
+    )
+    assert f"validation={-model.validation_scores_[-1]:.2e}" in shown
+
+
+def test_without_tqdm_each_iteration_gets_a_line(capsys, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    small(verbose=True).fit(X, y)
+    assert (
+        capsys.readouterr().out.splitlines()[-1].startswith("Iteration 5 of 5: value")
+    )
+
+
+def test_a_quiet_fit_prints_nothing(capsys):
+    small().fit(X, y)
+    assert capsys.readouterr() == ("", "")
+
+
+class Spy:
+    """Scores each iteration's model, and asks to stop after some."""
+
+    def __init__(self, limit=np.inf):
+        self.scores, self.limit = [], limit
+
+    def setup(self, estimator, context):
+        pass
+
+    def teardown(self, estimator, context):
+        pass
+
+    def on_fit_task_begin(self, estimator, context):
+        pass
+
+    def on_fit_task_end(
+        self, estimator, context, *, X=None, y=None, fitted_estimator=None
+    ):
+        if context.task_name == "iteration":
+            self.scores.append(fitted_estimator.score(X, y))
+        return len(self.scores) >= self.limit
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_callback_sees_the_model_of_the_moment_and_can_stop_it(kind, callback):
+    X, y, tangents = task(kind)
+    model, spy = small(kind, learning_rate="constant"), Spy(limit=3)
+    model.set_callbacks(spy).fit(X, y, tangents=tangents)
+    assert model.n_iter_ == 3
+    for epochs, score in enumerate(spy.scores, 1):
+        plain = small(kind, learning_rate="constant", max_iter=epochs)
+        assert_allclose(score, plain.fit(X, y, tangents=tangents).score(X, y))
+    assert_array_equal(response(model)(X), response(plain)(X))
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_scikit_learns_bar_and_monitor_inside_a_search(in_pipeline, callback, capsys):
+    monitor = callback.ScoringMonitor(scoring="r2")
+    model = small().set_callbacks(monitor)
+    model = make_tangent_pipeline(StandardScaler(), model) if in_pipeline else model
+    search = GridSearchCV(model, {}, cv=2, error_score="raise")
+    search.set_callbacks(callback.ProgressBar(max_propagation_depth=None))
+    search.fit(X, y, tangents=TANGENTS)
+    assert "TangentMLPRegressor" in capsys.readouterr().out
+    log = monitor.get_logs().data_as_pandas
+    assert (log["task_name"] == "iteration").sum() == 3 * 5
+    assert np.isclose(log["r2"], search.score(X, y)).any()
