@@ -4,7 +4,7 @@ Airfoil drag from 500 CFD runs
 
 An adjoint solver gives the gradient of the drag for about the price of the drag. Here
 a search tunes η, λ, μ and the activation with those gradients as a fit parameter. The
-runs are from Bouhlel, He and Martins (2020), as the ``smt`` package ships them.
+runs are from Bouhlel, He and Martins (2019), as the ``smt`` package ships them.
 """
 
 from importlib.resources import files
