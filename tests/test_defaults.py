@@ -80,11 +80,13 @@ def test_a_given_value_is_obeyed(name, value):
 
 
 def test_a_false_invariance_is_weakened_and_a_true_one_kept():
-    X = np.random.default_rng(0).standard_normal((200, 4))
-    chosen = [
-        TangentMLPClassifier((16,), random_state=0)
-        .fit(X, X[:, 0] > 0, tangents=np.eye(4)[None, [column]])
-        .mu_
+    X = np.random.default_rng(0).standard_normal((1200, 4))
+    y = X[:, 0] > 0
+    false, true = (
+        TangentMLPClassifier((16,), random_state=0).fit(
+            X[:200], y[:200], tangents=np.eye(4)[None, [column]]
+        )
         for column in (0, 1)
-    ]
-    assert chosen[0] <= chosen[1] / 100
+    )
+    assert false.mu_ < true.mu_ == 15
+    assert false.score(X[200:], y[200:]) > 0.97

@@ -18,7 +18,7 @@ def public_callables():
             # Those that scikit-learn generates depend on its version.
             for key in dir(thing) if inspect.isclass(thing) else []:
                 method = getattr(thing, key)
-                is_ours = getattr(method, "__module__", "").startswith("sktangent")
+                is_ours = str(getattr(method, "__module__", "")).startswith("sktangent")
                 if is_ours and inspect.isroutine(method) and key[0] != "_":
                     yield f"{module.__name__}.{name}.{key}", method
 
