@@ -27,7 +27,7 @@ from ._tangents import Tangents, as_tangents, as_weights
 from ._training import Problem, Run, Term
 from ._watching import CallbackSupportMixin, watching, with_callbacks
 from .engine._layer import Array
-from .engine._norms import EuclideanNorm, FisherNorm, Norm
+from .engine._norms import EuclideanNorm, Norm
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -341,8 +341,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             if known.get("schedule", "cosine") == "cosine":
                 known["schedule"] = "constant"
         cost = problem.row_cost(known["sizes"], rows)
-        is_tangent_prop = any(isinstance(t.norm, FisherNorm) for t in problem.terms)
-        return by_rule(known, rows, cost, self.early_stopping, is_tangent_prop)
+        return by_rule(known, rows, cost, self.early_stopping, problem.is_tangent_prop)
 
     def _show_settings(self, settings: Settings) -> None:
         self.hidden_layer_sizes_ = settings.sizes

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 # The manifold is flat only nearby, so a tangent reaches this share of the way to a
 # row's nearest neighbour.
-_REACH = 1 / 3
+_REACH = 0.3
 
 
 def _default_parts() -> dict[str, Any]:

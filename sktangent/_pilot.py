@@ -134,15 +134,30 @@ class _Pilot:
         return self._climb(self._run(settings), step, 10).settings
 
     def doubt(self, settings: Settings) -> Settings:
-        """Return the settings with the invariance weakened until it does no harm."""
-        none = self._run(settings.but(invariance_mu=0.0))
-        for share in (1, 0.1, 0.01):
-            trial = self._run(
-                settings.but(invariance_mu=share * settings.invariance_mu)
-            )
-            if trial.errors.score < none.errors.score + 2 * self.margin:
-                return trial.settings
-        return none.settings
+        """Keep an invariance unless it clearly harms; then take its best strength."""
+
+        def tried(share: float) -> tuple[float, Settings]:
+            weaker = settings.but(invariance_mu=share * settings.invariance_mu)
+            return self._sharpened_score(self._run(weaker)), weaker
+
+        full, none = tried(1), tried(0)
+        if full[0] < none[0] + 2 * self.margin:
+            return settings
+        return min(none, tried(0.1), tried(0.01), key=lambda pair: pair[0])[1]
+
+    def _sharpened_score(self, trial: _Trial) -> float:
+        """Return the score, without blame for the timid logits of Tangent Prop."""
+        if not self.problem.is_tangent_prop:
+            return trial.errors.score
+        state = dataclasses.replace(trial.state, theta=trial.state.theta.copy())
+        network = self.problem.describe(trial.settings.sizes).trained
+        errors = [trial.errors.values[0]]
+        for _ in range(2):
+            for array in network.unpack(state.theta)[-1]:
+                array *= 2
+            errors.append(self._errors(trial.settings, state).values[0])
+        # Half a mistake is added, or a faultless trial would score without bound.
+        return math.log(min(errors) + 1 / (network.shapes[-1][0] * len(self.held_out)))
 
     def _watched(self, settings: Settings) -> list[Errors]:
         """Return the errors along a run, which ends if it begins to fit noise."""

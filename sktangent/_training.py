@@ -16,7 +16,7 @@ from ._settings import Settings
 from ._solvers import LBFGS_MEMORY, SGD, Adam, Update, descend, evaluate, lbfgs
 from .engine import Identity
 from .engine._layer import Array
-from .engine._norms import EuclideanNorm, Norm
+from .engine._norms import EuclideanNorm, FisherNorm, Norm
 from .engine._objective import Batch, Objective, TangentTerm
 
 # watch(terms, validation loss or None) follows each iteration, and True stops the run.
@@ -50,6 +50,11 @@ class Problem:
     contraction: float
     constant: Array
     seed: int
+
+    @property
+    def is_tangent_prop(self) -> bool:
+        """Whether an invariance is asked of probabilities, in Fisher's norm."""
+        return any(isinstance(term.norm, FisherNorm) for term in self.terms)
 
     def row_cost(self, sizes: tuple[int, ...], rows: Rows) -> int:
         """Return about how many multiplications one row's forward sweep takes."""

@@ -9,7 +9,6 @@ import pytest
 from support import SHORT
 
 FOLDER = Path(__file__).parents[1] / "examples"
-TINY_MANIFOLD = {"autoencoder__hidden_layer_sizes": (60,), "autoencoder__max_iter": 20}
 
 
 def improves(found):
@@ -33,8 +32,8 @@ EXAMPLES = {
     ),
     "tangent_prop": ({"N_LABELS": 30, "HIDDEN": (32,)}, improves),
     "manifold_tangents": (
-        {"N_ROWS": 300, "N_LABELS": 100, "SETTINGS": TINY_MANIFOLD},
-        lambda found: found["model"].score(found["X_test"], found["y_test"]) > 0.5,
+        {"N_ROWS": 300, "N_LABELS": 100, "SETTINGS": {"autoencoder__max_iter": 60}},
+        lambda found: found["model"].score(found["X_test"], found["y_test"]) > 0.7,
     ),
     "autoencoder": ({"N_ROWS": 300}, improves),
     "convolution": (
