@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +15,13 @@ from .engine._layer import Array
 
 _MAX_ROWS = 4000
 _NEIGHBOURS = 6
+_SWAP_CANDIDATES = 8
 # A column is suspect if its factor is this many standard errors outside the band.
 _STANDARD_ERRORS = 4.0
 # The trapezoid rule is itself off by this much on coarsely sampled functions.
 _BAND = (0.7, 1.4)
+# A correction that explains less than this share of the changes in y is passed over.
+_LEAST_SHARE = 0.02
 
 
 class Suspect(NamedTuple):
@@ -140,7 +142,7 @@ def check_derivatives(X: Any, y: Any, tangents: Tangents) -> DerivativeReport:
 
     suspects, estimates = [], []
     for i, output in enumerate(outputs):
-        segments = _Segments(x, values[:, i], partials[:, :, i])
+        segments = _most_telling(x, values[:, i], partials[:, :, i])
         fit = segments.fit(np.arange(d))
         estimates.append(fit)
         order = segments.unswapped(fit)
@@ -164,32 +166,50 @@ class _Fit(NamedTuple):
     factors: Array
     errors: Array
     misfit: float
+    shares: Array
 
     @property
     def is_suspect(self) -> Array:
         low, high = _BAND
         distance = np.maximum(low - self.factors, self.factors - high)
-        return distance > _STANDARD_ERRORS * self.errors
+        matters = np.abs(self.factors - 1) * self.shares > _LEAST_SHARE
+        return matters & (distance > _STANDARD_ERRORS * self.errors)
+
+
+def _most_telling(x: Array, y: Array, partials: Array) -> _Segments:
+    """Return the segments, short or long, that give the least standard errors."""
+    spread = np.ptp(x, axis=0)
+    unit = (x - x.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    # Rows that have derivatives are each other's neighbours.
+    has = np.flatnonzero(np.isfinite(partials).any(axis=1))
+    has = has if len(has) > _NEIGHBOURS else np.arange(len(x))
+    # Between near rows the noise of Monte Carlo values drowns their difference.
+    strides = [s for s in (1, 8, 64) if s == 1 or 4 * s * _NEIGHBOURS < len(has)]
+    count = min(strides[-1] * _NEIGHBOURS, len(has) - 1)
+    _, near = NearestNeighbors(n_neighbors=count).fit(unit[has]).kneighbors()
+    choices = []
+    for stride in strides:
+        some = has[near[:, stride - 1 :: stride][:, :_NEIGHBOURS]]
+        ends = np.stack([np.repeat(has, some.shape[1]), some.ravel()])
+        choices.append(_Segments(x, y, partials, np.unique(np.sort(ends, 0), axis=1)))
+    # Longer segments bend more, so they have to be clearly better.
+    order = np.arange(x.shape[1])
+    errors = [2**i * np.median(c.fit(order).errors) for i, c in enumerate(choices)]
+    return choices[np.argmin(errors)]
 
 
 class _Segments:
-    """The segments between neighbouring rows, and the trapezoid rule along them."""
+    """Segments between rows, and the trapezoid rule along them."""
 
-    def __init__(self, x: Array, y: Array, partials: Array) -> None:
-        spread = np.ptp(x, axis=0)
-        unit = x / np.where(spread > 0, spread, 1)
-        # Rows that have derivatives are each other's neighbours.
-        has = np.flatnonzero(np.isfinite(partials).any(axis=1))
-        has = has if len(has) > _NEIGHBOURS else np.arange(len(x))
-        search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(has) - 1))
-        near = search.fit(unit[has] - unit.mean(axis=0)).kneighbors(
-            return_distance=False
-        )
-        ends = np.stack([np.repeat(has, near.shape[1]), has[near.ravel()]])
-        self.a, self.b = np.unique(np.sort(ends, axis=0), axis=1)
-        self.dx, self.dy = x[self.b] - x[self.a], y[self.b] - y[self.a]
-        self.slopes = (partials[self.a] + partials[self.b]) / 2
-        self.n_rows = len(has)
+    def __init__(self, x: Array, y: Array, partials: Array, ends: Array) -> None:
+        self.a, self.b = a, b = ends
+        self.n_rows = len(np.unique(ends))
+        self.slopes = (partials[a] + partials[b]) / 2
+        # The rule fails where the slopes at the two ends differ, so those count less.
+        bends = np.nan_to_num((partials[a] - partials[b]) * (x[b] - x[a]))
+        bends = np.linalg.norm(bends, axis=1)
+        weights = 1 / np.hypot(1, bends / (np.median(bends) or np.inf))
+        self.dx, self.dy = (x[b] - x[a]) * weights[:, None], (y[b] - y[a]) * weights
 
     def fit(self, order: Array) -> _Fit:
         """Estimate the factors, with column order[j] of the partials taken for j."""
@@ -211,42 +231,41 @@ class _Segments:
         for end in (self.a, self.b):
             np.add.at(by_row, end, influence)
         freedom = self.n_rows / max(self.n_rows - design.shape[1] - 2, 0.5)
-        errors = np.sqrt(freedom * (by_row**2).sum(axis=0)) + 1e-9 * np.linalg.norm(
-            self.dy
-        )
+        size = np.linalg.norm(self.dy)
+        errors = np.sqrt(freedom * (by_row**2).sum(axis=0)) + 1e-9 * size
         # A column that the others can imitate, or that is zero, has no factor.
         is_lost = np.abs(np.einsum("ij,ji->i", inverse, design.T @ design) - 1) > 1e-3
         factors = np.where(is_lost, np.nan, coefficients / sizes)[: len(order)]
         errors = np.where(is_lost, np.inf, errors / sizes)[: len(order)]
-        return _Fit(factors, errors, float(residual @ residual))
+        shares = np.linalg.norm(np.nan_to_num(terms), axis=0) / (size or 1e-300)
+        return _Fit(factors, errors, float(residual @ residual), shares)
 
-    def _misfit(self, order: Array, fit: _Fit, fixed: list[int]) -> float:
-        """Return the squared error if some factors are one and the rest as fitted."""
-        factors = np.nan_to_num(fit.factors, nan=1)
-        factors[fixed] = 1
-        terms = np.nan_to_num(self.slopes[:, order] * self.dx)
-        return float(((self.dy - terms @ factors) ** 2).sum())
+    def _likeliest_swap(self, order: Array, fit: _Fit) -> list[int]:
+        """Return the two doubtful columns whose swap leaves the least error."""
+        slopes = np.nan_to_num(self.slopes[:, order])
+        terms = slopes * self.dx * np.nan_to_num(fit.factors, nan=1)
+        residual = self.dy - terms.sum(axis=1)
+        free = order == np.arange(len(order))
+        doubt = np.nan_to_num(np.abs(fit.factors - 1) / fit.errors) * free
+        misfits = {}
+        for j in np.argsort(-doubt)[: min(free.sum(), _SWAP_CANDIDATES)].tolist():
+            left = (residual + terms[:, j])[:, None] + terms
+            left -= slopes * self.dx[:, [j]] + slopes[:, [j]] * self.dx
+            squares = (left**2).sum(axis=0)
+            misfits |= {(j, k): squares[k] for k in np.flatnonzero(free) if k != j}
+        return list(min(misfits, key=misfits.__getitem__, default=()))
 
     def unswapped(self, fit: _Fit) -> Array:
         """Return the order of the columns, with each evident swap undone."""
         order = np.arange(len(fit.factors))
-        while fit.is_suspect.any():
-            candidates = []
-            suspects = np.flatnonzero(fit.is_suspect).tolist()
-            for j, k in itertools.product(suspects, range(len(order))):
-                if j != k and order[j] == j and order[k] == k:
-                    trial = order.copy()
-                    trial[[j, k]] = k, j
-                    candidates.append((self._misfit(trial, fit, [j, k]), j, k, trial))
-            if not candidates:
-                break
-            _, j, k, trial = min(candidates, key=lambda candidate: candidate[0])
+        while pair := self._likeliest_swap(order, fit):
+            trial = order.copy()
+            trial[pair] = pair[::-1]
             swapped = self.fit(trial)
-            # Two free factors must explain the values worse than the swap with none.
-            near_one = (
-                np.abs(swapped.factors[[j, k]] - 1) <= 0.3 + 2 * swapped.errors[[j, k]]
-            )
-            if not (near_one.all() and swapped.misfit <= 1.02 * fit.misfit):
+            gaps = np.abs(swapped.factors[pair] - 1) - 2 * swapped.errors[pair]
+            # With no suspect, only a much better fit is evidence.
+            share = 1.02 if fit.is_suspect[pair].any() else 0.4
+            if not ((gaps <= 0.3).all() and swapped.misfit < share * fit.misfit):
                 break
             order, fit = trial, swapped
         return order

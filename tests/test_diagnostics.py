@@ -53,3 +53,20 @@ def test_refusals():
         report(JACOBIAN[:5], X[:5], y[:5])
     with pytest.raises(ValueError, match="from_jacobian"):
         check_derivatives(X, y, Tangents(X, X[:, None], y[:, None], y=y))
+
+
+def test_a_steep_rise_between_rows_raises_no_alarm():
+    X = np.random.default_rng(0).uniform(size=(300, 10))
+    rise = np.exp(12 * (X[:, 0] + X[:, 1] - 2))
+    jacobian = 12 * rise[:, None] * (np.arange(10) < 2)
+    assert not check_derivatives(
+        X, rise, Tangents.from_jacobian(X, rise, jacobian)
+    ).suspects
+
+
+def test_a_wrong_sign_shows_through_monte_carlo_noise():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(2000, 1))
+    y = X[:, 0] + 0.3 * rng.standard_normal(2000)
+    report = check_derivatives(X, y, Tangents.from_jacobian(X, y, -np.ones_like(X)))
+    assert [round(suspect.factor) for suspect in report.suspects] == [-1]
