@@ -1,4 +1,4 @@
-"""Programs rely on each line of public_api.txt. One may grow, but never go or change."""
+"""Programs rely on each line of public_api.txt. One may grow, but never change."""
 
 import inspect
 from pathlib import Path
