@@ -13,17 +13,16 @@ from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from ._architecture import check_activation, check_activations, check_sizes
 from ._base import BaseTangentNetwork, Targets, has_steps
 from ._checks import check_number
 from ._docs import with_shared_docs
-from ._fitted import FLOATS
+from ._layer_checks import check_activation, check_activations, check_sizes
 from ._memory import check_fits, row_chunks
 from ._neighbours import neighbour_distance
 from ._outputs import real_head, scale_for_head
 from ._scaling import Scale
 from ._source import Source
-from ._tables import dense
+from ._tables import FLOATS, dense
 from ._tangents import Tangents, as_weights
 from .engine import Transpose, Tying
 from .engine._layer import Array
@@ -303,6 +302,15 @@ class TiedAutoencoder(BaseTangentNetwork):
                     )
         return Targets(None, weights, head | {"tying": tying})
 
+    def _check_targets(self, tangents: Tangents, n_outputs: int) -> None:
+        if tangents._is_pushed:
+            raise ValueError(
+                "tangents has targets for the raw rows, and behind other steps a "
+                "TiedAutoencoder reconstructs the transformed ones. Transform X first "
+                "and build the Tangents for that, or give invariances only."
+            )
+        super()._check_targets(tangents, n_outputs)
+
     def _activations(self, n_layers: int) -> list[Any]:
         code = check_activation(self.code_activation, "code_activation")
         return [*check_activations(self.activation, n_layers - 1), code]
@@ -316,10 +324,11 @@ class TiedAutoencoder(BaseTangentNetwork):
         given = check_number(self.contraction, "contraction", 0, auto=True)
         if given is not None:
             self.contraction_ = given
-        elif not (resumes and self.contraction_):
+        elif not (resumes and self._resumption["has_chosen_contraction"]):
             # It acts like noise on the input, which should match the gaps in the data.
             gap = neighbour_distance(X, weights) / self.input_scale_[0]
             self.contraction_ = float(gap**2 / 30)
+        self._resumption = self._resumption | {"has_chosen_contraction": given is None}
         return self.contraction_, self._sizes()[-1]
 
     def _output_scale(self, targets: Targets, inputs: Scale) -> Scale:

@@ -13,16 +13,17 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
-from ._architecture import LOSSES, Architecture, check_activations, check_input_layers
-from ._fitted import FLOATS, FittedNetwork
+from ._architecture import LOSSES, Architecture
+from ._fitted import FittedNetwork
+from ._layer_checks import check_activations, check_input_layers
 from ._pilot import choose_by_pilot
 from ._resuming import check_unchanged, progress, resumed_settings, resumed_state
 from ._rows import Rows
-from ._scaling import Columns, Scale, with_units_from_partials
+from ._scaling import Columns, Scale, with_units_from_targets
 from ._settings import Settings, by_rule, given_settings
 from ._source import Source
 from ._storage import all_or_nothing
-from ._tables import reject_text
+from ._tables import FLOATS, reject_text
 from ._tangents import Tangents, as_tangents, as_weights
 from ._training import Problem, Run, Term
 from ._watching import CallbackSupportMixin, watching, with_callbacks
@@ -209,7 +210,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         weights_now = functools.partial(architecture.attributes, state.theta)
         with watching(self, settings.max_iter, weights_now, **raw) as watch:
             run = Run(problem, settings, state, rows, validation, watch)()
-            self._keep(run, resumes)
+            self._keep(run, given, resumes)
         if "max_iter" in given and not partial and run.was_cut_short:
             warnings.warn(
                 f"Training stopped at max_iter={settings.max_iter} while the loss was "
@@ -256,9 +257,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             if getattr(self, "input_layers", None):  # Pixels keep their contrasts.
                 inputs = inputs._replace(offset=np.full(d, inputs.offset.mean()))
             outputs = self._output_scale(targets, inputs)
-            if stored and stored[0].directions is None:
-                inputs = with_units_from_partials(
-                    inputs, outputs, constant, stored[0].targets
+            if stored:
+                inputs = with_units_from_targets(
+                    inputs, outputs, constant, stored[0]._pairs, targets.weights
                 )
         self.input_offset_, self.input_scale_ = inputs
         self.output_offset_, self.output_scale_ = outputs
@@ -352,7 +353,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         self.max_iter_ = settings.max_iter
         self.value_balance_, self.tangent_balance_ = settings.balance
 
-    def _keep(self, run: Run, resumes: bool) -> None:
+    def _keep(self, run: Run, given: dict[str, Any], resumes: bool) -> None:
         """Set the fitted attributes, and what a later run would continue from."""
         settings = run.settings
         for name, value in self._derived.attributes(run.state.theta).items():
@@ -360,6 +361,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         kinds = [term.kind for term in run.problem.terms]
         only_invariance = kinds[:1] == ["invariance"]
         self.mu_ = settings.invariance_mu if only_invariance else settings.mu
+        self.invariance_mu_ = settings.invariance_mu
         self.n_iter_ = len(run.losses)
         self.loss_curve_ = (self.loss_curve_ if resumes else []) + run.losses
         self.loss_terms_ = {
@@ -370,4 +372,4 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         earlier = (self.validation_scores_ if resumes else None) or []
         scores = [-loss for loss in run.validation_losses]
         self.validation_scores_ = earlier + scores if scores else None
-        self._resumption = self._resumption | progress(run)
+        self._resumption = self._resumption | progress(run, given)

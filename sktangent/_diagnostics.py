@@ -25,19 +25,7 @@ _LEAST_SHARE = 0.02
 
 
 class Suspect(NamedTuple):
-    """A column of partial derivatives that the values contradict.
-
-    Attributes
-    ----------
-    feature : str or int
-        The feature's name, or its position.
-    output : str or int
-        The output's name, or its position.
-    factor : float
-        What the column seems to need multiplying by; −1 is a wrong sign.
-    swapped_with : str, int or None
-        The feature that it seems to have changed places with. `factor` is then NaN.
-    """
+    """A column of partial derivatives that the values contradict."""
 
     feature: str | int
     output: str | int
@@ -47,17 +35,7 @@ class Suspect(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class DerivativeReport:
-    """What :func:`check_derivatives` found. Print it for a summary.
-
-    Attributes
-    ----------
-    suspects : list of Suspect
-        The columns that the values contradict.
-    factors : ndarray of shape (n_outputs, n_features)
-        The factor on each column that best explains the values; 1 is agreement.
-    standard_errors : ndarray of shape (n_outputs, n_features)
-        Their standard errors. Where one is large, the values say little.
-    """
+    """What :func:`check_derivatives` found. Print it for a summary."""
 
     suspects: list[Suspect]
     factors: Array
@@ -103,7 +81,11 @@ def check_derivatives(X: Any, y: Any, tangents: Tangents) -> DerivativeReport:
 
     Returns
     -------
-    DerivativeReport
+    report
+        Print it for a summary. ``report.suspects`` lists the doubtful columns, each
+        with its ``feature``, ``output``, ``factor`` (what it seems to need multiplying
+        by) and ``swapped_with`` (a feature or None). ``report.factors`` and
+        ``report.standard_errors`` hold every cⱼ, with shape (n_outputs, n_features).
 
     Examples
     --------
@@ -247,7 +229,7 @@ class _Segments:
         residual = self.dy - terms.sum(axis=1)
         free = order == np.arange(len(order))
         doubt = np.nan_to_num(np.abs(fit.factors - 1) / fit.errors) * free
-        misfits = {}
+        misfits: dict[tuple[int, Any], float] = {}
         for j in np.argsort(-doubt)[: min(free.sum(), _SWAP_CANDIDATES)].tolist():
             left = (residual + terms[:, j])[:, None] + terms
             left -= slopes * self.dx[:, [j]] + slopes[:, [j]] * self.dx

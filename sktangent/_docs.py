@@ -9,8 +9,9 @@ T = TypeVar("T", bound=type)
 
 _ACTIVATION = """\
 activation : str, Activation or list of these, default="silu"
-    "silu", "tanh", "logistic" (or "sigmoid"), "softplus", "relu", "identity", or a
-    :class:`~sktangent.engine.Activation`. A list gives one for each hidden layer."""
+    "silu", "tanh", "logistic" (or "sigmoid"), "softplus", "relu", "identity",
+    "softmax", or a :class:`~sktangent.engine.Activation`. A list gives one for each
+    hidden layer."""
 
 _INPUT_LAYERS = """\
 input_layers : list of Layer, default=None
@@ -78,6 +79,8 @@ hidden_layer_sizes_, solver_, mu_, alpha_ : as the parameters
     The values used, whether given or chosen.
 learning_rate_init_, batch_size_, max_iter_ : as the parameters
     The values used, whether given or chosen.
+invariance_mu_ : float
+    The μ of the invariances. It can differ from `mu_` if there are targets too.
 value_balance_ : ndarray of shape (n_outputs,) or None
     The factor on each output's value loss, if one was chosen.
 tangent_balance_ : ndarray of shape (n_directions, n_outputs) or None

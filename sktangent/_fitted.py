@@ -19,11 +19,9 @@ from ._architecture import Architecture
 from ._predicting import RawMap
 from ._scaling import Scale
 from ._storage import Stored
-from ._tables import is_frame, reject_text
+from ._tables import FLOATS, is_frame, reject_text
 from ._tangents import as_directions
 from .engine._layer import Array
-
-FLOATS = (np.float64, np.float32)
 
 
 class FittedNetwork(
@@ -176,3 +174,8 @@ class FittedNetwork(
         X = self._rows(X)
         v = as_directions(directions, *X.shape)
         return self._shown(self._map().derivative(X, v), axis=2)
+
+
+def answering(estimator: Any) -> Any:
+    """Return the estimator that gives derivatives: a search does not pass them on."""
+    return getattr(estimator, "best_estimator_", estimator)

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._checks import check_choice, check_number
 from ._storage import Stored, all_or_nothing
-from ._tables import as_floats, reject_text
+from ._tables import FLOATS, as_floats, reject_text
 from ._tangents import as_directions
 from .engine._layer import Array
 
@@ -169,7 +169,7 @@ class ImageSmoother(Stored, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
 
     def _rows(self, X: Any, reset: bool) -> Array:
         reject_text(X, "X")
-        return validate_data(self, X, reset=reset, dtype=(np.float64, np.float32))
+        return validate_data(self, X, reset=reset, dtype=FLOATS)
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Check the parameters against the rows.

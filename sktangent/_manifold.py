@@ -17,15 +17,13 @@ from ._autoencoder import TiedAutoencoder
 from ._base import require_y
 from ._checks import check_number
 from ._classifier import TangentMLPClassifier
-from ._fitted import FLOATS
 from ._labels import as_labels, plain_labels
 from ._memory import row_chunks
 from ._neighbours import neighbour_distance
 from ._scaling import Columns
 from ._storage import Stored, all_or_nothing
-from ._tables import reject_text
-from ._tangents import Tangents, as_directions
-from ._transport import axes
+from ._tables import FLOATS, dense, reject_text
+from ._tangents import Tangents, as_directions, axes
 from .engine._layer import Array
 
 if TYPE_CHECKING:
@@ -208,8 +206,7 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
             scaled = X.copy()
             scaled.data /= self.input_scale_[X.indices]
             return scaled
-        dense = X.toarray() if sparse.issparse(X) else X
-        return ((dense - self.input_offset_) / self.input_scale_).astype(X.dtype)
+        return ((dense(X) - self.input_offset_) / self.input_scale_).astype(X.dtype)
 
     def _codes(self, scaled: Any) -> Array:
         return self.autoencoder_.transform(scaled)

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn.utils.metadata_routing import MetadataRequest
 
+from ._fitted import answering
 from ._tables import as_table, take_rows
 from ._tangents import Tangents, as_weights
 from .engine._layer import Array
@@ -25,7 +27,7 @@ def check_has_targets(tangents: Any) -> Tangents:
 def predicted_targets(estimator: Any, X: Any, tangents: Tangents) -> Array:
     """Return a model's derivatives in the shape of the targets, (n, k, m)."""
     assert tangents.targets is not None
-    model = getattr(estimator, "best_estimator_", estimator)
+    model = answering(estimator)
     if not hasattr(model, "predict_derivative"):
         raise ValueError(
             f"{type(model).__name__} has no predict_derivative. Use an estimator of "
@@ -87,6 +89,12 @@ class _TangentScorer:
     def _accept_sample_weight(self) -> bool:
         # Among several metrics, scikit-learn asks this of every scorer.
         return True
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Ask for the weights that a search passes on when routing is off."""
+        request = MetadataRequest(owner="make_tangent_scorer")
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
 
     def _look_up(self, X: Any, y: Any) -> tuple[Array, Array]:
         """Return each match, as a row of X and a row of the tangents."""

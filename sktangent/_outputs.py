@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ._architecture import check_activation
 from ._checks import check_choice, is_auto
+from ._layer_checks import check_activation
 from ._scaling import Scale
 from ._tables import column_range
 
@@ -16,8 +16,11 @@ _RANGES = {
     "softmax": (0, 1),
     "tanh": (-1, 1),
     "relu": (0, np.inf),
+    "silu": (0, np.inf),
     "softplus": (0, np.inf),
 }
+# A ramp's floor is zero, or this many units below the targets' mean if that is higher.
+_FLOOR = 8
 
 
 def real_head(loss: Any, activation: Any, values: Any, name: str) -> dict[str, Any]:
@@ -42,6 +45,11 @@ def real_head(loss: Any, activation: Any, values: Any, name: str) -> dict[str, A
                 "loss='squared_error' or 'absolute_error' with "
                 "output_activation='auto'."
             )
+    if activation == "softmax" and np.abs(values.sum(axis=1) - 1).max() > 1e-2:
+        raise ValueError(
+            f"output_activation='softmax' needs rows of {name} that sum to one. Use "
+            "'logistic' for separate shares."
+        )
     return {
         "n_outputs": values.shape[1],
         "loss": loss,
@@ -55,6 +63,6 @@ def scale_for_head(head: dict[str, Any], natural: Scale) -> Scale:
     activation = head["output_activation"]
     if head["loss"] != "log_loss" and activation == "identity":
         return natural
-    if activation in ("relu", "softplus"):
-        return Scale(np.zeros_like(natural.offset), natural.scale)
+    if activation in ("relu", "silu", "softplus"):
+        return Scale((natural.offset - _FLOOR * natural.scale).clip(0), natural.scale)
     return Scale.identity(head["n_outputs"])

@@ -15,12 +15,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from ._differences import NotDifferentiableError
+from ._fitted import answering
 from ._memory import check_result_fits, row_chunks
-from ._pushforward import push_through
+from ._pushforward import push_through, unknown_cells
 from ._storage import Stored, all_or_nothing
 from ._tables import as_table, take_rows
-from ._tangents import Tangents, as_directions, as_tangents
-from ._transport import axes, explained, quantities, transport, unknown_cells
+from ._tangents import Tangents, as_directions, as_tangents, axes
+from ._transport import explained, quantities, transport
 from .engine._layer import Array
 
 if TYPE_CHECKING:
@@ -28,12 +29,7 @@ if TYPE_CHECKING:
 
 
 def _last_step_has(method: str) -> Callable[[Any], bool]:
-    return lambda pipeline: hasattr(_predictor(pipeline.steps[-1][1]), method)
-
-
-def _predictor(step: Any) -> Any:
-    """Return the estimator that answers for a last step, which may be a search."""
-    return getattr(step, "best_estimator_", step)
+    return lambda pipeline: hasattr(answering(pipeline.steps[-1][1]), method)
 
 
 class TangentPipeline(Stored, Pipeline):
@@ -203,7 +199,7 @@ class TangentPipeline(Stored, Pipeline):
         """
         X = self._raw(X)
         v = as_directions(directions, *X.shape)
-        last, result = _predictor(self.steps[-1][1]), np.empty(0)
+        last, result = answering(self.steps[-1][1]), np.empty(0)
         for rows in row_chunks(X.shape[0], v[0].size):
             some, u = take_rows(X, rows), v if len(v) == 1 else v[rows]
             part = last.predict_derivative(*self._push(some, u.astype(float)))
@@ -255,10 +251,11 @@ class TangentPipeline(Stored, Pipeline):
 
 def _snapshot(step: Any) -> dict[str, Any]:
     """Copy a step's attributes deeply enough to undo a fit, but share its callbacks."""
-    return {
-        name: value if "callback" in name else copy.deepcopy(value)
-        for name, value in vars(step).items()
-    }
+    saved = dict(vars(step))
+    for name in [name for name in saved if "callback" not in name]:
+        with contextlib.suppress(TypeError):  # A lock or an open file is shared too.
+            saved[name] = copy.deepcopy(saved[name])
+    return saved
 
 
 def _takes_tangents(step: Any) -> bool:

@@ -10,8 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ._memory import check_result_fits, row_chunks
-from ._scaling import Scale
-from ._source import scaled_sparse
+from ._scaling import Scale, scaled_sparse
 from .engine import Affine, Network
 from .engine._layer import Array, Parameters
 

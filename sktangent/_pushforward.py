@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from ._tables import (
     dense,
     is_frame,
     take_columns,
+    take_rows,
     text_columns,
 )
 from .engine._layer import Array
@@ -63,12 +65,15 @@ def push_through(
     return X, v
 
 
+def _nested_parameters(step: Any, name: str) -> list[Any]:
+    """Return the parameters of this name in a step and in its parts."""
+    parameters: dict[str, Any] = getattr(step, "get_params", dict)()
+    return [parameters[key] for key in parameters if key.rpartition("__")[2] == name]
+
+
 def _guarded(step: Any, X: Any) -> Any:
     """Return rows that the step may overwrite, if it is set to."""
-    overwrites = any(
-        name.rpartition("__")[2] == "copy" and value is False
-        for name, value in getattr(step, "get_params", dict)().items()
-    )
+    overwrites = any(value is False for value in _nested_parameters(step, "copy"))
     return X.copy() if overwrites and hasattr(X, "copy") else X
 
 
@@ -109,7 +114,7 @@ def _push(step: Any, X: Any, v: Array, is_training: bool) -> Array:
 
 
 def _width(step: Any, X: Any) -> int:
-    first = X.iloc[:1] if hasattr(X, "iloc") else X[:1]
+    first = take_rows(X, slice(1))
     return as_table(step.transform(_guarded(step, first))).shape[1]
 
 
@@ -224,11 +229,27 @@ def _imputer(step: Any, X: Any, v: Array) -> Array:
         step.keep_empty_features or fill == fill  # NaN marks a column with no values.
         for fill in step.statistics_.tolist()
     ]
-    pushed = (v * ~missing_cells(X, step.missing_values)[:, None])[:, :, kept]
+    pushed = (v * ~_missing_cells(X, step.missing_values)[:, None])[:, :, kept]
     return np.pad(pushed, [(0, 0), (0, 0), (0, _width(step, X) - sum(kept))])
 
 
-def missing_cells(X: Any, marker: Any = None) -> Array:
+def _missing_cells(X: Any, marker: Any = None) -> Array:
     """Return the mask of cells that are NaN or equal the marker."""
     x = dense(coded(X))
-    return np.isnan(x) | (x == marker if isinstance(marker, int | float) else False)
+    return np.isnan(x) | (x == marker if isinstance(marker, Real) else False)
+
+
+def unknown_cells(steps: Sequence[tuple[str, Any]], X: Any) -> Array:
+    """Return the mask of raw cells that an imputer, at any depth, would fill."""
+    unknown = _missing_cells(X)
+    for i, step in enumerate(step for _, step in steps if not is_skipped(step)):
+        # Only the first step's columns are the raw ones.
+        if i == 0 and isinstance(step, ColumnTransformer):
+            for name, part, rows, places in _column_parts(step, X):
+                unknown[:, places] |= unknown_cells([(name, part)], rows)
+        elif i == 0 and isinstance(step, Pipeline):
+            unknown |= unknown_cells(step.steps, X)
+        else:
+            for marker in _nested_parameters(step, "missing_values"):
+                unknown |= _missing_cells(X, marker)
+    return unknown

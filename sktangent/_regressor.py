@@ -41,7 +41,10 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     loss : {{"squared_error", "absolute_error", "log_loss"}}, default="squared_error"
         The value loss J. "log_loss" is for targets in [0, 1].
     output_activation : str or Activation, default="auto"
-        "auto" is the logistic for "log_loss", and otherwise the identity.
+        "auto" is the logistic for "log_loss", and otherwise the identity. "relu",
+        "softplus" and "silu" are for y ≥ 0, and flatten out at zero, or eight
+        `output_scale_` below y's mean if that is higher. With any other, y is not
+        scaled and must lie in the activation's range.
     {input_layers}
     {training}
 

@@ -13,15 +13,16 @@ from ._rows import Balance
 from ._source import Source
 from ._training import Run, State
 
-_CHOICES = ("solver", "alpha", "mu", "invariance_mu")
+_CHOICES = ("alpha", "mu", "invariance_mu")
 _USER_NAMES = {"sizes": "hidden_layer_sizes", "n_outputs": "the number of outputs"}
 
 
-def progress(run: Run) -> dict[str, Any]:
-    """Return what a later run needs of this one."""
-    settings = {n: getattr(run.settings, n) for n in (*_CHOICES, "rate", "max_iter")}
+def progress(run: Run, given: dict[str, Any]) -> dict[str, Any]:
+    """Return what a later run needs of this one. A `given` value was no choice."""
+    names = (*_CHOICES, "rate", "max_iter")
+    settings = {n: None if n in given else getattr(run.settings, n) for n in names}
     state = {n: getattr(run.state, n) for n in ("moments", "n_steps", "n_epochs")}
-    return settings | state
+    return settings | state | {"solver": run.settings.solver}
 
 
 def check_unchanged(old: dict[str, Any], new: dict[str, Any]) -> None:
@@ -59,6 +60,7 @@ def resumed_settings(
     shapes = [t.targets.shape[1:] for t in source.tangents if t.targets is not None]
     applies = pairs is not None and [pairs.shape] == shapes and "mu" not in given
     known["balance"] = Balance(estimator.value_balance_, pairs if applies else None)
+    known = {name: value for name, value in known.items() if value is not None}
     return known | given | {"solver": solver}
 
 

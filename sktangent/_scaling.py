@@ -9,7 +9,9 @@ from scipy import sparse
 
 from ._memory import row_chunks
 from ._tables import dense
+from .engine._affine import ShiftedSparse
 from .engine._layer import Array
+from .engine._objective import Pairs
 
 # A column that is rarely lit has a tiny deviation. Its scale is at least this share
 # of its range, so that no training value lies far out.
@@ -101,15 +103,35 @@ class Columns(NamedTuple):
         return Scale(self.mean, np.full_like(self.mean, spread))
 
 
-def with_units_from_partials(
-    inputs: Scale, outputs: Scale, constant: Array, partials: Any
+def with_units_from_targets(
+    inputs: Scale, outputs: Scale, constant: Array, pairs: Pairs, weights: Array | None
 ) -> Scale:
-    """Give each constant column the unit that only its partials (n, d, m) can tell."""
-    known = np.nan_to_num(partials[:, constant, -len(outputs.scale) :])
-    slope = np.abs(known / outputs.scale).max(axis=(0, 2))
+    """Give each constant column the unit that only target derivatives can tell."""
+    v, targets, pair_weights = pairs
+    if targets is None or not constant.any():
+        return inputs
+    used: Any = constant if v is None else slice(None)
+    sizes = np.abs(targets[:, used, -len(outputs.scale) :]) / outputs.scale
+    sizes = np.fmax.reduce(sizes, axis=2)
+    shares = np.isfinite(sizes) * (1.0 if weights is None else weights[:, None])
+    shares *= 1 if pair_weights is None else pair_weights[:, used]
+    sizes = shares * np.nan_to_num(sizes)
+    if v is None:
+        rise, run = sizes.sum(axis=0), shares.sum(axis=0)
+    else:
+        lengths = np.abs(v[:, :, constant], dtype=float)
+        rise = np.einsum("nk,nkj->j", sizes, lengths)
+        run = np.einsum("nk,nkj->j", shares, lengths**2)
     scale = inputs.scale.copy()
-    scale[np.flatnonzero(constant)[slope > 0]] = 1 / slope[slope > 0]
+    scale[np.flatnonzero(constant)[rise > 0]] = run[rise > 0] / rise[rise > 0]
     return Scale(inputs.offset, scale)
+
+
+def scaled_sparse(rows: Any, scale: Scale, dtype: Any) -> ShiftedSparse:
+    """Scale CSR rows, and leave their centring to the first matrix product."""
+    data = (rows.data / scale.scale[rows.indices]).astype(dtype)
+    matrix = sparse.csr_array((data, rows.indices, rows.indptr), rows.shape)
+    return ShiftedSparse(matrix, (scale.offset / scale.scale).astype(dtype))
 
 
 def on_grid(values: Array) -> Array:

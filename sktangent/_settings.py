@@ -6,8 +6,8 @@ import dataclasses
 import math
 from typing import Any
 
-from ._architecture import check_sizes
 from ._checks import check_choice, check_flag, check_number, is_auto
+from ._layer_checks import check_sizes
 from ._rows import Balance, Rows
 from ._solvers import SCHEDULES
 
@@ -68,7 +68,7 @@ def given_settings(estimator: Any) -> dict[str, Any]:
         "mu": mu,
         "invariance_mu": mu,
         "rate": number("learning_rate_init", 0, open_low=True, auto=True),
-        "schedule": choice("learning_rate", SCHEDULES),
+        "schedule": choice("learning_rate", tuple(SCHEDULES)),
         "momentum": number("momentum", 0, 1),
         "batch_size": number("batch_size", 1, integer=True, auto=True),
         "max_iter": number("max_iter", 1, integer=True, auto=True),

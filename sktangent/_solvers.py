@@ -18,7 +18,14 @@ from .engine._objective import Batch, Objective
 
 Report: TypeAlias = Callable[[list[float]], bool]
 
-SCHEDULES = ("constant", "cosine", "invscaling", "adaptive")
+# The factor on η, given the share of this run that is done and the epochs of all runs.
+# An "adaptive" run lowers η itself.
+SCHEDULES: dict[str, Callable[[float, float], float]] = {
+    "constant": lambda share, epochs: 1.0,
+    "cosine": lambda share, epochs: math.cos(math.pi / 2 * share) ** 2,
+    "invscaling": lambda share, epochs: 1 / math.sqrt(1 + epochs),
+    "adaptive": lambda share, epochs: 1.0,
+}
 
 # An update makes a dozen passes, so it works on pieces that stay in the cache.
 _PIECE_BYTES = 1 << 17

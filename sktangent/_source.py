@@ -9,10 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from ._invariance import field_at
-from ._scaling import Scale, on_grid
+from ._scaling import Scale, on_grid, scaled_sparse
 from ._tables import dense
 from ._tangents import Tangents
-from .engine._affine import ShiftedSparse
 from .engine._layer import Array
 from .engine._objective import Batch, Pairs
 
@@ -97,9 +96,7 @@ class Source:
         return self._finish(v / self.inputs.scale.astype(np.result_type(v, self.dtype)))
 
     def _pairs(self, tangents: Tangents, rows: Array, weights: Array | None) -> Pairs:
-        v, beta, given = Pairs(
-            tangents.directions, tangents.targets, tangents.weights
-        ).take(rows)
+        v, beta, given = tangents._pairs.take(rows)
         factors = [] if weights is None else [weights[:, None, None]]
         factors += [] if given is None else [given[:, :, None]]
         if beta is None:
@@ -148,10 +145,3 @@ class Source:
         column = self._column(weights)
         pair_weights = None if column is None else column[:, :, None]
         return [Pairs(v, None, pair_weights) for v in directions]
-
-
-def scaled_sparse(rows: Any, scale: Scale, dtype: Any) -> ShiftedSparse:
-    """Scale CSR rows, and leave their centring to the first matrix product."""
-    data = (rows.data / scale.scale[rows.indices]).astype(dtype)
-    matrix = sparse.csr_array((data, rows.indices, rows.indptr), rows.shape)
-    return ShiftedSparse(matrix, (scale.offset / scale.scale).astype(dtype))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from scipy import sparse
 
 from ._memory import row_chunks
 from .engine._layer import Array
+
+FLOATS = (np.float64, np.float32)
 
 
 def is_frame(data: Any) -> bool:
@@ -121,6 +124,35 @@ def reject_text(data: Any, name: str) -> None:
         )
 
 
+def aligned(table: Any, X: Any, name: str) -> Any:
+    """Put a table's columns in X's order, and refuse rows with other labels."""
+    reject_text(table, name)
+    if hasattr(table, "iloc") and hasattr(X, "iloc") and len(table) == len(X):
+        theirs, ours = table.index.tolist(), X.index.tolist()
+        is_unlabelled = theirs == list(range(len(X))) and set(theirs) != set(ours)
+        if not (table.index.equals(X.index) or is_unlabelled):
+            raise ValueError(
+                f"{name} has another index than X, or X's index in another order. Pass "
+                f"{name}.loc[X.index] to match rows by label, or {name}.to_numpy() to "
+                "match them by position."
+            )
+    if not (is_frame(table) and is_frame(X)):
+        return table
+    names, wanted = list(table.columns), list(X.columns)
+    if names == wanted:
+        return table
+    if len(names) == len(set(wanted)) == len(wanted) and set(names) == set(wanted):
+        return take_columns(table, [names.index(label) for label in wanted])
+    # Numbers are positions in a file, and name nothing.
+    if any(all(isinstance(n, Integral) for n in some) for some in (names, wanted)):
+        return table
+    raise ValueError(
+        f"{name} has the columns {names} and X has {wanted}. Name each column after "
+        f"the feature that it belongs to, or pass {name}.to_numpy() if they are in X's "
+        "order."
+    )
+
+
 def _code(value: Any) -> float:
     if isinstance(value, str | bytes):
         return zlib.crc32(str(value).encode()) % (1 << 24)
@@ -169,8 +201,10 @@ def as_floats(data: Any, name: str, allow_nan: bool = False) -> Array:
         array = coded(data) if is_frame(data) else dense(data)
         if array.dtype.kind == "c":
             raise TypeError("complex numbers are not supported")
-        if array.dtype not in (np.float32, np.float64):
+        if array.dtype not in FLOATS:
             array = array.astype(float)
+        if np.ma.isMaskedArray(data):
+            array = np.where(data.mask, np.nan, array)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
     rows = np.atleast_1d(array)

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._fingerprint import Fingerprint
-from ._tables import as_floats, as_table, column_names, is_frame, reject_text
+from ._memory import check_fits
+from ._tables import aligned, as_floats, as_table, is_frame
 from .engine._layer import Array
+from .engine._objective import Pairs
 
 _HOW_TO_BUILD = (
     "Use Tangents.from_jacobian(X, y, jacobian) for partial derivatives, with rows "
@@ -84,6 +86,8 @@ class Tangents:
     weights: Array | None
     # Invariances that travel with these pairs; TangentPipeline sets them.
     _invariances: Tangents | None = None
+    # Whether a pipeline has moved the directions out of the targets' own space.
+    _is_pushed = False
 
     def __init__(
         self,
@@ -144,7 +148,7 @@ class Tangents:
             raise ValueError("y is None. Give the values that jacobian differentiates.")
         self = cls.__new__(cls)
         n, d = self._remember(X, y)
-        partials = as_floats(_aligned(jacobian, X, "jacobian"), "jacobian", True)
+        partials = as_floats(aligned(jacobian, X, "jacobian"), "jacobian", True)
         values = as_table(y)
         allowed = [(n, *values.shape[1:], d)]
         if values.shape[1:] in [(), (1,)]:
@@ -159,7 +163,7 @@ class Tangents:
             )
         self.directions = None
         self.targets = partials.reshape(n, -1, d).swapaxes(1, 2)
-        self._set_weights(_aligned(weights, X, "weights"))
+        self._set_weights(aligned(weights, X, "weights"))
         return self
 
     def _remember(self, X: Any, y: Any) -> tuple[int, int]:
@@ -190,6 +194,10 @@ class Tangents:
         """The numbers of rows, of pairs in a row, and of features."""
         d = len(self._X.spread)
         return len(self), d if self.directions is None else self.directions.shape[1], d
+
+    @property
+    def _pairs(self) -> Pairs:
+        return Pairs(self.directions, self.targets, self.weights)
 
     def __len__(self) -> int:
         return len(self._X.hashes)
@@ -243,6 +251,15 @@ def as_directions(directions: Any, n: int, d: int, name: str = "directions") -> 
     return v
 
 
+def axes(mask: Array) -> Array:
+    """Return the directions (1, k, d) along the masked columns."""
+    n_bytes = 8.0 * mask.sum() * len(mask)
+    check_fits(n_bytes, "A direction for each feature", "Use a few directions.")
+    directions = np.zeros((1, int(mask.sum()), len(mask)))
+    directions[0, np.arange(mask.sum()), mask] = 1
+    return directions
+
+
 def as_weights(weights: Any, name: str, shape: tuple[int, ...]) -> Array:
     """Return weights as an array of this shape, none negative and not all zero."""
     array = as_floats(weights, name)
@@ -293,30 +310,6 @@ def _warn_if_scaled(X: Array) -> None:
             UserWarning,
             stacklevel=2,
         )
-
-
-def _aligned(table: Any, X: Any, name: str) -> Any:
-    """Put a DataFrame's columns in X's order, and refuse rows in another order."""
-    reject_text(table, name)
-    if not (is_frame(table) and is_frame(X)):
-        return table
-    if hasattr(table, "iloc") and hasattr(X, "iloc"):
-        theirs, ours = table.index, X.index
-        if not theirs.equals(ours) and set(theirs) == set(ours):
-            raise ValueError(
-                f"{name} has X's index in another order. Pass {name}.loc[X.index] to "
-                f"match rows by label, or {name}.to_numpy() to match them by position."
-            )
-    names, wanted = column_names(table), column_names(X)
-    if names is None or wanted is None or names == wanted:
-        return table
-    if sorted(names) != sorted(wanted):
-        raise ValueError(
-            f"{name} has the columns {names} and X has {wanted}. Name each column "
-            f"after the feature that it belongs to, or pass {name}.to_numpy() if they "
-            "are in X's order."
-        )
-    return table[wanted]
 
 
 def _is_ragged(directions: Any) -> bool:

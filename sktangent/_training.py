@@ -13,7 +13,16 @@ from ._architecture import Architecture
 from ._memory import check_fits
 from ._rows import Rows
 from ._settings import Settings
-from ._solvers import LBFGS_MEMORY, SGD, Adam, Update, descend, evaluate, lbfgs
+from ._solvers import (
+    LBFGS_MEMORY,
+    SCHEDULES,
+    SGD,
+    Adam,
+    Update,
+    descend,
+    evaluate,
+    lbfgs,
+)
 from .engine import Identity
 from .engine._layer import Array
 from .engine._norms import EuclideanNorm, FisherNorm, Norm
@@ -159,12 +168,6 @@ class Run:
         else:
             update = Adam(self.objective, state.moments, state.n_steps)
         rows, first = self.rows.balanced(settings.balance), state.n_epochs
-        schedules: dict[str, Callable[[float], float]] = {
-            "cosine": lambda t: (
-                self._rate * math.cos(math.pi / 2 * t / settings.max_iter) ** 2
-            ),
-            "invscaling": lambda t: self._rate / math.sqrt(1 + first + t),
-        }
 
         def epoch(index: int) -> Iterable[Batch]:
             # Seeded by its number, an epoch is the same wherever the run was paused.
@@ -172,7 +175,11 @@ class Run:
             rng = np.random.default_rng([state.seed, state.n_epochs])
             return rows.batches(settings.batch_size, rng)
 
-        rate = schedules.get(settings.schedule, lambda t: self._rate)
+        schedule = SCHEDULES[settings.schedule]
+
+        def rate(t: float) -> float:
+            return self._rate * schedule(t / settings.max_iter, first + t)
+
         n = len(rows)
         descend(self.objective, update, epoch, rate, n, settings.max_iter, self._report)
         state.n_steps = update.n_steps

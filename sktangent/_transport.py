@@ -10,9 +10,9 @@ import numpy as np
 from ._differences import NotDifferentiableError
 from ._invariance import field_at
 from ._memory import check_fits
-from ._pushforward import CategoricalError, is_skipped, missing_cells, push_through
+from ._pushforward import CategoricalError, is_skipped, push_through, unknown_cells
 from ._tables import as_table, coded, column_range, dense, take_rows
-from ._tangents import Tangents
+from ._tangents import Tangents, axes
 from .engine._layer import Array
 
 Steps = Sequence[tuple[str, Any]]
@@ -31,24 +31,6 @@ def explained(error: NotDifferentiableError) -> ValueError:
     return ValueError(
         f"The pipeline is not differentiable along the tangents, in {error}. {remedy}"
     )
-
-
-def unknown_cells(steps: Steps, X: Any) -> Array:
-    """Return the mask of raw cells that an imputer would fill."""
-    unknown = missing_cells(X)
-    for _, step in steps:
-        if hasattr(step, "missing_values"):
-            unknown |= missing_cells(X, step.missing_values)
-    return unknown
-
-
-def axes(mask: Array) -> Array:
-    """Return the directions (1, k, d) along the masked columns."""
-    n_bytes = 8.0 * mask.sum() * len(mask)
-    check_fits(n_bytes, "A direction for each feature", "Use a few directions.")
-    directions = np.zeros((1, int(mask.sum()), len(mask)))
-    directions[0, np.arange(mask.sum()), mask] = 1
-    return directions
 
 
 def quantities(
@@ -120,7 +102,11 @@ def _moved(steps: Steps, X: Any, X_last: Any, y: Any, tangents: Tangents) -> Tan
     if getattr(X_last, "dtype", None) == np.float32:
         pushed = pushed.astype(np.float32)
     y = None if tangents._y is None else y
-    return Tangents(X_last, pushed, targets, y=y, weights=weights)
+    if weights is not None and not weights.any():  # A fold with no pairs.
+        weights = None
+    moved = Tangents(X_last, pushed, targets, y=y, weights=weights)
+    moved._is_pushed = tangents._is_pushed or not all(is_skipped(s) for _, s in steps)
+    return moved
 
 
 def _check_lossless(steps: Steps, X: Any, tangents: Tangents, touched: Array) -> None:

@@ -273,3 +273,13 @@ def test_a_column_that_arrives_as_text_is_named(cell, read):
     ]:
         with pytest.raises(ValueError, match=f"{name} .such as '{cell}'"):
             attempt()
+
+
+@pytest.mark.parametrize(
+    ("activation", "message"), [("softmax", "sum to one"), ("silu", r"y in \[0, inf")]
+)
+def test_an_output_that_cannot_reach_y(activation, message):
+    X, y, _ = task(TangentMLPRegressor)
+    y = y / y.max() - (activation == "silu")
+    with pytest.raises(ValueError, match=message):
+        small(output_activation=activation).fit(X, y)

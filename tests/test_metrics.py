@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
 from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -132,3 +133,18 @@ def test_workers_share_one_memory_mapped_copy():
     tangents = Tangents.from_jacobian(big, big[:, 0], big)
     found = joblib.Parallel(2)(joblib.delayed(mapped_file)(tangents) for _ in range(4))
     assert set(found) == {(found[0][0], big[5, 3])}
+
+
+def test_the_scorer_gets_routed_weights():
+    weights = np.random.default_rng(0).uniform(size=len(X)) ** 4
+    scorer, folds = make_tangent_scorer(TANGENTS), [(np.arange(40), np.arange(40, 60))]
+    with config_context(enable_metadata_routing=True):
+        found = cross_validate(
+            small().set_fit_request(sample_weight=False),
+            *(X, y),
+            cv=folds,
+            scoring=scorer,
+            params={"sample_weight": weights},
+        )
+    expected = scorer(small().fit(X[:40], y[:40]), X[40:], y[40:], weights[40:])
+    assert_allclose(found["test_score"], expected)

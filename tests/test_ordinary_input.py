@@ -303,3 +303,27 @@ def test_predictions_stay_finite_far_out(kind, size):
     assert np.isfinite(model.predict_jacobian(X * size)).all()
     if kind is TangentMLPClassifier:
         assert np.isfinite(small(kind).fit(X, y).predict_log_proba(X * size)).all()
+
+
+@pytest.mark.parametrize("has_directions", [False, True])
+def test_a_constant_column_takes_its_unit_from_the_targets_that_count(has_directions):
+    X, y, jacobian = surface()
+    X, jacobian = np.c_[X, np.zeros(60)], np.c_[jacobian, np.full(60, 1e6)]
+    jacobian[0, 3] = 1e15
+    tangents = Tangents.from_jacobian(X, y, jacobian)
+    if has_directions:
+        tangents = Tangents(X, np.eye(4)[None], jacobian, y=y)
+    model = small(solver="lbfgs", max_iter=90).fit(X, y, np.arange(60) > 0, tangents)
+    assert relative_error(model, X, y) < 0.1
+    assert_allclose(model.predict_jacobian(X)[:, 3], 1e6, rtol=0.2)
+
+
+@pytest.mark.parametrize("activation", ["relu", "silu", "softplus"])
+@pytest.mark.parametrize(("unit", "shift"), [(1e-6, 0), (1e6, 0), (1, 1e6)])
+def test_positive_outputs_in_any_unit(activation, unit, shift):
+    X, y, _ = surface()
+    y = y * unit + shift
+    model = TangentMLPRegressor(
+        output_activation=activation, max_iter=90, random_state=0
+    )
+    assert relative_error(model.fit(X, y), X, y) < 0.1

@@ -1,4 +1,5 @@
 import pickle
+import threading
 
 import numpy as np
 import pandas as pd
@@ -347,3 +348,58 @@ def test_tangents_are_never_dropped(routing):
     with pytest.raises(ValueError, match=r"'ridge'.*takes no tangents"):
         make_tangent_pipeline(PCA(), Ridge()).fit(X, y, tangents=TANGENTS)
     assert not hasattr(make_tangent_pipeline(PCA(), Ridge()), "predict_jacobian")
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        make_pipeline,
+        lambda step: make_column_transformer((step, [0, 1]), remainder="passthrough"),
+        lambda step: FeatureUnion([("only", step)]),
+    ],
+)
+def test_a_nested_imputer_acts_as_a_plain_one(wrap):
+    holed = X.copy()
+    holed[[0, 5, 6], 1] = -1
+    v = np.random.default_rng(0).standard_normal((len(X), 2, 3)) * X.std(axis=0)
+    tangents = Tangents(holed, v, np.einsum("nkd,nd->nk", v, JACOBIAN), y=y)
+    plain, nested = (
+        make_tangent_pipeline(step, small()).fit(holed, y, tangents=tangents)
+        for step in (f(SimpleImputer(missing_values=-1)) for f in (clone, wrap))
+    )
+    assert np.isnan(nested.predict_jacobian(holed)[5, 1])
+    assert_allclose(nested.predict_jacobian(holed), plain.predict_jacobian(holed))
+
+
+def test_a_marker_outside_the_imputed_columns_is_a_value():
+    marked = X.copy()
+    marked[5, 2] = 0
+    step = make_column_transformer(
+        (SimpleImputer(missing_values=0), [0, 1]), remainder="passthrough"
+    )
+    model = make_tangent_pipeline(step, small()).fit(marked, y)
+    assert np.isfinite(model.predict_jacobian(marked)).all()
+
+
+def test_targets_of_a_reconstruction_are_not_pushed():
+    tangents = Tangents.from_jacobian(X, X, np.tile(np.eye(3), (len(X), 1, 1)))
+    model = make_tangent_pipeline(pre.StandardScaler(), small(TiedAutoencoder))
+    with pytest.raises(ValueError, match="reconstructs the transformed ones"):
+        model.fit(X, tangents=tangents)
+    alone = small(TiedAutoencoder).fit(X, tangents=tangents)
+    assert_allclose(model[1:].fit(X, tangents=tangents).predict(X), alone.predict(X))
+
+
+def test_a_fold_whose_pairs_all_have_no_weight():
+    weights = np.zeros_like(X)
+    weights[:5] = 1
+    none = Tangents.from_jacobian(X, y, JACOBIAN, weights=weights)[5:]
+    model = make_tangent_pipeline(pre.StandardScaler(), small())
+    assert not any(model.fit(X[5:], y[5:], tangents=none)[-1].loss_terms_["tangent"])
+
+
+def test_a_step_that_cannot_be_copied():
+    step = pre.StandardScaler()
+    step.lock = lock = threading.Lock()
+    make_tangent_pipeline(step, small()).fit(X, y, tangents=TANGENTS)
+    assert step.lock is lock

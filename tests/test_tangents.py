@@ -189,3 +189,26 @@ def test_the_pickle_holds_little_but_the_jacobian():
     assert np.shares_memory(tangents.targets, big)
     assert len(pickle.dumps(tangents)) < 1.1 * big.nbytes
     assert len(pickle.dumps(tangents[:100])) < 0.06 * big.nbytes
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], [("a", "m"), ("b", "s"), ("c", "s")]])
+def test_columns_are_matched_by_any_kind_of_label(labels):
+    rows, partials = (pd.DataFrame(a, columns=pd.Index(labels)) for a in (X, JACOBIAN))
+    tangents = Tangents.from_jacobian(rows, y, partials.iloc[:, ::-1])
+    assert_array_equal(tangents.targets, TANGENTS.targets)
+
+
+def test_rows_with_other_labels_are_refused():
+    partials = pd.DataFrame(JACOBIAN, columns=NAMES)
+    with pytest.raises(ValueError, match="another index"):
+        Tangents.from_jacobian(FRAME[["a"]], y, partials["a"][::-1])
+    with pytest.raises(ValueError, match="another index"):
+        Tangents.from_jacobian(FRAME[:6], y[:6], partials[3:9])
+    fresh = pd.DataFrame(JACOBIAN[6:], columns=NAMES)
+    tangents = Tangents.from_jacobian(FRAME[6:], y[6:], fresh)
+    assert_array_equal(tangents.targets, TANGENTS[6:].targets)
+
+
+def test_masked_partials_are_unknown():
+    tangents = Tangents.from_jacobian(X, y, np.ma.masked_greater(JACOBIAN, 1))
+    assert_array_equal(np.isnan(tangents.targets[:, :, 0]), JACOBIAN > 1)

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from support import KINDS, SHORT, Sine, relative_error, response, small, surface, task
 
 from sktangent import TangentMLPClassifier, TangentMLPRegressor, Tangents
+from sktangent.engine import Tanh
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -240,3 +241,26 @@ def test_a_binary_classifier_learns_derivatives_of_its_probability():
         assert_allclose(
             model.predict_jacobian(X), np.stack([-slopes, slopes], 1), atol=0.05
         )
+
+
+@pytest.mark.parametrize("name", ["mu", "alpha", "learning_rate_init"])
+def test_a_value_once_given_is_no_automatic_choice(name):
+    X, y, tangents = task(TangentMLPRegressor)
+    model = small(warm_start=True, **{name: 1e-9}).fit(X, y, tangents=tangents)
+    model.set_params(**{name: "auto"}).fit(X, y, tangents=tangents)
+    fresh = small().fit(X, y, tangents=tangents)
+    assert getattr(model, f"{name}_") == getattr(fresh, f"{name}_")
+
+
+def test_formulas_from_a_mixin_are_the_ones_trained():
+    class Formulas:
+        function = Sine.function
+        first_derivative = Sine.first_derivative
+        second_derivative = Sine.second_derivative
+
+    class Mixed(Formulas, Tanh):
+        pass
+
+    X, y, tangents = task(TangentMLPRegressor)
+    models = [small(activation=a()).fit(X, y, tangents=tangents) for a in (Sine, Mixed)]
+    assert_array_equal(*(model.predict(X) for model in models))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, softmax
 
-from ._layer import Array, Buffers, Layer, Parameters, Step
+from ._layer import Array, Buffers, Layer, Parameters, Step, is_outdated
 
 _FORMULAS = ("function", "first_derivative", "second_derivative")
 
@@ -24,8 +24,7 @@ class Activation(Layer):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        # An inherited fast path would ignore the formulas that a subclass redefines.
-        if "_fill" not in vars(cls) and any(name in vars(cls) for name in _FORMULAS):
+        if is_outdated(cls, "_fill", _FORMULAS):
             cls._fill = Activation._fill  # type: ignore[method-assign]
 
     @abstractmethod

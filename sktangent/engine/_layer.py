@@ -25,6 +25,14 @@ OPERATIONS = (
 )
 
 
+def is_outdated(cls: type, fast_path: str, methods: Sequence[str]) -> bool:
+    """Tell whether a class, or a mixin, redefines what an inherited fast path fuses."""
+    for base in cls.__mro__:
+        if fast_path in vars(base) or any(name in vars(base) for name in methods):
+            return fast_path not in vars(base)
+    return False
+
+
 class Layer(ABC):
     """A map f(x; θ) between inner-product spaces, with its derivatives.
 
@@ -42,8 +50,7 @@ class Layer(ABC):
     _broadcasts = False
 
     def __init_subclass__(cls) -> None:
-        # An inherited fast path would ignore the operations that a subclass redefines.
-        if "_step" not in vars(cls) and any(name in vars(cls) for name in OPERATIONS):
+        if is_outdated(cls, "_step", OPERATIONS):
             cls._step = Layer._step  # type: ignore[method-assign]
             cls._broadcasts = vars(cls).get("_broadcasts", False)
 

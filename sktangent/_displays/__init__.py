@@ -1,0 +1,13 @@
+"""Pictures of a fit, in scikit-learn's Display convention. They need matplotlib."""
+
+from ._curves import TrainingCurveDisplay
+from ._image import ImageTangentDisplay
+from ._parity import ParityDisplay
+from ._sensitivity import SensitivityDisplay
+
+__all__ = [
+    "ImageTangentDisplay",
+    "ParityDisplay",
+    "SensitivityDisplay",
+    "TrainingCurveDisplay",
+]

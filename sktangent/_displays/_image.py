@@ -1,0 +1,124 @@
+"""The picture of an image's tangents."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.pipeline import Pipeline
+
+from .._image import ImageInvariance, image_shape
+from .._invariance import field_at
+from .._tables import as_floats
+from ..engine._layer import Array
+from ._display import PLAIN, Display
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class ImageTangentDisplay(Display):
+    """An image beside its tangents.
+
+    Parameters
+    ----------
+    image : ndarray of shape (height, width, channels)
+        The image.
+    directions : ndarray of shape (k, height, width, channels)
+        Its tangents.
+    names : list of str
+        Their names.
+
+    Attributes
+    ----------
+    ax_ : ndarray of 1 + k matplotlib Axes
+        The axes.
+    figure_ : matplotlib Figure
+        The figure.
+    """
+
+    def __init__(self, image: Array, directions: Array, names: Sequence[str]) -> None:
+        self.image, self.directions, self.names = image, directions, names
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        image: ArrayLike,
+        *,
+        shape: Sequence[int] | None = None,
+        n_tangents: int = 7,
+        ax: Any = None,
+    ) -> Self:
+        """Draw the tangents that an estimator uses, or has learned, at one image.
+
+        Parameters
+        ----------
+        estimator : estimator or callable
+            An invariance field, an estimator that has one, a fitted pipeline that ends
+            in such an estimator, or a fitted :class:`TiedAutoencoder`.
+        image : array-like
+            One image, flat or not.
+        shape : tuple of int, optional
+            The image's shape, if neither the field nor the image tells it.
+        n_tangents : int, default=7
+            How many of an autoencoder's manifold tangents to show.
+        ax : matplotlib Axes, or one for each panel, optional
+            Where to draw.
+
+        Returns
+        -------
+        ImageTangentDisplay
+        """
+        pixels = as_floats(image, "image")
+        row = pixels.reshape(1, -1)
+        if isinstance(estimator, Pipeline) and not getattr(
+            estimator, "invariance", None
+        ):
+            if len(estimator) > 1:
+                row = np.asarray(estimator[:-1].transform(row))
+            estimator = estimator[-1]
+        field: Callable[..., Any] | None = getattr(estimator, "invariance", None)
+        field = estimator if callable(estimator) else field
+        if field is not None:
+            directions = field_at(field, row.copy())[0]
+        elif hasattr(estimator, "manifold_tangents"):
+            directions = estimator.manifold_tangents(row, n_tangents).directions[0]
+        else:
+            raise ValueError(
+                "estimator has no tangents to show. Pass an invariance field, an "
+                "estimator that has one, or a fitted TiedAutoencoder."
+            )
+        names = [f"tangent {i + 1}" for i in range(len(directions))]
+        if isinstance(field, ImageInvariance):
+            shape, names = shape or field.shape, field._names()
+        full = image_shape(shape or pixels.shape, row.size)
+        return cls(row.reshape(full), directions.reshape(-1, *full), names).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the panels. Red is where a tangent brightens the image, blue darkens.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, or one for each panel, optional
+            Where to draw.
+
+        Returns
+        -------
+        self
+        """
+        count = 1 + len(self.directions)
+        first, *others = self._axes(ax, count, (1.3 * count, 1.9))
+        image = (self.image - self.image.min()) / (np.ptp(self.image) or 1)
+        first.imshow(image if image.shape[2] == 3 else image.mean(axis=2), cmap="gray")
+        for axes, direction in zip(others, self.directions.mean(axis=3), strict=True):
+            limit = np.abs(direction).max() or 1
+            axes.imshow(direction, cmap="RdBu_r", vmin=-limit, vmax=limit)
+        for axes, name in zip(self.ax_, ["image", *self.names], strict=True):
+            axes.set_title(
+                name.replace("_", " ").replace(" hyp", "\nhyp"), size=9, **PLAIN
+            )
+            axes.set(xticks=[], yticks=[])
+        return self

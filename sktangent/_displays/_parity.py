@@ -1,0 +1,123 @@
+"""The picture of predictions against the truth."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._checks import check_number
+from .._metrics import check_has_targets, pair_lengths, predicted_targets
+from .._tables import as_floats
+from .._tangents import Tangents
+from ..engine._layer import Array
+from ._display import Display
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class ParityDisplay(Display):
+    """Predicted against true values, beside predicted against true derivatives.
+
+    Parameters
+    ----------
+    y_true, y_pred : ndarray of shape (n,)
+        The values.
+    derivatives_true, derivatives_pred : ndarray of shape (n, k)
+        The derivatives, each times the range of X along its direction, so that all
+        are in y's unit.
+
+    Attributes
+    ----------
+    ax_ : ndarray of two matplotlib Axes
+        The axes.
+    figure_ : matplotlib Figure
+        The figure.
+    """
+
+    def __init__(
+        self,
+        y_true: Array,
+        y_pred: Array,
+        derivatives_true: Array,
+        derivatives_pred: Array,
+    ) -> None:
+        self.y_true, self.y_pred = y_true, y_pred
+        self.derivatives_true, self.derivatives_pred = (
+            derivatives_true,
+            derivatives_pred,
+        )
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: ArrayLike,
+        y: ArrayLike,
+        tangents: Tangents,
+        *,
+        output: int = 0,
+        ax: Any = None,
+    ) -> Self:
+        """Draw a fitted regressor's predictions on some rows.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted regressor or :class:`TangentPipeline`.
+        X, y : array-like
+            The rows and their true values.
+        tangents : Tangents
+            Their true derivatives.
+        output : int, default=0
+            Which output to show.
+        ax : matplotlib Axes, or two, optional
+            Where to draw.
+
+        Returns
+        -------
+        ParityDisplay
+        """
+        check_has_targets(tangents)._check_made_for(X, y)
+        assert tangents.targets is not None
+        n, _, m = tangents.targets.shape
+        output = check_number(output, "output", 0, m, integer=True)
+        lengths = pair_lengths(tangents)
+        is_shown = (lengths > 0) & (
+            True if tangents.weights is None else tangents.weights > 0
+        )
+        lengths = np.where(is_shown, lengths, np.nan)
+        return cls(
+            as_floats(y, "y").reshape(n, -1)[:, output],
+            estimator.predict(X).reshape(n, -1)[:, output],
+            tangents.targets[:, :, output] / lengths,
+            predicted_targets(estimator, X, tangents)[:, :, output] / lengths,
+        ).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw both panels.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, or two, optional
+            Where to draw.
+
+        Returns
+        -------
+        self
+        """
+        panels = [
+            ("Values", self.y_true, self.y_pred),
+            ("Derivatives × range of X", self.derivatives_true, self.derivatives_pred),
+        ]
+        for axes, (title, true, found) in zip(
+            self._axes(ax, 2, (8, 4)), panels, strict=True
+        ):
+            axes.scatter(true.ravel(), found.ravel(), s=6, alpha=0.5, linewidths=0)
+            middle = np.nanmean(true)
+            axes.axline((middle, middle), slope=1, color="black", linewidth=0.6)
+            axes.set(title=title, xlabel="True", ylabel="Predicted")
+            axes.locator_params(nbins=5)
+        return self
