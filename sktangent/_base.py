@@ -174,6 +174,8 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         raw = {"X": X, "y": y}
         reject_text(X, "X")
         X = validate_data(self, X, reset=not resumes, accept_sparse="csr", dtype=FLOATS)
+        if isinstance(weights, Tangents):
+            raise ValueError("Tangents were given as sample_weight. Write tangents=.")
         if weights is not None:
             weights = as_weights(weights, "sample_weight", X.shape[:1]).astype(float)
         targets = self._read_targets(X, y, weights, resumes, partial=partial, **options)
@@ -195,14 +197,14 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
                     "early_stopping needs two distinct rows; X has 1 sample."
                 )
             rows, validation = rows.split(self.validation_fraction, targets.strata, rng)
-        if resumes:
-            state = resumed_state(self, settings.solver)
-        elif partial:
-            state = problem.start(settings, rows)
-        else:
+        state = None
+        if not (partial or (resumes and len(rows) == self._resumption["n_rows"])):
             settings, state = choose_by_pilot(
                 problem, settings, given, rows, targets.strata, rng
             )
+        if resumes:
+            state = resumed_state(self, settings.solver)
+        state = state or problem.start(settings, rows)
 
         architecture = problem.describe(settings.sizes)
         self._description, self._derived = architecture.description, architecture
@@ -339,8 +341,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             known = {"sizes": sizes, "solver": "adam" if partial else solver} | given
         if partial:
             known |= {"max_iter": 1, "tol": None}
+            # The end is unknown, so no cosine can aim at it.
             if known.get("schedule", "cosine") == "cosine":
-                known["schedule"] = "constant"
+                known |= {"schedule": "constant", "fades": "rate" not in given}
         cost = problem.row_cost(known["sizes"], rows)
         return by_rule(known, rows, cost, self.early_stopping, problem.is_tangent_prop)
 

@@ -128,13 +128,15 @@ def check_derivatives(X: Any, y: Any, tangents: Tangents) -> DerivativeReport:
         fit = segments.fit(np.arange(d))
         estimates.append(fit)
         order = segments.unswapped(fit)
-        final = segments.fit(order)
+        final, curved = segments.fit(order), segments.fit(order, is_geometric=True)
+        is_suspect = final.is_suspect & ~(np.abs(curved.factors - 1) < 0.3)
+        is_suspect &= ~((curved.factors - 1) * (final.factors - 1) < 0)
         for j in range(d):
             if order[j] != j:
                 suspects.append(
                     Suspect(features[j], output, np.nan, features[order[j]])
                 )
-            elif final.is_suspect[j]:
+            elif is_suspect[j]:
                 suspects.append(
                     Suspect(features[j], output, float(final.factors[j]), None)
                 )
@@ -187,15 +189,20 @@ class _Segments:
         self.a, self.b = a, b = ends
         self.n_rows = len(np.unique(ends))
         self.slopes = (partials[a] + partials[b]) / 2
+        # Where a slope falls like a power of x, the geometric mean errs the other way.
+        product = partials[a] * partials[b]
+        self.geometric = np.where(
+            product > 0, np.sign(self.slopes) * np.sqrt(np.abs(product)), self.slopes
+        )
         # The rule fails where the slopes at the two ends differ, so those count less.
         bends = np.nan_to_num((partials[a] - partials[b]) * (x[b] - x[a]))
         bends = np.linalg.norm(bends, axis=1)
         weights = 1 / np.hypot(1, bends / (np.median(bends) or np.inf))
         self.dx, self.dy = (x[b] - x[a]) * weights[:, None], (y[b] - y[a]) * weights
 
-    def fit(self, order: Array) -> _Fit:
+    def fit(self, order: Array, is_geometric: bool = False) -> _Fit:
         """Estimate the factors, with column order[j] of the partials taken for j."""
-        terms = self.slopes[:, order] * self.dx
+        terms = (self.geometric if is_geometric else self.slopes)[:, order] * self.dx
         unknown = np.isnan(terms)
         # An unknown partial stands in as one constant slope.
         design = np.hstack(

@@ -32,6 +32,11 @@ def push_by_differences(
     numbers = dense(coded(X)).astype(float)
     X = in_float64(X)
     outputs = _evaluate(transform, X)
+    is_lost = np.isfinite(numbers).all(axis=1) & ~np.isfinite(outputs).all(axis=1)
+    if is_training and (is_lost & v.any(axis=(1, 2))).any():
+        raise NotDifferentiableError(
+            f"it gives NaN or infinity in row {is_lost.argmax()}"
+        )
     pushed = np.zeros((len(numbers), v.shape[1], outputs.shape[1]))
     for j in np.flatnonzero(v.any(axis=(0, 1))).tolist():
 

@@ -33,9 +33,10 @@ learning_rate_init : float or "auto", default="auto"
     η, the first step size of Adam or SGD.
 learning_rate : {"auto", "cosine", "constant", "invscaling", "adaptive"}, \
 default="auto"
-    The schedule. "cosine", which "auto" means, falls to zero at `max_iter`, and is
-    constant in `partial_fit`. "invscaling" is η / √(1 + epochs). "adaptive" divides
-    η by five when the loss stalls.
+    The schedule. "cosine", which "auto" means, falls to zero at `max_iter`.
+    "invscaling" is η / √(1 + epochs). "adaptive" divides η by five when the loss
+    stalls. In `partial_fit`, "cosine" is constant if η is given; otherwise each call
+    uses η / √(1 + s / 40), after s earlier steps.
 momentum : float, default=0.9
     SGD's momentum.
 batch_size : int or "auto", default="auto"

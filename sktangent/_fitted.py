@@ -178,4 +178,10 @@ class FittedNetwork(
 
 def answering(estimator: Any) -> Any:
     """Return the estimator that gives derivatives: a search does not pass them on."""
-    return getattr(estimator, "best_estimator_", estimator)
+    model = getattr(estimator, "best_estimator_", estimator)
+    if not hasattr(model, "predict_derivative"):
+        raise ValueError(
+            f"{type(model).__name__} has no predict_derivative. Use an estimator of "
+            "sktangent, or a TangentPipeline in place of a Pipeline."
+        )
+    return model

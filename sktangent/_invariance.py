@@ -80,10 +80,18 @@ class TransformationInvariance(BaseEstimator):
                     "transformation(X, 0) must return X. Make amount = 0 mean no "
                     "change, as in X * exp(amount) for a rescaling."
                 )
+            if np.array_equal(ahead, behind) and not np.allclose(
+                transformation(X.copy(), self.reach), X
+            ):
+                raise ValueError(
+                    "transformation(X, amount) has no slope at amount = 0, so it gives "
+                    "no direction. Make it smooth in amount: interpolate, do not round."
+                )
             directions.append((ahead - behind) / (2 * self.step))
         return np.stack(directions, axis=1)
 
 
 def field_at(field: Callable[[Any], Any], X: Any) -> Array:
     """Evaluate an invariance field on rows that it may overwrite, and check it."""
-    return as_directions(field(X), X.shape[0], X.shape[1], "invariance(X)")
+    remedy = "For one direction at each row, return directions[:, None]."
+    return as_directions(field(X), X.shape[0], X.shape[1], "invariance(X)", remedy)

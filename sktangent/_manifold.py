@@ -356,6 +356,8 @@ def _split_labels(estimator: Any, y: Any, X: Any) -> tuple[Array, Array]:
     """Return the mask of labelled rows, and their labels."""
     y = require_y(estimator, None if y is None else np.asarray(y), X)
     y = column_or_1d(y, warn=True)
+    if (y != y).any():
+        raise ValueError("y contains NaN. Mark an unlabelled row with -1.")
     is_labelled = _is_labelled(y)
     if not is_labelled.any():
         raise ValueError("y is -1 in every row. Label some rows of each class.")

@@ -28,11 +28,6 @@ def predicted_targets(estimator: Any, X: Any, tangents: Tangents) -> Array:
     """Return a model's derivatives in the shape of the targets, (n, k, m)."""
     assert tangents.targets is not None
     model = answering(estimator)
-    if not hasattr(model, "predict_derivative"):
-        raise ValueError(
-            f"{type(model).__name__} has no predict_derivative. Use an estimator of "
-            "sktangent, or a TangentPipeline in place of a Pipeline."
-        )
     n, k, m = tangents.targets.shape
     if tangents.directions is None:
         found = model.predict_jacobian(X).reshape(n, -1, k).swapaxes(1, 2)

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -27,6 +28,12 @@ _FIRST_PRECISION = 10.0
 _NO_DECAY = 1e-12
 # Adam's trials are skipped if a whole run takes more multiplications than this.
 _ADAM_BUDGET = 1e11
+_CONTRADICTION = (
+    "The derivatives in tangents contradict the values: held-out rows are predicted "
+    "clearly better without them, so the fit gives them little weight. Look for a "
+    "wrong sign, unit or cell with check_derivatives(X, y, tangents), or for jumps in "
+    "y. To use them as they are, set mu."
+)
 
 
 class _Trial(NamedTuple):
@@ -74,6 +81,8 @@ def choose_by_pilot(
     trial = settings.but(solver="lbfgs", max_iter=length, tol=1e-3, patience=30)
     if "invariance" in kinds:
         trial = pilot.climb(trial.but(alpha=given.get("alpha", 1e-4)), "invariance_mu")
+    if finds_mu:  # A warm start brings the weights that suited other rows.
+        trial = trial.but(mu=1.0, balance=Balance())
     if finds_alpha or finds_mu:
         trial, head_start = pilot.weigh_by_noise(trial, finds_alpha, finds_mu)
         state = head_start if head_start and is_lbfgs else state
@@ -91,14 +100,18 @@ class _Pilot:
         rng: np.random.Generator,
         is_real: bool,
     ) -> None:
-        self.problem, self.is_real = problem, is_real
+        self.problem, self.all_rows, self.is_real = problem, rows, is_real
         self.rows, self.held_out = rows.split(_HELD_OUT, strata, rng)
         # A difference in score below this could be the luck of the split.
         self.margin = (0.3 if is_real else 1.0) / math.sqrt(len(self.held_out))
 
-    def _errors(self, settings: Settings, state: State) -> Errors:
+    def _errors(
+        self, settings: Settings, state: State, rows: Rows | None = None
+    ) -> Errors:
         network = self.problem.describe(settings.sizes).predictor
-        return held_out_errors(network, state.theta, self.held_out, self.is_real)
+        return held_out_errors(
+            network, state.theta, rows or self.held_out, self.is_real
+        )
 
     def _run(self, settings: Settings, after: _Trial | None = None) -> _Trial:
         """Make a trial from a new network, or from the end of another."""
@@ -178,6 +191,9 @@ class _Pilot:
         self, settings: Settings, finds_alpha: bool, finds_mu: bool
     ) -> tuple[Settings, State | None]:
         """Return the better of the exact and the noisy settings, and a head start."""
+        # A miss on so few rows is no proof of noise, and must not flatten a surrogate.
+        is_scant = len(self.held_out) < 4 and self.problem.has_targets
+        most_decay = 2e-3 if is_scant else math.inf
 
         def weighed(errors: Errors) -> Settings:
             variance = math.exp(np.log(errors.values).mean())
@@ -185,8 +201,9 @@ class _Pilot:
             values = pairs = None
             if finds_alpha:
                 changes["alpha"] = _FIRST_PRECISION * variance / len(self.rows)
+                changes["alpha"] = min(changes["alpha"], most_decay)
             if finds_mu and errors.pairs is not None:
-                weights = (variance / errors.pairs).clip(1e-6, 1e3)
+                weights = (variance / errors.pairs).clip(1e-12, 1e3)
                 changes["mu"] = math.exp(np.log(weights).mean())
                 pairs = weights / changes["mu"]
             if len(errors.values) > 1 and (finds_mu or errors.pairs is None):
@@ -204,11 +221,42 @@ class _Pilot:
         if best.errors.score < least.score + 0.1:
             again = self._run(weighed(best.errors), best)
             best = min(best, again, key=lambda trial: trial.errors.score)
-        if finds_alpha:
+        if finds_alpha and not is_scant:
             best = self._climb(best, step, 3)
-        if (
+        is_exact = (
             last.typical < best.errors.typical - 0.4
             and last.score < best.errors.score + 0.3
-        ):
-            return exact, None
-        return best.settings, best.state
+        )
+        rival = last if is_exact else best.errors
+        if finds_mu and (wary := self._wary(settings, rival, weighed, finds_alpha)):
+            return wary.settings, wary.state
+        return (exact, None) if is_exact else (best.settings, best.state)
+
+    def _wary(
+        self,
+        settings: Settings,
+        rival: Errors,
+        weighed: Callable[[Errors], Settings],
+        finds_alpha: bool,
+    ) -> _Trial | None:
+        """Return a trial that trusts the values first, if it beats the rival.
+
+        Wrong derivatives fit well among themselves, and pass the values off as noise.
+        """
+        plain = settings.but(mu=0, balance=Balance())
+        trials = [
+            self._run(plain.but(alpha=1e-2 / len(self.rows)) if finds_alpha else plain)
+        ]
+        if finds_alpha:
+            trials.append(self._run(plain.but(alpha=weighed(trials[0].errors).alpha)))
+        alone = min(trials, key=lambda trial: np.log(trial.errors.values).sum())
+        harm = np.log(rival.values / alone.errors.values).max()
+        if harm < -1:
+            return None
+        # It has seen no row's derivatives, so all rows can judge them.
+        pairs = self._errors(plain, alone.state, self.all_rows).pairs
+        wary = self._run(weighed(alone.errors._replace(pairs=pairs)))
+        if harm > 0.3 + 4 / math.sqrt(len(self.held_out)):
+            warnings.warn(_CONTRADICTION, UserWarning, stacklevel=8)
+            return wary
+        return wary if wary.errors.score < rival.score - self.margin else None

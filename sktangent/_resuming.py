@@ -22,7 +22,7 @@ def progress(run: Run, given: dict[str, Any]) -> dict[str, Any]:
     names = (*_CHOICES, "rate", "max_iter")
     settings = {n: None if n in given else getattr(run.settings, n) for n in names}
     state = {n: getattr(run.state, n) for n in ("moments", "n_steps", "n_epochs")}
-    return settings | state | {"solver": run.settings.solver}
+    return settings | state | {"solver": run.settings.solver, "n_rows": len(run.rows)}
 
 
 def check_unchanged(old: dict[str, Any], new: dict[str, Any]) -> None:

@@ -18,7 +18,11 @@ LBFGS_SWEEP = 1.5e7
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """Everything that a run needs. `tol` is None if the run goes on to `max_iter`."""
+    """Everything that a run needs.
+
+    `tol` is None if the run goes on to `max_iter`. `fades` lowers the rate by the
+    number of steps that earlier runs took.
+    """
 
     sizes: tuple[int, ...]
     solver: str
@@ -32,6 +36,7 @@ class Settings:
     max_iter: int
     tol: float | None
     patience: int
+    fades: bool = False
     balance: Balance = dataclasses.field(default_factory=Balance)
 
     def but(self, **changes: Any) -> Settings:
@@ -59,6 +64,16 @@ def given_settings(estimator: Any) -> dict[str, Any]:
             "invariance must be None or a callable from rows (n, d) to directions "
             f"(n, k, d), not {type(estimator.invariance).__name__}. Pass an array of "
             "directions to fit, as tangents."
+        )
+    if isinstance(estimator.invariance, type):
+        name = estimator.invariance.__name__
+        raise ValueError(
+            f"invariance is the class {name}. Pass an instance: {name}(...)."
+        )
+    if isinstance(estimator.learning_rate, int | float):
+        raise ValueError(
+            f"learning_rate={estimator.learning_rate!r} is not valid: it names a "
+            "schedule, such as 'constant'. Give the step size as learning_rate_init."
         )
     mu = number("mu", 0, auto=True)
     given = {

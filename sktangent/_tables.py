@@ -149,7 +149,7 @@ def aligned(table: Any, X: Any, name: str) -> Any:
     raise ValueError(
         f"{name} has the columns {names} and X has {wanted}. Name each column after "
         f"the feature that it belongs to, or pass {name}.to_numpy() if they are in X's "
-        "order."
+        "order. If some features have none, add them: .reindex(columns=X.columns)."
     )
 
 

@@ -240,13 +240,19 @@ class Tangents:
                 )
 
 
-def as_directions(directions: Any, n: int, d: int, name: str = "directions") -> Array:
+def as_directions(
+    directions: Any,
+    n: int,
+    d: int,
+    name: str = "directions",
+    remedy: str = _HOW_TO_BUILD,
+) -> Array:
     """Return directions as a finite array of shape (n, k, d) or (1, k, d)."""
     v = as_floats(directions, name)
     if v.ndim != 3 or len(v) not in (1, n) or v.shape[2] != d:
         raise ValueError(
             f"{name} has shape {v.shape}; expected ({n}, k, {d}) for k directions at "
-            f"each row, or (1, k, {d}) for the same at all rows. {_HOW_TO_BUILD}"
+            f"each row, or (1, k, {d}) for the same at all rows. {remedy}"
         )
     return v
 
@@ -282,6 +288,14 @@ def as_tangents(tangents: Any, X: Any, y: Any = None) -> Tangents:
     X = as_table(X)
     if not _is_ragged(tangents):
         tangents = as_directions(tangents, X.shape[0], X.shape[1], "tangents")
+        if y is not None and tangents.shape[:2] == as_table(y).shape:
+            warnings.warn(
+                "tangents has the shape of y's Jacobian, but a bare array gives "
+                "directions along which y does not change. Pass Tangents.from_jacobian"
+                "(X, y, jacobian), or Tangents(X, directions) if that is meant.",
+                UserWarning,
+                stacklevel=2,
+            )
     if isinstance(X, np.ndarray) or is_frame(X):
         _warn_if_scaled(np.asarray(X))
     return Tangents(X, tangents)

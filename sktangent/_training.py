@@ -65,6 +65,11 @@ class Problem:
         """Whether an invariance is asked of probabilities, in Fisher's norm."""
         return any(isinstance(term.norm, FisherNorm) for term in self.terms)
 
+    @property
+    def has_targets(self) -> bool:
+        """Whether some derivatives are given."""
+        return any(term.kind == "targets" for term in self.terms)
+
     def row_cost(self, sizes: tuple[int, ...], rows: Rows) -> int:
         """Return about how many multiplications one row's forward sweep takes."""
         return self.describe(sizes).trained.n_parameters * (1 + rows.source.n_tangents)
@@ -130,7 +135,7 @@ class Run:
         self.losses: list[float] = []
         self.validation_losses: list[float] = []
         self.is_stopped = False
-        self._rate = settings.rate
+        self._rate = settings.rate / math.sqrt(1 + settings.fades * state.n_steps / 40)
         self._mark, self._stalled = math.inf, 0
         self._best_loss, self._best = math.inf, state.theta
         if validation is not None:

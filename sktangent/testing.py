@@ -44,6 +44,8 @@ def check_layer(layer: Layer, input_shape: Shape, *, random_state: int = 0) -> N
     >>> from sktangent.testing import check_layer
     >>> check_layer(Affine(3), (5,))
     """
+    if not isinstance(layer, Layer):
+        raise ValueError(f"Expected an instance of a Layer, and got {layer!r}.")
     draw = np.random.default_rng(random_state).standard_normal
     input_shape = tuple(input_shape)
     ins, outs = (_N_ROWS, *input_shape), (_N_ROWS, *layer.output_shape(input_shape))

@@ -283,3 +283,19 @@ def test_an_output_that_cannot_reach_y(activation, message):
     y = y / y.max() - (activation == "silu")
     with pytest.raises(ValueError, match=message):
         small(output_activation=activation).fit(X, y)
+
+
+def test_mix_ups_of_arguments_name_the_one_that_was_meant():
+    X, y, tangents = task(TangentMLPRegressor)
+    with pytest.raises(ValueError, match="Write tangents="):
+        small().fit(X, y, tangents)
+    with pytest.raises(ValueError, match="as learning_rate_init"):
+        small(learning_rate=0.01).fit(X, y)
+    with pytest.raises(ValueError, match="Pass an instance"):
+        small(invariance=Sine).fit(X, y)
+    with pytest.raises(ValueError, match=r"directions\[:, None\]"):
+        small(invariance=np.sin).fit(X, y)
+    with pytest.warns(UserWarning, match="shape of y's Jacobian"):
+        small().fit(X, np.c_[y, y], tangents=np.ones((60, 2, 3)))
+    with pytest.raises(ValueError, match="unlabelled row with -1"):
+        ManifoldTangentClassifier().fit(X, np.resize([0, 1, np.nan], 60))

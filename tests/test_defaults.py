@@ -90,3 +90,39 @@ def test_a_false_invariance_is_weakened_and_a_true_one_kept():
     )
     assert false.mu_ < true.mu_ == 15
     assert false.score(X[200:], y[200:]) > 0.97
+
+
+def with_cell(jacobian, factor):
+    jacobian = jacobian.copy()
+    jacobian[7, 0] *= factor
+    return jacobian
+
+
+@pytest.mark.parametrize(
+    "wrong", [JACOBIAN * [1, 57.3, 1], 0 * JACOBIAN, with_cell(JACOBIAN, 1e4)]
+)
+def test_derivatives_that_contradict_the_values_are_named_and_do_no_harm(wrong):
+    with pytest.warns(UserWarning, match="check_derivatives") as caught:
+        model = fit(y, wrong)
+    assert caught[0].filename == __file__
+    assert relative_error(model, X_TEST, Y_TEST) < 0.1
+
+
+def test_a_warm_start_on_more_rows_chooses_its_weights_again():
+    model = TangentMLPRegressor(warm_start=True, random_state=0)
+    few = X[:12], noisy(y, 0.5)[:12]
+    model.fit(*few, tangents=Tangents.from_jacobian(*few, JACOBIAN[:12]))
+    model.fit(X, y, tangents=Tangents.from_jacobian(X, y, JACOBIAN))
+    assert relative_error(model, X_TEST, Y_TEST) < 0.005
+
+
+def test_a_stream_of_noisy_rows_is_averaged():
+    def error(**params):
+        model = TangentMLPRegressor(random_state=0, **params)
+        for seed in range(2, 300):
+            X, y, jacobian = surface(64, seed)
+            y += np.random.default_rng(seed).standard_normal(64)
+            model.partial_fit(X, y, tangents=Tangents.from_jacobian(X, y, jacobian))
+        return relative_error(model, X_TEST, Y_TEST)
+
+    assert error() < 0.7 * error(learning_rate="constant")

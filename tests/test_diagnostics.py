@@ -70,3 +70,14 @@ def test_a_wrong_sign_shows_through_monte_carlo_noise():
     y = X[:, 0] + 0.3 * rng.standard_normal(2000)
     report = check_derivatives(X, y, Tangents.from_jacobian(X, y, -np.ones_like(X)))
     assert [round(suspect.factor) for suspect in report.suspects] == [-1]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_column_that_spans_decades_raises_no_alarm(seed):
+    rng = np.random.default_rng(seed)
+    X = np.c_[10 ** rng.uniform(5, 7.3, 60), rng.uniform(0, 1, (60, 3))]
+    friction = 15 * X[:, 0] ** -0.2
+    y = friction + (X[:, 1:] ** 2).sum(axis=1)
+    jacobian = np.c_[-0.2 * friction / X[:, 0], 2 * X[:, 1:]]
+    assert report(jacobian, X, y).suspects == []
+    assert report(jacobian * [1e3, 1, 1, 1], X, y).suspects[0].feature == 0

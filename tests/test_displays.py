@@ -17,6 +17,7 @@ from sktangent import (
     ImageInvariance,
     ImageSmoother,
     ImageTangentDisplay,
+    ManifoldTangentClassifier,
     ParityDisplay,
     SensitivityDisplay,
     TangentMLPClassifier,
@@ -98,3 +99,21 @@ def test_scikit_learns_inspection_tools():
     assert_allclose(found["average"][0], 3 * found["grid_values"][0], rtol=0.03)
     drops = permutation_importance(model, X, X[:, 0] * 3, random_state=0)
     assert drops.importances_mean[0] > 100 * drops.importances_mean[1:].max()
+
+
+def test_sensitivities_show_the_first_output_and_refuse_a_plain_pipeline():
+    model = small().fit(X, np.c_[y, X[:, 0]])
+    shown = SensitivityDisplay.from_estimator(model, X).sensitivities
+    assert_allclose(shown, model.predict_jacobian(X)[:, 0] * X.std(axis=0))
+    with pytest.raises(ValueError, match="TangentPipeline"):
+        SensitivityDisplay.from_estimator(make_pipeline(small()).fit(X, y), X)
+
+
+def test_a_manifold_classifier_shows_its_tangents():
+    images, labels = load_digits(return_X_y=True)
+    parts = small(TiedAutoencoder), small(TangentMLPClassifier)
+    model = ManifoldTangentClassifier(*parts).fit(images[:60], labels[:60])
+    display = ImageTangentDisplay.from_estimator(
+        model, images[0], shape=(8, 8), n_tangents=2
+    )
+    assert display.directions.shape == (2, 8, 8, 1)

@@ -160,3 +160,10 @@ def test_tangent_prop_helps_with_few_digits():
         model = make_pipeline(ImageSmoother((8, 8)), classifier).fit(X[::18], y[::18])
         errors.append(1 - model.score(X, y))
     assert errors[1] < 0.9 * errors[0]
+
+
+def test_a_transformation_in_whole_steps_is_refused():
+    field = TransformationInvariance(lambda X, amount: np.roll(X, round(amount), 1))
+    with pytest.raises(ValueError, match="no slope"):
+        field(np.eye(3))
+    assert not TransformationInvariance(stretch)(np.zeros((2, 3))).any()

@@ -403,3 +403,10 @@ def test_a_step_that_cannot_be_copied():
     step.lock = lock = threading.Lock()
     make_tangent_pipeline(step, small()).fit(X, y, tangents=TANGENTS)
     assert step.lock is lock
+
+
+def test_a_step_that_gives_nan_is_named():
+    pipeline = make_tangent_pipeline(pre.StandardScaler(), LOG, small())
+    refusal = pytest.raises(ValueError, match=r"functiontransformer.*gives NaN")
+    with np.errstate(invalid="ignore"), refusal:
+        pipeline.fit(X, y, tangents=TANGENTS)

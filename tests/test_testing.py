@@ -109,3 +109,8 @@ def test_other_faults():
         check_activation(PapersTanh())
     with pytest.raises(AssertionError, match="apply is not linear"):
         check_tying(planted(RolledTranspose, "apply", np.tanh))
+
+
+def test_a_class_is_not_taken_for_an_instance():
+    with pytest.raises(ValueError, match="instance"):
+        check_activation(Sine)

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
 from .._image import ImageInvariance, image_shape
 from .._invariance import field_at
+from .._manifold import ManifoldTangentClassifier
 from .._tables import as_floats
 from ..engine._layer import Array
 from ._display import PLAIN, Display
@@ -58,7 +60,8 @@ class ImageTangentDisplay(Display):
         ----------
         estimator : estimator or callable
             An invariance field, an estimator that has one, a fitted pipeline that ends
-            in such an estimator, or a fitted :class:`TiedAutoencoder`.
+            in such an estimator, or a fitted :class:`TiedAutoencoder` or
+            :class:`ManifoldTangentClassifier`.
         image : array-like
             One image, flat or not.
         shape : tuple of int, optional
@@ -80,6 +83,9 @@ class ImageTangentDisplay(Display):
             if len(estimator) > 1:
                 row = np.asarray(estimator[:-1].transform(row))
             estimator = estimator[-1]
+        if isinstance(estimator, ManifoldTangentClassifier):
+            check_is_fitted(estimator)
+            row, estimator = estimator._scaled(row), estimator.autoencoder_
         field: Callable[..., Any] | None = getattr(estimator, "invariance", None)
         field = estimator if callable(estimator) else field
         if field is not None:

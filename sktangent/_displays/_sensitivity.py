@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
 
 from .._checks import check_number
 from .._fitted import answering
@@ -45,7 +46,7 @@ class SensitivityDisplay(Display):
         estimator: Any,
         X: ArrayLike,
         *,
-        output: int = -1,
+        output: int | None = None,
         feature_names: Sequence[str] | None = None,
         max_features: int = 20,
         ax: Any = None,
@@ -58,8 +59,9 @@ class SensitivityDisplay(Display):
             A fitted estimator with `predict_jacobian`.
         X : array-like of shape (n, d)
             The rows.
-        output : int, default=-1
-            The position of the output, or of the class, to show.
+        output : int, optional
+            The position of the output, or of the class, to show. By default the
+            first, or the second of two classes.
         feature_names : list of str, optional
             By default X's columns.
         max_features : int, default=20
@@ -75,6 +77,8 @@ class SensitivityDisplay(Display):
         model = answering(estimator)
         jacobian = model.predict_jacobian(X).reshape(n, -1, d)
         m = jacobian.shape[1]
+        if output is None:
+            output = int(m == 2 and is_classifier(model))
         output = check_number(output, "output", -m, m, integer=True)
         if feature_names is None:
             feature_names = column_names(X) or [f"x{j}" for j in range(d)]
@@ -118,5 +122,5 @@ class SensitivityDisplay(Display):
         ax.plot(median, places, "|", color="black", markersize=10, label="median")
         ax.set_yticks(places, [str(self.feature_names[j]) for j in shown], **PLAIN)
         ax.set_xlabel("Change in the prediction for one standard deviation")
-        ax.legend(loc="best")
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
         return self
