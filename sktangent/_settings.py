@@ -99,7 +99,7 @@ def given_settings(estimator: Any) -> dict[str, Any]:
 def lbfgs_iterations(n_rows: int, row_cost: float) -> int:
     """Return the length of an L-BFGS run: a few seconds' work, within bounds."""
     # SciPy's own work in an iteration is about that of 200 rows.
-    return round(min(max(1e10 / ((n_rows + 200) * row_cost), 1000), 5000))
+    return round(min(max(8e9 / ((n_rows + 200) * row_cost), 1000), 5000))
 
 
 def by_rule(
