@@ -10,6 +10,7 @@ from importlib.metadata import version
 import numpy as np
 from joblib import Parallel, delayed, parallel_config
 from scipy.stats import gmean
+from threadpoolctl import threadpool_info
 
 SEEDS = (0, 1, 2)
 PACKAGES = [
@@ -66,7 +67,11 @@ def main(description, sections):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
     chosen = parser.parse_args().only
-    print(f"{platform.machine()}, {os.cpu_count()} cores, Python", end=" ")
+    kernels = {
+        pool["architecture"] for pool in threadpool_info() if "architecture" in pool
+    }
+    print(f"{platform.machine()}, {os.cpu_count()} cores, BLAS kernel", *kernels)
+    print("Python", end=" ")
     print(platform.python_version(), *(f"{p} {version(p)}" for p in PACKAGES), sep=", ")
     for name in chosen:
         sections[name]()

@@ -14,6 +14,13 @@ from ._norms import Norm
 from ._sweep import ReverseSweep, Sweep
 
 
+def _select(array: Any, rows: Any) -> Any:
+    # On short rows, take is several times quicker than indexing with an array.
+    if type(rows) is np.ndarray and type(array) is np.ndarray and rows.dtype != bool:
+        return array.take(rows, 0) if array.flags.c_contiguous else array[rows]
+    return array[rows]
+
+
 class Pairs(NamedTuple):
     """The pairs (v, β) of a batch.
 
@@ -30,8 +37,8 @@ class Pairs(NamedTuple):
         """Return the pairs of some rows."""
         v, targets, weights = self
         return Pairs(
-            v if v is None or len(v) == 1 else v[rows],
-            None if targets is None else targets[rows],
+            v if v is None or len(v) == 1 else _select(v, rows),
+            None if targets is None else _select(targets, rows),
             weights if weights is None or len(weights) == 1 else weights[rows],
         )
 
@@ -51,8 +58,8 @@ class Batch(NamedTuple):
         """Return some rows."""
         x, y, weights, pairs = self
         return Batch(
-            x[rows],
-            y[rows],
+            _select(x, rows),
+            _select(y, rows),
             weights if weights is None or len(weights) == 1 else weights[rows],
             [some.take(rows) for some in pairs],
         )
