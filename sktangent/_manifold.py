@@ -19,7 +19,8 @@ from ._checks import check_number
 from ._classifier import TangentMLPClassifier
 from ._labels import as_labels, plain_labels
 from ._memory import row_chunks
-from ._neighbours import neighbour_distance
+from ._neighbours import chords, neighbour_distance
+from ._rows import FAINT
 from ._scaling import Columns
 from ._storage import Stored, all_or_nothing
 from ._tables import FLOATS, dense, reject_text
@@ -31,7 +32,12 @@ if TYPE_CHECKING:
 
 # The manifold is flat only nearby, so a tangent reaches this share of the way to a
 # row's nearest neighbour.
-_REACH = 0.3
+_REACH = 0.1
+# Chords to the nearest codes join the tangents. Together they count as half a chord.
+_N_CHORDS, _CHORD_REACH = 10, 0.5
+# The invariance needs no label, so it is also asked of some unlabelled rows: this many
+# for each labelled one, and at most so many. The neighbours come from a larger pool.
+_UNLABELLED_SHARE, _MOST_UNLABELLED, _POOL = 4, 2000, 20_000
 
 
 def _default_parts() -> dict[str, Any]:
@@ -52,7 +58,8 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
 
     A contractive autoencoder is fitted to all rows. The leading singular directions of
     its encoder's Jacobian span the data's manifold. A classifier is then trained on the
-    codes of the labelled rows, to be invariant along those directions.
+    codes, to fit the labels and to be invariant along those directions and towards each
+    row's nearest codes. The invariance is asked of unlabelled rows too.
 
     Parameters
     ----------
@@ -63,7 +70,7 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
     classifier : TangentMLPClassifier, default=None
         None is one with its defaults. A search can set ``classifier__...`` either way.
     n_tangents : int, default=15
-        The number of directions at each row; fewer if the code or a row is smaller.
+        The singular directions at each row; fewer if the code or a row is smaller.
     mu : float or "auto", default="auto"
         The weight of the invariance. "auto" leaves it to the classifier.
     random_state : int, RandomState instance or None, default=None
@@ -173,17 +180,37 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
             )
             table = self._scaled(table)
             self.autoencoder_ = autoencoder.fit(table.astype(np.float32))
-            reach = _REACH * neighbour_distance(table)
-            table = table[is_labelled]
-            codes = self._codes(table)
             classifier.set_params(**({} if mu is None else {"mu": mu}))
-            tangents = None
-            if classifier.mu != 0:
-                k = min(k, codes.shape[1], table.shape[1])
-                tangents = Tangents(codes, reach * self._code_tangents(table, k))
-            self.classifier_ = classifier.fit(codes, labels, tangents=tangents)
-            self.classes_ = self.classifier_.classes_
+            if classifier.mu == 0:
+                classifier.fit(self._codes(table[is_labelled]), labels)
+            else:
+                self._fit_invariant(classifier, table, is_labelled, labels, k)
+            self.classifier_, self.classes_ = classifier, classifier.classes_
         return self
+
+    def _fit_invariant(
+        self, classifier: Any, scaled: Any, is_labelled: Array, labels: Array, k: int
+    ) -> None:
+        """Fit the classifier to the labelled rows, and to the manifold around them."""
+        rng = check_random_state(classifier.random_state)
+        unlabelled = rng.permutation(np.flatnonzero(~is_labelled))[:_POOL]
+        pool = np.concatenate([np.flatnonzero(is_labelled), unlabelled])
+        n = len(labels)
+        n += min(_UNLABELLED_SHARE * n, _MOST_UNLABELLED, len(unlabelled))
+        codes = self._codes(scaled[pool])
+        k = min(k, codes.shape[1], scaled.shape[1])
+        reach = _REACH * neighbour_distance(scaled)
+        directions = [reach * self._code_tangents(scaled[pool[:n]], k)]
+        # Among few rows, even near neighbours belong to other classes.
+        if n_chords := min(_N_CHORDS, len(pool) // 20):
+            directions.append(_CHORD_REACH / n_chords**0.5 * chords(codes, n, n_chords))
+        v = np.concatenate(directions, axis=1)
+        # An unlabelled row borrows a label that weighs nothing, and its pairs make up
+        # for that weight, so the tangent term is the mean over all n rows.
+        weights = np.where(np.arange(n) < len(labels), 1, FAINT**2)
+        shares = np.broadcast_to((weights.mean() / weights)[:, None], v.shape[:2])
+        tangents = Tangents(codes[:n], v, weights=shares)
+        classifier.fit(codes[:n], np.resize(labels, n), weights, tangents)
 
     def _parts(self) -> list[Any]:
         seeds = check_random_state(self.random_state).randint(2**31, size=2)

@@ -1,4 +1,4 @@
-"""How densely the rows sample their manifold."""
+"""What a row's neighbours tell of the manifold that the rows sample."""
 
 from __future__ import annotations
 
@@ -31,3 +31,10 @@ def neighbour_distance(X: Any, weights: Array | None = None) -> float:
     rounding = 1e-6 * abs(sample).max()
     nearest = [row[row > rounding][0] for row in distances if row[-1] > rounding]
     return float(np.median(nearest)) if nearest else 0.0
+
+
+def chords(points: Array, n_first: int, k: int) -> Array:
+    """Return the steps (n_first, k, d) from the first points to their k nearest."""
+    search = NearestNeighbors(n_neighbors=k + 1, algorithm="brute").fit(points)
+    nearest = search.kneighbors(points[:n_first], return_distance=False)[:, 1:]
+    return points[nearest] - points[:n_first, None]

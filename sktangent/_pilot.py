@@ -56,7 +56,7 @@ def choose_by_pilot(
     is_lbfgs = settings.solver == "lbfgs"
     # Whoever sets a budget this way wants no more time spent than it says.
     is_counted = "max_iter" in given and not (is_lbfgs and settings.max_iter >= 100)
-    is_tiny = len(rows) < (8 if is_real else 30)
+    is_tiny = rows.n_values < (8 if is_real else 30)
     if is_counted or is_tiny or settings.solver == "sgd" or rows.source.Y is None:
         return settings, state
 
@@ -103,7 +103,7 @@ class _Pilot:
         self.problem, self.all_rows, self.is_real = problem, rows, is_real
         self.rows, self.held_out = rows.split(_HELD_OUT, strata, rng)
         # A difference in score below this could be the luck of the split.
-        self.margin = (0.3 if is_real else 1.0) / math.sqrt(len(self.held_out))
+        self.margin = (0.3 if is_real else 1.0) / math.sqrt(self.held_out.n_values)
 
     def _errors(
         self, settings: Settings, state: State, rows: Rows | None = None
@@ -170,7 +170,8 @@ class _Pilot:
                 array *= 2
             errors.append(self._errors(trial.settings, state).values[0])
         # Half a mistake is added, or a faultless trial would score without bound.
-        return math.log(min(errors) + 1 / (network.shapes[-1][0] * len(self.held_out)))
+        n_cells = network.shapes[-1][0] * self.held_out.n_values
+        return math.log(min(errors) + 1 / n_cells)
 
     def _watched(self, settings: Settings) -> list[Errors]:
         """Return the errors along a run, which ends if it begins to fit noise."""

@@ -17,6 +17,8 @@ from .engine._objective import Batch
 # Data smaller than this are scaled once; larger data are scaled as they are read.
 _KEPT_BYTES = 64 << 20
 _BLOCK_BYTES = 1 << 19
+# A row with less than this share of the mean weight tells nothing by its value.
+FAINT = 1e-6
 
 
 class Balance(NamedTuple):
@@ -89,6 +91,18 @@ class Rows:
     def __len__(self) -> int:
         return len(self.index)
 
+    @property
+    def is_faint(self) -> Array:
+        """The mask of rows that count only by their tangents, if at all."""
+        return (
+            np.zeros(len(self), bool) if self.weights is None else self.weights < FAINT
+        )
+
+    @property
+    def n_values(self) -> int:
+        """The number of rows whose values count."""
+        return len(self) - int(self.is_faint.sum())
+
     def _weights(self, positions: Array) -> Array | None:
         return None if self.weights is None else self.weights[positions]
 
@@ -110,12 +124,12 @@ class Rows:
         order = rng.permutation(len(self))
         held = np.zeros(len(self), bool)
         if strata is not None:
-            labels = strata[self.index[order]]
+            labels = np.where(self.is_faint, -1, strata[self.index])[order]
             for label in np.unique(labels):
                 members = order[labels == label]
                 count = max(1, round(fraction * len(members)))
                 held[members[: min(count, len(members) - 1)]] = True
-        if not held.any():
+        if not held[~self.is_faint].any():
             held[order[: min(math.ceil(fraction * len(self)), len(self) - 1)]] = True
         return self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
 

@@ -118,7 +118,8 @@ def by_rule(
     # Derivatives leave a network little room to overfit, so it pays to train for long.
     is_surrogate = any(some.targets is not None for some in rows.source.tangents)
     rule: dict[str, Any] = {"mu": 1.0, "invariance_mu": 1.0, "schedule": "cosine"}
-    rule["alpha"] = 1e-5 if is_surrogate or rows.source.Y is None else 0.1 / n_rows
+    is_lightly_decayed = is_surrogate or rows.source.Y is None
+    rule["alpha"] = 1e-5 if is_lightly_decayed else 0.1 / rows.n_values
     rule["rate"] = 3e-2 if solver == "sgd" else 1e-2 if is_surrogate else 3e-3
     if is_tangent_prop:
         # The penalty fades where probabilities saturate, so it has to act before then.

@@ -6,11 +6,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, make_moons
 from sklearn.model_selection import GridSearchCV
 from support import SHORT, numerical_jacobian, small, task
 
 from sktangent import ManifoldTangentClassifier, TangentMLPClassifier, TiedAutoencoder
+from sktangent._neighbours import chords
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 X, LABELS, _ = task(TangentMLPClassifier)
@@ -28,6 +29,35 @@ def test_unlabelled_rows_train_the_autoencoder_and_are_not_scored():
     assert model.score(X, MARKED) == np.mean(model.predict(X[known]) == LABELS[known])
     alone = quick().fit(X[known], LABELS[known])
     assert not np.allclose(model.predict_proba(X), alone.predict_proba(X))
+
+
+def test_unlabelled_rows_carry_labels_along_two_moons():
+    X, y = make_moons(400, noise=0.05, random_state=0)
+    # The lower moon has no label along most of its right half.
+    marked = np.full(400, -1)
+    ends = np.argsort(X[:, 0])[np.r_[:300:10, 399]]
+    marked[ends] = y[ends]
+    model = ManifoldTangentClassifier(n_tangents=1, random_state=0)
+    model.set_params(autoencoder__hidden_layer_sizes=(20,))
+    scores = [model.set_params(mu=mu).fit(X, marked).score(X, y) for mu in (0, "auto")]
+    assert scores[0] < scores[1]
+
+
+def test_chords_lead_to_the_nearest_points():
+    points = np.array([[0.0], [1], [3], [7]])
+    assert_array_equal(chords(points, 3, 2)[..., 0], [[1, 3], [-1, 2], [-2, -3]])
+
+
+@pytest.mark.parametrize("early_stopping", [False, True])
+def test_labels_that_weigh_nothing_neither_teach_nor_judge(early_stopping):
+    rows = np.random.default_rng(0).standard_normal((400, 1))
+    rows += 2 * np.sign(rows)
+    y, is_faint = rows[:, 0] > 0, np.arange(400) >= 8
+    for seed in range(4):
+        model = TangentMLPClassifier(early_stopping=early_stopping, random_state=seed)
+        model.fit(rows, y ^ is_faint, np.where(is_faint, 1e-12, 1))
+        assert model.alpha_ >= 0.1 / 8
+        assert model.predict_proba(rows)[y, 1].mean() > 0.9
 
 
 def test_text_labels_in_a_frame():
