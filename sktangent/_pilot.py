@@ -26,6 +26,9 @@ from .engine._layer import Array
 _HELD_OUT = 0.2
 _FIRST_PRECISION = 10.0
 _NO_DECAY = 1e-12
+# Up to this many rows, one split is too small and a short trial too short to tell
+# exact derivatives from noisy ones, and long trials are cheap.
+_FEW_ROWS = 60
 # Adam's trials are skipped if a whole run takes more multiplications than this.
 _ADAM_BUDGET = 1e11
 _CONTRADICTION = (
@@ -84,7 +87,10 @@ def choose_by_pilot(
     if finds_mu:  # A warm start brings the weights that suited other rows.
         trial = trial.but(mu=1.0, balance=Balance())
     if finds_alpha or finds_mu:
-        trial, head_start = pilot.weigh_by_noise(trial, finds_alpha, finds_mu)
+        looks_again = is_lbfgs and "max_iter" not in given and len(rows) <= _FEW_ROWS
+        trial, head_start = pilot.weigh_by_noise(
+            trial, finds_alpha, finds_mu, looks_again and finds_alpha and finds_mu
+        )
         state = head_start if head_start and is_lbfgs else state
     share = len(pilot.rows) / len(rows) if finds_alpha else 1
     chosen = {name: getattr(trial, name) for name in ("mu", "invariance_mu", "balance")}
@@ -102,6 +108,7 @@ class _Pilot:
     ) -> None:
         self.problem, self.all_rows, self.is_real = problem, rows, is_real
         self.rows, self.held_out = rows.split(_HELD_OUT, strata, rng)
+        self.rng = rng
         # A difference in score below this could be the luck of the split.
         self.margin = (0.3 if is_real else 1.0) / math.sqrt(self.held_out.n_values)
 
@@ -189,7 +196,7 @@ class _Pilot:
         return [*seen, self._errors(settings, state)]
 
     def weigh_by_noise(
-        self, settings: Settings, finds_alpha: bool, finds_mu: bool
+        self, settings: Settings, finds_alpha: bool, finds_mu: bool, looks_again: bool
     ) -> tuple[Settings, State | None]:
         """Return the better of the exact and the noisy settings, and a head start."""
         # A miss on so few rows is no proof of noise, and must not flatten a surrogate.
@@ -231,7 +238,27 @@ class _Pilot:
         rival = last if is_exact else best.errors
         if finds_mu and (wary := self._wary(settings, rival, weighed, finds_alpha)):
             return wary.settings, wary.state
-        return (exact, None) if is_exact else (best.settings, best.state)
+        if is_exact or (looks_again and self._wins_at_length(exact, best.settings)):
+            return exact, None
+        return best.settings, best.state
+
+    def _wins_at_length(self, exact: Settings, noisy: Settings) -> bool:
+        """Tell whether long runs on up to three folds clearly favour no decay."""
+        rows, lead = self.all_rows, 0.0
+        folds = self.rng.permutation(len(rows)) % round(1 / _HELD_OUT)
+        for fold in range(3):
+            kept, held = (
+                rows.subset(np.flatnonzero(mask))
+                for mask in (folds != fold, folds == fold)
+            )
+            for settings, length, sign in [(exact, 5, -1), (noisy, 2, 1)]:
+                long = settings.but(max_iter=length * settings.max_iter, patience=100)
+                state = self.problem.start(long, kept)
+                Run(self.problem, long, state, kept)()
+                lead += sign * self._errors(long, state, held).typical
+            if not -0.5 < lead < 3:
+                break
+        return lead > 1.5
 
     def _wary(
         self,

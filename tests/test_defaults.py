@@ -46,6 +46,16 @@ def test_a_noisy_table_is_not_overfitted():
     assert model.score(X[300:], y[300:]) > 0.88
 
 
+def test_few_exact_rows_of_a_wavy_curve_are_not_taken_for_noise():
+    x = np.random.default_rng(1).random((20, 1))
+    grid = np.linspace(x.min(), x.max(), 200)[:, None]
+    y, slope = x * np.sin(14 * x), np.sin(14 * x) + 14 * x * np.cos(14 * x)
+    model = TangentMLPRegressor(random_state=0)
+    model.fit(x, y[:, 0], tangents=Tangents.from_jacobian(x, y[:, 0], slope))
+    assert model.alpha_ < 1e-11
+    assert relative_error(model, grid, (grid * np.sin(14 * grid))[:, 0]) < 2e-3
+
+
 def test_the_weights_follow_the_noise():
     exact, bad_partials = fit(y, JACOBIAN), fit(y, noisy(JACOBIAN, 0.5))
     bad_values = fit(noisy(y, 0.3), JACOBIAN)
