@@ -28,7 +28,7 @@ SCHEDULES: dict[str, Callable[[float, float], float]] = {
 }
 
 # An update makes a dozen passes, so it works on pieces that stay in the cache.
-_PIECE_BYTES = 1 << 17
+_PIECE_BYTES = 1 << 18
 _FLUSH_INTERVAL = 128
 LBFGS_MEMORY = 30
 
@@ -41,12 +41,14 @@ class Update:
     def __init__(self, objective: Objective, moments: Array, n_steps: int) -> None:
         self.moments, self.n_steps = moments, n_steps
         self.theta = theta = objective.theta
+        gradient = objective.gradient
         self.alpha = self.constant(objective.alpha) if objective.alpha else None
+        self.rate = self.constant(0)
         size = _PIECE_BYTES // theta.itemsize
         scratch = np.empty(min(size, len(theta)), theta.dtype)
         spans = [slice(start, start + size) for start in range(0, len(theta), size)]
         self.pieces = [
-            (theta[s], objective.gradient[s], scratch[: len(theta[s])], *moments[:, s])
+            (theta[s], gradient[s], scratch[: len(theta[s])], list(moments[:, s]))
             for s in spans
         ]
 
@@ -57,22 +59,28 @@ class Update:
     def step(self, rate: float) -> None:
         """Move θ against the objective's gradient plus λθ."""
         self.n_steps += 1
-        for piece in self.pieces:
-            theta, gradient, scratch = piece[:3]
+        self.set_rate(rate)
+        for theta, gradient, scratch, moments in self.pieces:
             if self.alpha is not None:
                 gradient += np.multiply(theta, self.alpha, scratch)
-            self.move(rate, *piece)
+            self.move(theta, gradient, scratch, moments)
         if self.n_steps % _FLUSH_INTERVAL == 0:
             self.flush()
 
-    def move(self, rate: float, theta: Array, *buffers: Array) -> None:
-        """Update one piece, given its gradient, scratch space and moments."""
+    def set_rate(self, rate: float) -> None:
+        """Set this step's constants, once for all pieces."""
+        self.rate[()] = rate
+
+    def move(
+        self, theta: Array, gradient: Array, scratch: Array, moments: list[Array]
+    ) -> None:
+        """Update one piece."""
         raise NotImplementedError
 
     def flush(self) -> None:
         """Zero what decays towards the denormals, on which arithmetic is slow."""
         limit = math.sqrt(np.finfo(self.theta.dtype).tiny) * 1e-6
-        for theta, _, scratch, *moments in self.pieces:
+        for theta, _, scratch, moments in self.pieces:
             for array in (theta, *moments):
                 array[np.abs(array, scratch) < limit] = 0
 
@@ -86,11 +94,13 @@ class SGD(Update):
         self, objective: Objective, moments: Array, n_steps: int, momentum: float
     ) -> None:
         super().__init__(objective, moments, n_steps)
-        self.momentum = momentum
+        self.momentum = self.constant(momentum)
 
-    def move(self, rate: float, theta: Array, *buffers: Array) -> None:
-        gradient, _, velocity = buffers
-        gradient *= rate
+    def move(
+        self, theta: Array, gradient: Array, scratch: Array, moments: list[Array]
+    ) -> None:
+        (velocity,) = moments
+        gradient *= self.rate
         velocity *= self.momentum
         velocity -= gradient
         theta += velocity
@@ -105,19 +115,25 @@ class Adam(Update):
     def __init__(self, objective: Objective, moments: Array, n_steps: int) -> None:
         super().__init__(objective, moments, n_steps)
         self.beta_1, self.beta_2 = map(self.constant, (self.BETA_1, self.BETA_2))
+        self.epsilon = self.constant(0)
 
-    def move(self, rate: float, theta: Array, *buffers: Array) -> None:
-        gradient, scratch, first, second = buffers
+    def set_rate(self, rate: float) -> None:
         mean = (1 - self.BETA_1) / (1 - self.BETA_1**self.n_steps)
         root = math.sqrt((1 - self.BETA_2) / (1 - self.BETA_2**self.n_steps))
+        self.rate[()], self.epsilon[()] = rate * mean / root, self.EPSILON / root
+
+    def move(
+        self, theta: Array, gradient: Array, scratch: Array, moments: list[Array]
+    ) -> None:
+        first, second = moments
         first *= self.beta_1
         first += gradient
         second *= self.beta_2
         second += np.square(gradient, gradient)
         np.sqrt(second, scratch)
-        scratch += self.EPSILON / root
+        scratch += self.epsilon
         np.divide(first, scratch, scratch)
-        scratch *= rate * mean / root
+        scratch *= self.rate
         theta -= scratch
 
 

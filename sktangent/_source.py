@@ -90,10 +90,13 @@ class Source:
     def _column(self, weights: Array | None) -> Array | None:
         return None if weights is None else weights.astype(self.dtype)[:, None]
 
-    def _directions(self, v: Array) -> Array:
+    def _directions(self, v: Array, is_own: bool = False) -> Array:
+        """Scale directions that have no targets; in place, if they are a copy."""
         if not self.standardize:
             return v.astype(self.dtype, copy=False)
-        return self._finish(v / self.inputs.scale.astype(np.result_type(v, self.dtype)))
+        scale = self.inputs.scale.astype(np.result_type(v, self.dtype))
+        out = v if is_own and v.dtype == scale.dtype else None
+        return self._finish(np.divide(v, scale, out))
 
     def _pairs(self, tangents: Tangents, rows: Array, weights: Array | None) -> Pairs:
         v, beta, given = tangents._pairs.take(rows)
@@ -101,7 +104,7 @@ class Source:
         factors += [] if given is None else [given[:, :, None]]
         if beta is None:
             assert v is not None
-            v = self._directions(v)
+            v = self._directions(v, v.flags.owndata and v is not tangents.directions)
         else:
             beta = beta[:, :, -len(self.outputs.scale) :]  # Two classes have one logit.
             if self.standardize:

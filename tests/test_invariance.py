@@ -167,3 +167,19 @@ def test_a_transformation_in_whole_steps_is_refused():
     with pytest.raises(ValueError, match="no slope"):
         field(np.eye(3))
     assert not TransformationInvariance(stretch)(np.zeros((2, 3))).any()
+
+
+@pytest.mark.parametrize("n_rows", [1, 20])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_scaling_leaves_the_users_directions_as_they_were(n_rows, dtype):
+    rng = np.random.default_rng(0)
+    X = 50 * rng.standard_normal((20, 3), dtype)
+    given = rng.standard_normal((n_rows, 2, 3), dtype)
+    cached = rng.standard_normal((20, 2, 3), dtype)
+    tangents = Tangents(X, given)
+    arrays = [given, cached, tangents.directions]
+    before = [array.copy() for array in arrays]
+    model = TangentMLPRegressor((4,), invariance=lambda X: cached, max_iter=2)
+    model.fit(X, X[:, 0], tangents=tangents)
+    for array, copy in zip(arrays, before, strict=True):
+        assert_array_equal(array, copy)
