@@ -71,7 +71,7 @@ def table(load):
     def source(n, rng):
         X, y, dy = load()
         order = rng.permutation(len(X))
-        train, test = order[:n], order[n:][: 2 * N_TEST]
+        train, test = order[:n], order[n:]
         return Draw(X[train], y[train], dy[train], X[test], y[test])
 
     return source

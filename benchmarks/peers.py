@@ -46,7 +46,9 @@ def _each_output(make, X, y, dy, X_test):
         for i in range(X.shape[1] if isinstance(model, GEKPLS) else 0):
             model.set_training_derivatives(X, dy[:, j, i], i)
         model.train()
-        columns.append(model.predict_values(X_test))
+        # SMT holds test rows × training rows × features at once.
+        chunks = np.array_split(X_test, 1 + len(X_test) // 2000)
+        columns.append(np.vstack([model.predict_values(rows) for rows in chunks]))
     return np.hstack(columns)
 
 
