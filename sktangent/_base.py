@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from abc import ABCMeta, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -26,6 +25,7 @@ from ._storage import all_or_nothing
 from ._tables import FLOATS, reject_text
 from ._tangents import Tangents, as_tangents, as_weights
 from ._training import Problem, Run, Term
+from ._warning import warn
 from ._watching import CallbackSupportMixin, watching, with_callbacks
 from .engine._layer import Array
 from .engine._norms import EuclideanNorm, Norm
@@ -214,11 +214,10 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             run = Run(problem, settings, state, rows, validation, watch)()
             self._keep(run, given, resumes)
         if "max_iter" in given and not partial and run.was_cut_short:
-            warnings.warn(
+            warn(
                 f"Training stopped at max_iter={settings.max_iter} while the loss was "
                 "still falling. Raise max_iter, or leave it on 'auto'.",
                 ConvergenceWarning,
-                stacklevel=5,
             )
 
     def _read_tangents(

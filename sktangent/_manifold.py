@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from ._scaling import Columns
 from ._storage import Stored, all_or_nothing
 from ._tables import FLOATS, dense, reject_text
 from ._tangents import Tangents, as_directions, axes
+from ._warning import warn
 from .engine._layer import Array
 
 if TYPE_CHECKING:
@@ -396,10 +396,8 @@ def _split_labels(estimator: Any, y: Any, X: Any) -> tuple[Array, Array]:
             f"y has only one class, {labels[:1].tolist()}, beside any unlabelled rows. "
             "A classifier needs at least two."
         )
-    warnings.warn(
+    warn(
         "y holds only -1 and 1, so -1 is taken as a class. To mark unlabelled rows "
-        "with it, label at least two other classes.",
-        UserWarning,
-        stacklevel=3,
+        "with it, label at least two other classes."
     )
     return np.ones_like(is_labelled), as_labels(y)

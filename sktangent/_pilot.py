@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from ._held_out import Errors, held_out_errors
 from ._rows import Balance, Rows
 from ._settings import LBFGS_SWEEP, Settings, lbfgs_iterations
 from ._training import Problem, Run, State
+from ._warning import warn
 from .engine._layer import Array
 
 _HELD_OUT = 0.2
@@ -285,6 +285,6 @@ class _Pilot:
         pairs = self._errors(plain, alone.state, self.all_rows).pairs
         wary = self._run(weighed(alone.errors._replace(pairs=pairs)))
         if harm > 0.3 + 4 / math.sqrt(len(self.held_out)):
-            warnings.warn(_CONTRADICTION, UserWarning, stacklevel=8)
+            warn(_CONTRADICTION)
             return wary
         return wary if wary.errors.score < rival.score - self.margin else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import UserList
 from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
@@ -138,6 +139,8 @@ def _column_parts(step: ColumnTransformer, X: Any) -> list[tuple[str, Any, Any, 
         if isinstance(key, slice) and isinstance(key.start or key.stop, str):
             start = names.index(key.start) if key.start else None
             key = slice(start, names.index(key.stop) + 1 if key.stop else None)
+        if isinstance(key, UserList):  # In scikit-learn 1.6, reading its items warns.
+            key = key.data
         is_single = np.isscalar(key)
         if not isinstance(key, slice):
             key = [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 from ._fingerprint import Fingerprint
 from ._memory import check_fits
 from ._tables import aligned, as_floats, as_table, is_frame
+from ._warning import warn
 from .engine._layer import Array
 from .engine._objective import Pairs
 
@@ -289,12 +289,10 @@ def as_tangents(tangents: Any, X: Any, y: Any = None) -> Tangents:
     if not _is_ragged(tangents):
         tangents = as_directions(tangents, X.shape[0], X.shape[1], "tangents")
         if y is not None and tangents.shape[:2] == as_table(y).shape:
-            warnings.warn(
+            warn(
                 "tangents has the shape of y's Jacobian, but a bare array gives "
                 "directions along which y does not change. Pass Tangents.from_jacobian"
-                "(X, y, jacobian), or Tangents(X, directions) if that is meant.",
-                UserWarning,
-                stacklevel=2,
+                "(X, y, jacobian), or Tangents(X, directions) if that is meant."
             )
     if isinstance(X, np.ndarray) or is_frame(X):
         _warn_if_scaled(np.asarray(X))
@@ -317,12 +315,10 @@ def _warn_if_scaled(X: Array) -> None:
         (quartiles[1], quartiles[2] - quartiles[0]),
     ]
     if any(np.all(np.abs(zero) + np.abs(one - 1) < 1e-5) for zero, one in marks):
-        warnings.warn(
+        warn(
             "X looks like a scaler's output, and tangents is a bare array, which is "
             "not scaled with it. Use TangentPipeline, or drop the scaler. If the "
-            "directions are in these units already, pass Tangents(X, directions).",
-            UserWarning,
-            stacklevel=2,
+            "directions are in these units already, pass Tangents(X, directions)."
         )
 
 

@@ -5,9 +5,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris, make_classification
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import StandardScaler
 from support import KINDS, SHORT, Sine, relative_error, response, small, surface, task
 
-from sktangent import TangentMLPClassifier, TangentMLPRegressor, Tangents
+from sktangent import (
+    TangentMLPClassifier,
+    TangentMLPRegressor,
+    Tangents,
+    make_tangent_pipeline,
+)
 from sktangent.engine import Tanh
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
@@ -264,3 +270,11 @@ def test_formulas_from_a_mixin_are_the_ones_trained():
     X, y, tangents = task(TangentMLPRegressor)
     models = [small(activation=a()).fit(X, y, tangents=tangents) for a in (Sine, Mixed)]
     assert_array_equal(*(model.predict(X) for model in models))
+
+
+def test_a_warning_points_at_the_users_line_through_a_pipeline():
+    X, y, tangents = task(TangentMLPRegressor, 300)
+    model = make_tangent_pipeline(StandardScaler(), TangentMLPRegressor(max_iter=4))
+    with pytest.warns(ConvergenceWarning) as record:
+        model.fit(X, y, tangents=tangents)
+    assert [warning.filename for warning in record] == [__file__]

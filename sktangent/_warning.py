@@ -1,0 +1,19 @@
+"""Warnings that point at the user's line."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+
+_LIBRARIES = ("sktangent", "sklearn", "joblib")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the first caller outside this package and what wraps its methods.
+
+    No fixed stacklevel is right: the wrappers vary with the route and the version.
+    """
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
