@@ -101,12 +101,12 @@ class Network:
         ----------
         parameters : list of list of ndarray
             Each layer's parameters, from :meth:`unpack`.
-        x : ndarray of shape (n, *input_shape)
+        x : ndarray of shape (n,) + input_shape
             The rows.
 
         Returns
         -------
-        ndarray of shape (n, *output_shape)
+        ndarray of shape (n,) + output_shape
         """
         for layer, theta in zip(self.layers, parameters, strict=False):
             x = layer.value(theta, x)
@@ -119,14 +119,14 @@ class Network:
         ----------
         parameters : list of list of ndarray
             Each layer's parameters, from :meth:`unpack`.
-        x : ndarray of shape (n, *input_shape)
+        x : ndarray of shape (n,) + input_shape
             The rows.
-        v : ndarray of shape (k, n, *input_shape) or (k, 1, *input_shape)
+        v : ndarray of shape (k, n) + input_shape or (k, 1) + input_shape
             The directions.
 
         Returns
         -------
-        ndarray of shape (k, n, *output_shape)
+        ndarray of shape (k, n) + output_shape
         """
         for layer, theta in zip(self.layers, parameters, strict=False):
             if not layer._broadcasts:
