@@ -24,5 +24,6 @@ sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "auto_examples",
     "download_all_examples": False,
+    "capture_repr": (),
     "within_subsection_order": "FileNameSortKey",
 }
