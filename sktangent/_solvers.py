@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.optimize import minimize
 
+from ._threads import one_scipy_thread
 from .engine._layer import Array
 from .engine._objective import Batch, Objective
 
@@ -206,9 +207,16 @@ def lbfgs(
         options = {"maxiter": n_iterations - done, "maxcor": LBFGS_MEMORY}
         options |= {"maxfun": np.iinfo(np.int32).max, "ftol": 0, "gtol": 0}
         start = accepted.astype(float)
-        minimize(
-            function, start, (), "L-BFGS-B", True, callback=callback, options=options
-        )
+        with one_scipy_thread():
+            minimize(
+                function,
+                start,
+                (),
+                "L-BFGS-B",
+                True,
+                callback=callback,
+                options=options,
+            )
         theta[:] = accepted
         if stopped or done in (before, n_iterations):
             break
