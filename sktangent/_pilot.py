@@ -236,7 +236,13 @@ class _Pilot:
             and last.score < best.errors.score + 0.3
         )
         rival = last if is_exact else best.errors
-        if finds_mu and (wary := self._wary(settings, rival, weighed, finds_alpha)):
+        if finds_mu and (found := self._wary(settings, rival, weighed, finds_alpha)):
+            wary, is_contradicted = found
+            # Short trials can stall on a wavy function, and blame right derivatives.
+            if looks_again and self._wins_at_length(exact, wary.settings):
+                return exact, None
+            if is_contradicted:
+                warn(_CONTRADICTION)
             return wary.settings, wary.state
         if is_exact or (looks_again and self._wins_at_length(exact, best.settings)):
             return exact, None
@@ -266,10 +272,11 @@ class _Pilot:
         rival: Errors,
         weighed: Callable[[Errors], Settings],
         finds_alpha: bool,
-    ) -> _Trial | None:
+    ) -> tuple[_Trial, bool] | None:
         """Return a trial that trusts the values first, if it beats the rival.
 
-        Wrong derivatives fit well among themselves, and pass the values off as noise.
+        With it comes whether the derivatives clearly did harm. Wrong ones fit well
+        among themselves, and pass the values off as noise.
         """
         plain = settings.but(mu=0, balance=Balance())
         trials = [
@@ -285,6 +292,5 @@ class _Pilot:
         pairs = self._errors(plain, alone.state, self.all_rows).pairs
         wary = self._run(weighed(alone.errors._replace(pairs=pairs)))
         if harm > 0.3 + 4 / math.sqrt(len(self.held_out)):
-            warn(_CONTRADICTION)
-            return wary
-        return wary if wary.errors.score < rival.score - self.margin else None
+            return wary, True
+        return (wary, False) if wary.errors.score < rival.score - self.margin else None

@@ -1,4 +1,5 @@
 import importlib.util
+import inspect
 
 import numpy as np
 import pytest
@@ -70,7 +71,9 @@ class Spy:
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_callback_sees_the_model_of_the_moment_and_can_stop_it(kind, callback):
     X, y, tangents = task(kind)
-    model, spy = small(kind, learning_rate="constant"), Spy(limit=3)
+    # From scikit-learn 1.10 a callback must inherit the base class.
+    spy = type("Spy", (Spy, callback.FitCallback), {})(limit=3)
+    model = small(kind, learning_rate="constant")
     model.set_callbacks(spy).fit(X, y, tangents=tangents)
     assert model.n_iter_ == 3
     for epochs, score in enumerate(spy.scores, 1):
@@ -81,13 +84,16 @@ def test_a_callback_sees_the_model_of_the_moment_and_can_stop_it(kind, callback)
 
 @pytest.mark.parametrize("in_pipeline", [False, True])
 def test_scikit_learns_bar_and_monitor_inside_a_search(in_pipeline, callback, capsys):
-    monitor = callback.ScoringMonitor(scoring="r2")
+    # The first parameter is scoring in scikit-learn 1.9, and scoring_train after it.
+    first = next(iter(inspect.signature(callback.ScoringMonitor).parameters))
+    monitor = callback.ScoringMonitor(**{first: "r2"})
     model = small().set_callbacks(monitor)
     model = make_tangent_pipeline(StandardScaler(), model) if in_pipeline else model
     search = GridSearchCV(model, {}, cv=2, error_score="raise")
     search.set_callbacks(callback.ProgressBar(max_propagation_depth=None))
     search.fit(X, y, tangents=TANGENTS)
     assert "TangentMLPRegressor" in capsys.readouterr().out
-    log = monitor.get_logs().data_as_pandas
+    logs = monitor.get_logs()
+    log = logs.data_as_pandas if first == "scoring" else logs.train_scores_as_pandas
     assert (log["task_name"] == "iteration").sum() == 3 * 5
     assert np.isclose(log["r2"], search.score(X, y)).any()
