@@ -236,16 +236,15 @@ class _Pilot:
             and last.score < best.errors.score + 0.3
         )
         rival = last if is_exact else best.errors
-        if finds_mu and (found := self._wary(settings, rival, weighed, finds_alpha)):
-            wary, is_contradicted = found
-            # Short trials can stall on a wavy function, and blame right derivatives.
-            if looks_again and self._wins_at_length(exact, wary.settings):
-                return exact, None
-            if is_contradicted:
-                warn(_CONTRADICTION)
-            return wary.settings, wary.state
+        is_contradicted = False
+        if finds_mu and (wary := self._wary(settings, rival, weighed, finds_alpha)):
+            best, is_contradicted = wary
+            is_exact = False
+        # Short trials can stall on a wavy function, and blame right derivatives.
         if is_exact or (looks_again and self._wins_at_length(exact, best.settings)):
             return exact, None
+        if is_contradicted:
+            warn(_CONTRADICTION)
         return best.settings, best.state
 
     def _wins_at_length(self, exact: Settings, noisy: Settings) -> bool:
