@@ -1,13 +1,17 @@
-"""Write the stored models of the current format, which later versions must open.
+"""Write what users can store, in the current format, for later versions to open.
 
 Run it once for each format, on the oldest supported NumPy: every later NumPy reads its
-pickles, but not the other way round.
+pickles, but not the other way round. It never replaces a file.
 """
 
+import operator
 import pickle
 from pathlib import Path
+from zipfile import ZIP_DEFLATED
 
 import numpy as np
+import skops.io
+from sklearn.model_selection import GridSearchCV
 from support import response, small
 
 from sktangent import (
@@ -17,25 +21,35 @@ from sktangent import (
     TangentMLPClassifier,
     Tangents,
     TiedAutoencoder,
+    TransformationInvariance,
+    check_derivatives,
     make_tangent_pipeline,
+    make_tangent_scorer,
 )
-from sktangent._storage import FORMAT_VERSION
-from sktangent.engine import Affine, Tanh
+from sktangent.engine import Affine, Network, Tanh, Tied
 
 FOLDER = Path(__file__).parent / "stored"
 X = (np.arange(120).reshape(30, 4) * 37 % 101) / 100
 y = np.sin(X).sum(axis=1)
 LABELS = np.array(["low", "middle", "high"], object)[np.digitize(y, [1.7, 2])]
+# Text, a gap, and a column that float32 cannot resolve: each is hashed in its own way.
+MIXED = np.array(
+    [["a", 1e9 + 1, 0.1], ["b", 1e9 + 2, np.nan], ["a", 1e9, -0.0]], object
+)
+
+
+def gradients():
+    return Tangents.from_jacobian(X, y, np.cos(X))
 
 
 def fitted_models():
-    tangents = Tangents.from_jacobian(X, y, np.cos(X))
     classifier = small(TangentMLPClassifier, invariance=ImageInvariance((2, 2)))
     autoencoder = small(TiedAutoencoder, contraction=0.1, loss="log_loss")
     manifold = ManifoldTangentClassifier(autoencoder, small(TangentMLPClassifier))
     layered = small(TangentMLPClassifier, input_layers=[Affine(3), Tanh()])
+    regressor = small(solver="lbfgs", max_iter=100)
     return {
-        "regressor": small(solver="lbfgs", max_iter=100).fit(X, y, tangents=tangents),
+        "regressor": regressor.fit(X, y, tangents=gradients()),
         "classifier": layered.fit(X, LABELS),
         "multilabel": small(TangentMLPClassifier, solver="sgd").fit(X, X > 0.5),
         "autoencoder": autoencoder.fit(X.astype(np.float32)),
@@ -43,6 +57,8 @@ def fitted_models():
         "pipeline": make_tangent_pipeline(ImageSmoother((2, 2)), classifier).fit(
             X, LABELS
         ),
+        "stream": small(batch_size=4).partial_fit(X * [1, 1, 0, 1], y),
+        "chosen": small(solver="auto", max_iter=100).fit(X, y, tangents=gradients()),
     }
 
 
@@ -54,7 +70,87 @@ def public_attributes(model):
     return {name for name in vars(model) if not name.startswith("_")}
 
 
+def resumed(name, model):
+    """Return the answers after a warm start, and after a partial_fit beyond that."""
+    network, rows = model, X
+    if name == "pipeline":
+        network, rows = model[-1], model[0].transform(X)
+    elif name == "manifold":
+        network, rows = model.classifier_, model.autoencoder_.transform(X)
+    is_real = name in ("regressor", "stream", "chosen")
+    data = rows, y if is_real else X > 0.5 if name == "multilabel" else LABELS
+    tangents = gradients() if is_real else None
+    network.set_params(warm_start=True, max_iter=2).fit(*data, tangents=tangents)
+    warm = answers(model)
+    network.set_params(solver=network.solver.replace("lbfgs", "auto"))
+    network.partial_fit(*data, tangents=tangents)
+    return [*warm, *answers(model), np.array(network.loss_curve_)]
+
+
+def other_objects():
+    scorer = make_tangent_scorer(gradients())
+    search = GridSearchCV(small(), {"mu": [0, 1]}, scoring=scorer, cv=2)
+    ragged = [np.eye(3)[:count] for count in (2, 0, 1)]
+    wrong = Tangents.from_jacobian(X, y, np.cos(X) * [1, -1, 1, 1])
+    return {
+        "tangents": gradients(),
+        "directions": Tangents(MIXED, ragged, [[1, 2], [], [3]], y=[1, 2, 3]),
+        "scorer": scorer,
+        "search": search.fit(X, y, tangents=gradients()),
+        "images": ImageInvariance((2, 2), ["rotation", "thickness"], reach=0.5),
+        "transformation": TransformationInvariance(operator.add, reach=2),
+        "report": check_derivatives(X, y, wrong),
+        "network": Network([Affine(3), Tanh(), Tied(4, 0)], (4,)),
+    }
+
+
+def behaviour(name, thing, model):
+    """Return what one of the other objects does. `model` is a fitted regressor."""
+    if name in ("tangents", "directions"):
+        # Rows are checked against the stored hashes, so these fail if the hash changes.
+        data = (X, y) if name == "tangents" else (MIXED, [1, 2, 3])
+        thing._check_made_for(*data)
+        return [thing.targets, thing[1:].shape, thing.weights is None]
+    if name == "scorer":
+        return [thing(model, X[5:20], y[5:20])]
+    if name == "search":
+        scores = thing.cv_results_["mean_test_score"]
+        return [thing.predict(X), thing.score(X, y), thing.best_params_["mu"], scores]
+    if name == "report":
+        factors = [suspect.factor for suspect in thing.suspects]
+        return [
+            thing.factors,
+            thing.standard_errors,
+            factors,
+            list(str(thing).encode()),
+        ]
+    if name == "network":
+        return [thing.value(thing.unpack(np.cos(np.arange(thing.n_parameters))), X)]
+    return [thing(X)]
+
+
+def write():
+    version = small().__getstate__()["_format_version"]
+
+    def path(name, suffix="pickle"):
+        return FOLDER / f"format-{version}-{name}.{suffix}"
+
+    def add(name, *content):
+        if not path(name).exists():
+            path(name).write_bytes(pickle.dumps(content, 4))
+
+    def stored(name):
+        return pickle.loads(path(name).read_bytes())[0]
+
+    for name, model in (models := fitted_models()).items():
+        add(name, model, answers(model), public_attributes(model))
+    add("resumed", {name: resumed(name, stored(name)) for name in models})
+    for name, thing in other_objects().items():
+        add(name, thing, behaviour(name, thing, stored("regressor")))
+    if not path("models", "skops").exists():
+        models = {name: stored(name) for name in models}
+        skops.io.dump(models, path("models", "skops"), compression=ZIP_DEFLATED)
+
+
 if __name__ == "__main__":
-    for name, model in fitted_models().items():
-        with open(FOLDER / f"format-{FORMAT_VERSION}-{name}.pickle", "xb") as file:
-            pickle.dump((model, answers(model), public_attributes(model)), file, 4)
+    write()

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_digits, make_moons
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.utils import shuffle
 from support import SHORT, numerical_jacobian, small, task
 
 from sktangent import ManifoldTangentClassifier, TangentMLPClassifier, TiedAutoencoder
@@ -31,16 +32,17 @@ def test_unlabelled_rows_train_the_autoencoder_and_are_not_scored():
     assert not np.allclose(model.predict_proba(X), alone.predict_proba(X))
 
 
-def test_unlabelled_rows_carry_labels_along_two_moons():
-    X, y = make_moons(400, noise=0.05, random_state=0)
+@pytest.mark.parametrize("seed", range(3))
+def test_unlabelled_rows_carry_labels_along_two_moons(seed):
+    X, y = make_moons(400, noise=0.05, random_state=seed)
     # The lower moon has no label along most of its right half.
     marked = np.full(400, -1)
     ends = np.argsort(X[:, 0])[np.r_[:300:10, 399]]
     marked[ends] = y[ends]
-    model = ManifoldTangentClassifier(n_tangents=1, random_state=0)
+    model = ManifoldTangentClassifier(n_tangents=1, random_state=seed)
     model.set_params(autoencoder__hidden_layer_sizes=(20,))
     scores = [model.set_params(mu=mu).fit(X, marked).score(X, y) for mu in (0, "auto")]
-    assert scores[0] < scores[1]
+    assert 1 - scores[1] < (1 - scores[0]) / 2
 
 
 def test_chords_lead_to_the_nearest_points():
@@ -105,15 +107,21 @@ def test_the_jacobians_are_never_all_held():
 
 
 def test_the_tangents_help_on_digits():
-    X, y = load_digits(return_X_y=True)
-    marked = np.where(np.arange(1000) < 50, y[:1000], -1)
-    model = ManifoldTangentClassifier(random_state=0)
-    model.set_params(autoencoder__hidden_layer_sizes=(200,))
-    scores = [
-        model.set_params(mu=mu).fit(X[:1000], marked).score(X[1000:], y[1000:])
-        for mu in (0, "auto")
-    ]
-    assert scores[0] < scores[1]
+    def errors(seed):
+        X, y = shuffle(*load_digits(return_X_y=True), random_state=seed)
+        known, _ = train_test_split(
+            np.arange(700), train_size=50, stratify=y[:700], random_state=seed
+        )
+        marked = np.where(np.isin(np.arange(700), known), y[:700], -1)
+        model = ManifoldTangentClassifier(random_state=seed)
+        model.set_params(autoencoder__hidden_layer_sizes=(100,))
+        return [
+            1 - model.set_params(mu=mu).fit(X[:700], marked).score(X[700:], y[700:])
+            for mu in (0, "auto")
+        ]
+
+    without, invariant = np.mean([errors(seed) for seed in range(3)], axis=0)
+    assert invariant < 0.9 * without
 
 
 @pytest.mark.parametrize(

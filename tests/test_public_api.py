@@ -1,11 +1,13 @@
 """Programs rely on each line of public_api.txt. One may grow, but never change."""
 
 import inspect
+import re
 from pathlib import Path
 
 import sktangent
 import sktangent.engine
 import sktangent.testing
+from sktangent.engine import Activation, Layer, Tying
 
 PINNED = Path(__file__).with_name("public_api.txt")
 
@@ -38,7 +40,26 @@ def test_names_and_signatures_are_as_released():
     assert surface() == PINNED.read_text("utf-8").splitlines()
 
 
-def test_everything_public_has_a_docstring():
-    assert [
-        name for name, thing in public_callables() if not inspect.getdoc(thing)
-    ] == []
+def test_everything_public_has_its_own_docstring():
+    def is_documented(name, thing):
+        # inspect.getdoc would find a base class's docstring for a class that has none.
+        if inspect.isclass(thing):
+            return bool(vars(thing).get("__doc__"))
+        # A layer's operations are documented once, in the contract.
+        key, contracts = name.rpartition(".")[2], (Layer, Activation, Tying)
+        stated = [getattr(contract, key, None) for contract in contracts]
+        is_layer = name.startswith("sktangent.engine.") and ".Network." not in name
+        return any(f and f.__doc__ for f in [thing, *stated * is_layer])
+
+    assert [pair[0] for pair in public_callables() if not is_documented(*pair)] == []
+
+
+def test_a_docstring_names_each_parameter():
+    missing = [
+        f"{name}: {parameter}"
+        for name, thing in public_callables()
+        if name.count(".") == 1 or not name.startswith("sktangent.engine.")
+        for parameter in re.findall(r"[(, ]\**(\w+)(?=[=,)])", described("", thing))
+        if not re.search(rf"\b{parameter}\b", thing.__doc__)
+    ]
+    assert missing == []

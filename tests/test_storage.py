@@ -7,21 +7,38 @@ import numpy as np
 import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from sklearn.base import clone
 from stored_models import (
     FOLDER,
-    LABELS,
     X,
     answers,
+    behaviour,
     fitted_models,
+    other_objects,
     public_attributes,
-    y,
+    resumed,
 )
 from support import KINDS, SHORT, response, small, task
 
 from sktangent import TangentMLPRegressor, _storage
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
-FIXTURES = sorted(FOLDER.glob("*.pickle"))
+MODELS = ["regressor", "classifier", "multilabel", "autoencoder", "manifold"]
+MODELS += ["pipeline", "stream", "chosen"]
+OTHERS = ["tangents", "directions", "scorer", "search", "images", "transformation"]
+OTHERS += ["report", "network"]
+VERSIONS = range(1, _storage.FORMAT_VERSION + 1)
+each_format = pytest.mark.parametrize("version", VERSIONS)
+
+
+def stored(version, name):
+    return pickle.loads((FOLDER / f"format-{version}-{name}.pickle").read_bytes())
+
+
+def assert_all_close(found, expected, rtol=1e-9):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours, theirs, rtol=rtol, atol=rtol / 1000)
 
 
 def through_pickle(model, path):
@@ -89,25 +106,78 @@ def test_the_state_is_plain_data_and_does_not_grow_with_the_rows(kind):
     assert sizes[1] < sizes[0] + 20
 
 
-def test_every_format_has_its_fixtures(models):
-    versions = range(1, _storage.FORMAT_VERSION + 1)
-    expected = {f"format-{version}-{name}" for version in versions for name in models}
-    assert {path.stem for path in FIXTURES} == expected
+def test_all_that_is_written_is_read(models):
+    assert (list(models), list(other_objects())) == (MODELS, OTHERS)
 
 
-@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
-def test_a_released_model_opens_whole_and_trains_on(path):
-    model, expected, attributes = pickle.loads(path.read_bytes())
+@each_format
+@pytest.mark.parametrize("name", MODELS)
+def test_a_released_model_opens_whole(version, name):
+    model, expected, attributes = stored(version, name)
     assert attributes <= public_attributes(model)
-    assert model.get_params()
-    for found, stored in zip(answers(model), expected, strict=True):
-        assert_allclose(found, stored, rtol=1e-9, atol=1e-12)
-    name = path.stem.rpartition("-")[2]
-    if name not in ("manifold", "pipeline"):
-        done = len(model.loss_curve_)
-        targets = {"regressor": y, "multilabel": X > 0.5}.get(name, LABELS)
-        model.set_params(warm_start=True, max_iter=2).fit(X, targets)
-        assert len(model.loss_curve_) == done + 2
+    assert clone(model).get_params().keys() == model.get_params().keys()
+    assert_all_close(answers(model), expected)
+
+
+@each_format
+@pytest.mark.parametrize("name", MODELS)
+def test_a_released_model_resumes_as_its_release_did(version, name):
+    expected = stored(version, "resumed")[0][name]
+    is_single = name == "autoencoder"
+    found = resumed(name, stored(version, name)[0])
+    assert_all_close(found, expected, rtol=1e-3 if is_single else 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@each_format
+@pytest.mark.parametrize("name", OTHERS)
+def test_other_released_objects_do_what_they_did(version, name):
+    thing, expected = stored(version, name)
+    assert_all_close(behaviour(name, thing, stored(version, "regressor")[0]), expected)
+
+
+@each_format
+def test_a_released_skops_file_opens_with_its_trust_list(version):
+    trusted = [
+        "numpy.dtype",
+        "sktangent._autoencoder.TiedAutoencoder",
+        "sktangent._classifier.TangentMLPClassifier",
+        "sktangent._image.ImageInvariance",
+        "sktangent._image.ImageSmoother",
+        "sktangent._manifold.ManifoldTangentClassifier",
+        "sktangent._pipeline.TangentPipeline",
+        "sktangent._regressor.TangentMLPRegressor",
+        "sktangent.engine._activations.Tanh",
+        "sktangent.engine._affine.Affine",
+    ]
+    models = skops.io.load(FOLDER / f"format-{version}-models.skops", trusted)
+    # Stored again, they must need no more trust.
+    models = skops.io.loads(skops.io.dumps(models), trusted)
+    for name in MODELS:
+        assert_all_close(answers(models[name]), stored(version, name)[1])
+
+
+@pytest.mark.parametrize("name", ["regressor", "multilabel", "autoencoder", "stream"])
+def test_the_attributes_alone_reproduce_the_prediction(name, models):
+    for model in (models[name], stored(1, name)[0]):
+        matrices, is_tied = list(model.coefs_), name == "autoencoder"
+        matrices += [matrix.T for matrix in matrices[::-1]] * is_tied
+        z = (X - model.input_offset_) / model.input_scale_
+        for i, layer in enumerate(zip(matrices, model.intercepts_, strict=True), 1):
+            z = z @ layer[0] + layer[1]
+            is_linear = i == len(matrices) or (is_tied and i == len(model.coefs_))
+            z = z if is_linear else z * expit(z)
+        z = expit(z) if name in ("multilabel", "autoencoder") else z
+        expected = z * model.output_scale_ + model.output_offset_
+        assert_allclose(response(model)(X), expected.squeeze(), rtol=1e-9)
+
+
+def test_a_prediction_follows_an_edit_of_the_attributes(models):
+    model = copy.deepcopy(models["regressor"])
+    model.coefs_[-1] = 0 * model.coefs_[-1]
+    model.intercepts_[-1][:] = 1
+    model.output_offset_ = np.array([5.0])
+    assert_allclose(model.predict(X), 5 + model.output_scale_[0])
 
 
 def test_a_newer_format_is_refused_with_both_versions(models, monkeypatch):
@@ -115,20 +185,20 @@ def test_a_newer_format_is_refused_with_both_versions(models, monkeypatch):
     for model in models.values():
         with monkeypatch.context() as later:
             later.setattr(_storage, "FORMAT_VERSION", 99)
-            stored = pickle.dumps(model)
+            content = pickle.dumps(model)
         with pytest.raises(ValueError, match=f"version 99.*version {current}"):
-            pickle.loads(stored)
+            pickle.loads(content)
 
 
 def test_migrations_run_in_order(models, monkeypatch):
-    stored, current = pickle.dumps(models["regressor"]), _storage.FORMAT_VERSION
+    content, current = pickle.dumps(models["regressor"]), _storage.FORMAT_VERSION
     steps = {
         current: lambda name, state: state.update(trail=[name]),
         current + 1: lambda name, state: state["trail"].append("second"),
     }
     monkeypatch.setattr(_storage, "MIGRATIONS", steps)
     monkeypatch.setattr(_storage, "FORMAT_VERSION", current + 2)
-    assert pickle.loads(stored).trail == ["TangentMLPRegressor", "second"]
+    assert pickle.loads(content).trail == ["TangentMLPRegressor", "second"]
 
 
 def test_an_unfitted_model_can_be_stored():
