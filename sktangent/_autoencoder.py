@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,17 +14,17 @@ from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from ._base import BaseTangentNetwork, Targets, has_steps
-from ._checks import check_number
-from ._docs import with_shared_docs
-from ._layer_checks import check_activation, check_activations, check_sizes
-from ._memory import check_fits, row_chunks
-from ._neighbours import neighbour_distance
-from ._outputs import real_head, scale_for_head
-from ._scaling import Scale
-from ._source import Source
-from ._tables import FLOATS, dense
+from ._estimator._attributes import model_of
+from ._estimator._base import BaseTangentNetwork, has_steps
+from ._estimator._docs import with_shared_docs
+from ._estimator._validation import Targets, query_rows
+from ._model._heads import Task, real_head
+from ._model._layer_checks import check_sizes, checked_activation, checked_activations
+from ._selection._request import Request
 from ._tangents import Tangents, as_weights
+from ._utils._checks import check_number
+from ._utils._memory import check_fits, row_chunks
+from ._utils._tables import FLOATS, dense
 from .engine import Transpose, Tying
 from .engine._layer import Array
 
@@ -81,6 +82,7 @@ class TiedAutoencoder(BaseTangentNetwork):
     tying: Tying | None
     contraction: float | str
     contraction_: float
+    _task = Task.RECONSTRUCTION
 
     def __init__(
         self,
@@ -171,7 +173,7 @@ class TiedAutoencoder(BaseTangentNetwork):
         -------
         ndarray of shape (n, d)
         """
-        X = self._rows(X)
+        X = query_rows(self, X)
         # scikit-learn requires a prediction from sparse rows to be one value a row.
         if sparse.issparse(X):
             raise TypeError(
@@ -179,7 +181,7 @@ class TiedAutoencoder(BaseTangentNetwork):
                 "inverse_transform(transform(X)) if it fits in memory, or score(X) for "
                 "the error."
             )
-        return self._map().value(X)
+        return model_of(self).predictor.value(X)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Decode.
@@ -200,7 +202,7 @@ class TiedAutoencoder(BaseTangentNetwork):
                 f"X has {codes.shape[1]} columns, and the code has "
                 f"{self._n_features_out}. Pass what transform returns."
             )
-        return self._map("decoder").value(codes)
+        return model_of(self).decoder.value(codes)
 
     def score(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
@@ -220,7 +222,7 @@ class TiedAutoencoder(BaseTangentNetwork):
         -------
         float
         """
-        table, predictor = self._rows(X), self._map()
+        table, predictor = query_rows(self, X), model_of(self).predictor
         if sample_weight is not None:
             sample_weight = as_weights(sample_weight, "sample_weight", table.shape[:1])
         errors = [
@@ -241,8 +243,8 @@ class TiedAutoencoder(BaseTangentNetwork):
         -------
         ndarray of shape (n, n_code, d)
         """
-        X = self._rows(X)
-        return self._map("encoder").jacobian(X)
+        X = query_rows(self, X)
+        return model_of(self).encoder.jacobian(X)
 
     def manifold_tangents(self, X: ArrayLike, n_tangents: int) -> Tangents:
         """Return the directions to which the code is most sensitive at each row.
@@ -263,7 +265,7 @@ class TiedAutoencoder(BaseTangentNetwork):
             Invariances, with directions of shape (n, n_tangents, d) that are
             orthonormal in raw units.
         """
-        table, encoder = self._rows(X), self._map("encoder")
+        table, encoder = query_rows(self, X), model_of(self).encoder
         (n, d), code_size = table.shape, self._n_features_out
         k = check_number(
             n_tangents, "n_tangents", 1, min(d, code_size) + 1, integer=True
@@ -285,7 +287,7 @@ class TiedAutoencoder(BaseTangentNetwork):
     def _read_targets(
         self, X: Any, y: Any, weights: Array | None, resumes: bool, **options: Any
     ) -> Targets:
-        head = real_head(self.loss, self.output_activation, X, "X")
+        head = real_head(self._task, self.loss, self.output_activation, X)
         if not isinstance(self.tying, Tying | None):
             raise ValueError(
                 f"tying={self.tying!r} is not valid. Use None for transposition, or an "
@@ -300,44 +302,28 @@ class TiedAutoencoder(BaseTangentNetwork):
                         f"tying maps a matrix of shape {shape} to one of shape "
                         f"{found}; the decoder needs {shape[::-1]}."
                     )
-        return Targets(None, weights, head | {"tying": tying})
+        return Targets(None, weights, replace(head, tying=tying), {})
 
-    def _check_targets(self, tangents: Tangents, n_outputs: int) -> None:
+    def _check_targets(self, tangents: Tangents, targets: Targets) -> None:
         if tangents._is_pushed:
             raise ValueError(
                 "tangents has targets for the raw rows, and behind other steps a "
                 "TiedAutoencoder reconstructs the transformed ones. Transform X first "
                 "and build the Tangents for that, or give invariances only."
             )
-        super()._check_targets(tangents, n_outputs)
+        super()._check_targets(tangents, targets)
 
     def _activations(self, n_layers: int) -> list[Any]:
-        code = check_activation(self.code_activation, "code_activation")
-        return [*check_activations(self.activation, n_layers - 1), code]
+        code = checked_activation(self.code_activation, "code_activation")
+        return [*checked_activations(self.activation, n_layers - 1), code]
 
     def _has_one_unit(self) -> bool:
         return True
 
-    def _contraction(
-        self, X: Any, weights: Array | None, resumes: bool
-    ) -> tuple[float, int]:
-        given = check_number(self.contraction, "contraction", 0, auto=True)
-        if given is not None:
-            self.contraction_ = given
-        elif not (resumes and self._resumption["has_chosen_contraction"]):
-            # It acts like noise on the input, which should match the gaps in the data.
-            gap = neighbour_distance(X, weights) / self.input_scale_[0]
-            self.contraction_ = float(gap**2 / 30)
-        self._resumption = self._resumption | {"has_chosen_contraction": given is None}
-        return self.contraction_, self._sizes()[-1]
-
-    def _output_scale(self, targets: Targets, inputs: Scale) -> Scale:
-        return scale_for_head(targets.head, inputs)
-
-    def _default_shape(
-        self, n_rows: int, source: Source, given: dict[str, Any]
-    ) -> tuple[tuple[int, ...], str]:
-        return self._sizes(), "adam"
+    def _request(self, is_partial: bool) -> Request:
+        contraction = check_number(self.contraction, "contraction", 0, auto=True)
+        request = super()._request(is_partial)
+        return replace(request, sizes=self._sizes(), contraction=contraction)
 
 
 def _leading_directions(jacobians: Array, k: int) -> Array:

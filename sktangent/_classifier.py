@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,16 +13,17 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from ._base import BaseTangentNetwork, Targets, has_steps, require_y
-from ._checks import check_choice
-from ._docs import with_shared_docs
-from ._labels import as_labels, class_factors, encode
-from ._scaling import Scale
-from ._source import Source
+from ._estimator._attributes import model_of
+from ._estimator._base import BaseTangentNetwork, has_steps
+from ._estimator._docs import with_shared_docs
+from ._estimator._labels import as_labels, class_factors, encode
+from ._estimator._validation import Targets, query_rows, require_y
+from ._model._heads import Head, Task
+from ._selection._request import Request
 from ._tangents import Tangents
+from ._utils._checks import check_choice
 from .engine import Layer
 from .engine._layer import Array
-from .engine._norms import EuclideanNorm, FisherNorm, Norm
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -67,7 +69,9 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     class_weight: Any
     tangent_metric: str
     classes_: Array
+    mu: float | str
     _multilabel_dtype: str | None
+    _task = Task.CLASSES
 
     def __init__(
         self,
@@ -144,8 +148,8 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         -------
         ndarray of shape (n,), or (n, n_labels) for multilabel targets
         """
-        X = self._rows(X)
-        logits = self._map("trained")
+        X = query_rows(self, X)
+        logits = model_of(self).logits
         if self._multilabel_dtype is not None:
             return (logits.value(X) > 0).astype(self._multilabel_dtype)
 
@@ -183,14 +187,14 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         return self._linked(X, log_expit, log_softmax)
 
     def _linked(self, X: Any, bernoulli: Any, categorical: Any) -> Array:
-        X = self._rows(X)
+        X = query_rows(self, X)
 
         def link(z: Array) -> Array:
-            if self._description["loss"] == "categorical":
+            if self._architecture.head.loss == "categorical":
                 return categorical(z, axis=1)
             return bernoulli(np.hstack([-z, z]) if self._is_binary else z)
 
-        return self._map("trained").value_through(link, len(self.classes_), X)
+        return model_of(self).logits.value_through(link, len(self.classes_), X)
 
     def _shown(self, outputs: Array, axis: int) -> Array:
         if not self._is_binary:
@@ -202,8 +206,6 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     def _read_targets(
         self, X: Any, y: Any, weights: Array | None, resumes: bool, **options: Any
     ) -> Targets:
-        metrics = ("auto", "euclidean", "fisher")
-        check_choice(self.tangent_metric, "tangent_metric", metrics)
         labels = require_y(self, None if y is None else as_labels(y), X)
         is_multilabel, partial = labels.ndim == 2, options["partial"]
         if resumes and is_multilabel != (self._multilabel_dtype is not None):
@@ -216,16 +218,14 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
                 "class_weight='balanced' needs all rows, which partial_fit never sees. "
                 "Pass a dict, such as compute_class_weight helps to make."
             )
-        self._multilabel_dtype = labels.dtype.str if is_multilabel else None
         if is_multilabel:
-            self.classes_ = np.arange(labels.shape[1])
-            values, codes = labels, None
+            classes, values, codes = np.arange(labels.shape[1]), labels, None
         else:
-            self.classes_ = self._classes(labels, resumes, **options)
-            codes = encode(labels, self.classes_)
-            values = codes[:, None] == np.arange(len(self.classes_))[self._is_binary :]
+            classes = self._classes(labels, resumes, **options)
+            codes = encode(labels, classes)
+            values = codes[:, None] == np.arange(len(classes))[len(classes) == 2 :]
         if self.class_weight is not None:
-            factors = class_factors(self.class_weight, labels, self.classes_, weights)
+            factors = class_factors(self.class_weight, labels, classes, weights)
             weights = factors if weights is None else weights * factors
         counted = codes if codes is None or weights is None else codes[weights > 0]
         if counted is not None and not (partial or resumes) and np.ptp(counted) == 0:
@@ -233,13 +233,13 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
                 "sample_weight and class_weight leave only one class with a positive "
                 "weight. A classifier needs at least two classes."
             )
-        is_softmax = not is_multilabel and not self._is_binary
-        head = {
-            "n_outputs": values.shape[1],
-            "loss": "categorical" if is_softmax else "log_loss",
-            "output_activation": "identity",
+        loss = "log_loss" if is_multilabel or len(classes) == 2 else "categorical"
+        attributes = {
+            "classes_": classes,
+            "_multilabel_dtype": labels.dtype.str if is_multilabel else None,
         }
-        return Targets(values, weights, head, codes)
+        head = Head(self._task, values.shape[1], loss)
+        return Targets(values, weights, head, attributes, codes)
 
     def _classes(
         self, labels: Array, resumes: bool, partial: bool, classes: Any = None
@@ -263,24 +263,18 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
             )
         return classes
 
-    def _norm(self, link: Layer, has_targets: bool) -> Norm:
-        if has_targets and self.tangent_metric == "fisher":
+    def _request(self, is_partial: bool) -> Request:
+        metrics = ("auto", "euclidean", "fisher")
+        metric = check_choice(self.tangent_metric, "tangent_metric", metrics)
+        return replace(super()._request(is_partial), is_fisher=metric != "euclidean")
+
+    def _check_targets(self, tangents: Tangents, targets: Targets) -> None:
+        assert tangents.targets is not None
+        is_binary = targets.strata is not None and targets.head.n_outputs == 1
+        if not (is_binary and tangents.targets.shape[2] == 2):
+            super()._check_targets(tangents, targets)
+        if self.tangent_metric == "fisher" and self.mu != 0:
             raise ValueError(
                 "tangent_metric='fisher' is for invariances, and these tangents have "
                 "targets. Use tangent_metric='auto' or 'euclidean'."
             )
-        is_euclidean = has_targets or self.tangent_metric == "euclidean"
-        return EuclideanNorm(link) if is_euclidean else FisherNorm(link)
-
-    def _check_targets(self, tangents: Tangents, n_outputs: int) -> None:
-        assert tangents.targets is not None
-        if not (self._is_binary and tangents.targets.shape[2] == 2):
-            super()._check_targets(tangents, n_outputs)
-
-    def _output_scale(self, targets: Targets, inputs: Scale) -> Scale:
-        return Scale.identity(targets.head["n_outputs"])
-
-    def _default_shape(
-        self, n_rows: int, source: Source, given: dict[str, Any]
-    ) -> tuple[tuple[int, ...], str]:
-        return ((64, 64) if source.X.shape[1] <= 32 else (128, 128)), "adam"

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from ._metrics import check_has_targets
-from ._tables import as_floats, as_table, column_names, is_frame, take_rows
 from ._tangents import Tangents
+from ._utils._tables import as_floats, as_table, column_names, is_frame, take_rows
 from .engine._layer import Array
 
 _MAX_ROWS = 4000

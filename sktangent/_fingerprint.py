@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ._memory import row_chunks
-from ._tables import coded, column_names, column_range
+from ._utils._memory import row_chunks
+from ._utils._tables import coded, column_names, column_range
 from .engine._layer import Array
 
 _FLOAT32 = np.finfo(np.float32)

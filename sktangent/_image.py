@@ -13,10 +13,11 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._checks import check_choice, check_number
-from ._storage import Stored, all_or_nothing
-from ._tables import FLOATS, as_floats, reject_text
+from ._estimator._storage import Stored, publish
+from ._estimator._validation import training_rows
 from ._tangents import as_directions
+from ._utils._checks import check_choice, check_number
+from ._utils._tables import FLOATS, as_floats, reject_text
 from .engine._layer import Array
 
 if TYPE_CHECKING:
@@ -158,6 +159,9 @@ class ImageSmoother(Stored, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
         Their names, if X had them.
     """
 
+    sigma_: float
+    _shape: tuple[int, int, int]
+
     def __init__(self, shape: Sequence[int], sigma: float | str = "auto") -> None:
         self.shape = shape
         self.sigma = sigma
@@ -167,9 +171,9 @@ class ImageSmoother(Stored, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _rows(self, X: Any, reset: bool) -> Array:
+    def _rows(self, X: Any) -> Array:
         reject_text(X, "X")
-        return validate_data(self, X, reset=reset, dtype=FLOATS)
+        return validate_data(self, X, reset=False, dtype=FLOATS)
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Check the parameters against the rows.
@@ -185,11 +189,12 @@ class ImageSmoother(Stored, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
         -------
         self
         """
-        with all_or_nothing(self):
-            self._shape = image_shape(self.shape, self._rows(X, reset=True).shape[1])
-            sigma = check_number(self.sigma, "sigma", 0, auto=True)
-            side = math.sqrt(self._shape[0] * self._shape[1])
-            self.sigma_ = math.sqrt(side / 28) if sigma is None else sigma
+        rows, columns = training_rows(self, X, accept_sparse=False)
+        shape = image_shape(self.shape, rows.shape[1])
+        sigma = check_number(self.sigma, "sigma", 0, auto=True)
+        if sigma is None:
+            sigma = math.sqrt(math.sqrt(shape[0] * shape[1]) / 28)
+        publish(self, columns | {"_shape": shape, "sigma_": sigma})
         return self
 
     def _blur(self, rows: Array) -> Array:
@@ -211,7 +216,7 @@ class ImageSmoother(Stored, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
         ndarray of shape (n, d)
         """
         check_is_fitted(self)
-        return self._blur(self._rows(X, reset=False))
+        return self._blur(self._rows(X))
 
     def transform_derivative(self, X: ArrayLike, directions: ArrayLike) -> Array:
         """Return the derivatives of `transform`, which are the blurred directions.
@@ -228,6 +233,6 @@ class ImageSmoother(Stored, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
         ndarray of shape (n, k, d)
         """
         check_is_fitted(self)
-        n, d = self._rows(X, reset=False).shape
+        n, d = self._rows(X).shape
         blurred = self._blur(as_directions(directions, n, d))
         return np.broadcast_to(blurred, (n, *blurred.shape[1:]))

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ._checks import check_number
-from ._tables import as_floats
 from ._tangents import as_directions
+from ._utils._checks import check_number
+from ._utils._tables import as_floats
 from .engine._layer import Array
 
 

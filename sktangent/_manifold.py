@@ -13,18 +13,18 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from ._autoencoder import TiedAutoencoder
-from ._base import require_y
-from ._checks import check_number
 from ._classifier import TangentMLPClassifier
-from ._labels import as_labels, plain_labels
-from ._memory import row_chunks
-from ._neighbours import chords, neighbour_distance
-from ._rows import FAINT
-from ._scaling import Columns
-from ._storage import Stored, all_or_nothing
-from ._tables import FLOATS, dense, reject_text
+from ._data._neighbours import chords, neighbour_distance
+from ._data._problem import FAINT
+from ._data._scaling import Columns, Scale
+from ._estimator._labels import as_labels, plain_labels
+from ._estimator._storage import Stored, publish
+from ._estimator._validation import require_y, training_rows
 from ._tangents import Tangents, as_directions, axes
-from ._warning import warn
+from ._utils._checks import check_number
+from ._utils._memory import row_chunks
+from ._utils._tables import FLOATS, reject_text
+from ._utils._warning import warn
 from .engine._layer import Array
 
 if TYPE_CHECKING:
@@ -91,6 +91,13 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
     feature_names_in_ : ndarray of str
         Their names, if X had them.
     """
+
+    autoencoder_: TiedAutoencoder
+    classifier_: TangentMLPClassifier
+    input_offset_: Array
+    input_scale_: Array
+    classes_: Array
+    n_features_in_: int
 
     def __init__(
         self,
@@ -165,52 +172,27 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
         -------
         self
         """
-        with all_or_nothing(self):
-            k = check_number(self.n_tangents, "n_tangents", 1, integer=True)
-            mu = check_number(self.mu, "mu", 0, auto=True)
-            autoencoder, classifier = self._parts()
-            reject_text(X, "X")
-            table = validate_data(self, X, accept_sparse="csr", dtype=FLOATS)
-            is_labelled, labels = _split_labels(self, y, table)
-            columns = Columns.of(table, None)
-            # A sparse matrix stays sparse if no column with zeros is shifted.
-            self.input_offset_ = columns.low
-            self.input_scale_ = np.where(
-                columns.constant, np.inf, columns.high - columns.low
-            )
-            table = self._scaled(table)
-            self.autoencoder_ = autoencoder.fit(table.astype(np.float32))
-            classifier.set_params(**({} if mu is None else {"mu": mu}))
-            if classifier.mu == 0:
-                classifier.fit(self._codes(table[is_labelled]), labels)
-            else:
-                self._fit_invariant(classifier, table, is_labelled, labels, k)
-            self.classifier_, self.classes_ = classifier, classifier.classes_
+        k = check_number(self.n_tangents, "n_tangents", 1, integer=True)
+        mu = check_number(self.mu, "mu", 0, auto=True)
+        autoencoder, classifier = self._parts()
+        table, described = training_rows(self, X)
+        is_labelled, labels = _split_labels(self, y, table)
+        columns = Columns.of(table, None)
+        # A sparse matrix stays sparse if no column with zeros is shifted.
+        box = Scale(
+            columns.low, np.where(columns.constant, np.inf, columns.high - columns.low)
+        )
+        table = _in_box(table, box)
+        autoencoder.fit(table.astype(np.float32))
+        classifier.set_params(**({} if mu is None else {"mu": mu}))
+        if classifier.mu == 0:
+            classifier.fit(autoencoder.transform(table[is_labelled]), labels)
+        else:
+            _fit_invariant(autoencoder, classifier, table, is_labelled, labels, k)
+        fitted = {"autoencoder_": autoencoder, "classifier_": classifier}
+        units = {"input_offset_": box.offset, "input_scale_": box.scale}
+        publish(self, described | fitted | units | {"classes_": classifier.classes_})
         return self
-
-    def _fit_invariant(
-        self, classifier: Any, scaled: Any, is_labelled: Array, labels: Array, k: int
-    ) -> None:
-        """Fit the classifier to the labelled rows, and to the manifold around them."""
-        rng = check_random_state(classifier.random_state)
-        unlabelled = rng.permutation(np.flatnonzero(~is_labelled))[:_POOL]
-        pool = np.concatenate([np.flatnonzero(is_labelled), unlabelled])
-        n = len(labels)
-        n += min(_UNLABELLED_SHARE * n, _MOST_UNLABELLED, len(unlabelled))
-        codes = self._codes(scaled[pool])
-        k = min(k, codes.shape[1], scaled.shape[1])
-        reach = _REACH * neighbour_distance(scaled)
-        directions = [reach * self._code_tangents(scaled[pool[:n]], k)]
-        # Among few rows, even near neighbours belong to other classes.
-        if n_chords := min(_N_CHORDS, len(pool) // 20):
-            directions.append(_CHORD_REACH / n_chords**0.5 * chords(codes, n, n_chords))
-        v = np.concatenate(directions, axis=1)
-        # An unlabelled row borrows a label that weighs nothing, and its pairs make up
-        # for that weight, so the tangent term is the mean over all n rows.
-        weights = np.where(np.arange(n) < len(labels), 1, FAINT**2)
-        shares = np.broadcast_to((weights.mean() / weights)[:, None], v.shape[:2])
-        tangents = Tangents(codes[:n], v, weights=shares)
-        classifier.fit(codes[:n], np.resize(labels, n), weights, tangents)
 
     def _parts(self) -> list[Any]:
         seeds = check_random_state(self.random_state).randint(2**31, size=2)
@@ -229,24 +211,7 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
         return parts
 
     def _scaled(self, X: Any) -> Any:
-        if sparse.issparse(X) and not self.input_offset_.any():
-            scaled = X.copy()
-            scaled.data /= self.input_scale_[X.indices]
-            return scaled
-        return ((dense(X) - self.input_offset_) / self.input_scale_).astype(X.dtype)
-
-    def _codes(self, scaled: Any) -> Array:
-        return self.autoencoder_.transform(scaled)
-
-    def _code_tangents(self, scaled: Any, k: int) -> Array:
-        """Return the manifold's tangents, pushed through the encoder."""
-        pushed = []
-        for rows in row_chunks(scaled.shape[0], k * scaled.shape[1]):
-            directions = self.autoencoder_.manifold_tangents(scaled[rows], k).directions
-            pushed.append(
-                self.autoencoder_.transform_derivative(scaled[rows], directions)
-            )
-        return np.concatenate(pushed)
+        return _in_box(X, Scale(self.input_offset_, self.input_scale_))
 
     def _in_chunks(self, method: str, X: Any, directions: Any = None) -> Array:
         """Call a method of the classifier on the codes of some raw rows."""
@@ -258,7 +223,7 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
         parts = []
         for rows in row_chunks(n, (d + width) * (1 if v is None else 1 + v.shape[1])):
             scaled = self._scaled(table[rows])
-            arguments = [self._codes(scaled)]
+            arguments = [self.autoencoder_.transform(scaled)]
             if v is not None:
                 u = (v if len(v) == 1 else v[rows]) / self.input_scale_
                 arguments.append(self.autoencoder_.transform_derivative(scaled, u))
@@ -366,6 +331,48 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
         weights = None if sample_weight is None else np.asarray(sample_weight)[counted]
         labels = plain_labels(labels[counted])
         return accuracy_score(labels, predicted[counted], sample_weight=weights)
+
+
+def _in_box(X: Any, box: Scale) -> Any:
+    if sparse.issparse(X) and not box.offset.any():
+        scaled = X.copy()
+        scaled.data /= box.scale[X.indices]
+        return scaled
+    return box.apply(X).astype(X.dtype)
+
+
+def _fit_invariant(
+    coder: Any, classifier: Any, scaled: Any, is_labelled: Array, labels: Array, k: int
+) -> None:
+    """Fit the classifier to the labelled rows, and to the manifold around them."""
+    rng = check_random_state(classifier.random_state)
+    unlabelled = rng.permutation(np.flatnonzero(~is_labelled))[:_POOL]
+    pool = np.concatenate([np.flatnonzero(is_labelled), unlabelled])
+    n = len(labels)
+    n += min(_UNLABELLED_SHARE * n, _MOST_UNLABELLED, len(unlabelled))
+    codes = coder.transform(scaled[pool])
+    k = min(k, codes.shape[1], scaled.shape[1])
+    reach = _REACH * neighbour_distance(scaled)
+    directions = [reach * _code_tangents(coder, scaled[pool[:n]], k)]
+    # Among few rows, even near neighbours belong to other classes.
+    if n_chords := min(_N_CHORDS, len(pool) // 20):
+        directions.append(_CHORD_REACH / n_chords**0.5 * chords(codes, n, n_chords))
+    v = np.concatenate(directions, axis=1)
+    # An unlabelled row borrows a label that weighs nothing, and its pairs make up
+    # for that weight, so the tangent term is the mean over all n rows.
+    weights = np.where(np.arange(n) < len(labels), 1, FAINT**2)
+    shares = np.broadcast_to((weights.mean() / weights)[:, None], v.shape[:2])
+    tangents = Tangents(codes[:n], v, weights=shares)
+    classifier.fit(codes[:n], np.resize(labels, n), weights, tangents)
+
+
+def _code_tangents(coder: Any, scaled: Any, k: int) -> Array:
+    """Return the manifold's tangents, pushed through the encoder."""
+    pushed = []
+    for rows in row_chunks(scaled.shape[0], k * scaled.shape[1]):
+        directions = coder.manifold_tangents(scaled[rows], k).directions
+        pushed.append(coder.transform_derivative(scaled[rows], directions))
+    return np.concatenate(pushed)
 
 
 def _is_labelled(y: Array) -> Array:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from ._fitted import answering
-from ._tables import as_table, take_rows
+from ._estimator._fitted import answering
 from ._tangents import Tangents, as_weights
+from ._utils._tables import as_table, take_rows
 from .engine._layer import Array
 
 

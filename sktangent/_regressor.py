@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
@@ -11,14 +10,13 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from ._base import BaseTangentNetwork, Targets, has_steps, require_y
-from ._docs import with_shared_docs
-from ._outputs import real_head, scale_for_head
-from ._scaling import Columns, Scale
-from ._settings import LBFGS_SWEEP
-from ._source import Source
-from ._tables import as_floats
+from ._estimator._attributes import model_of
+from ._estimator._base import BaseTangentNetwork, has_steps
+from ._estimator._docs import with_shared_docs
+from ._estimator._validation import Targets, query_rows, require_y
+from ._model._heads import Task, real_head
 from ._tangents import Tangents
+from ._utils._tables import as_floats
 from .engine import Layer
 from .engine._layer import Array
 
@@ -66,6 +64,8 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
 
     loss: str
     output_activation: Any
+    _is_flat: bool
+    _task = Task.VALUES
 
     def __init__(
         self,
@@ -134,8 +134,8 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         ndarray of shape (n,) or (n, m)
             Shaped as the y of the fit.
         """
-        X = self._rows(X)
-        return self._shown(self._map().value(X), axis=1)
+        X = query_rows(self, X)
+        return self._shown(model_of(self).predictor.value(X), axis=1)
 
     def _shown(self, outputs: Array, axis: int) -> Array:
         return outputs.squeeze(axis) if self._is_flat else outputs
@@ -144,35 +144,15 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         self, X: Any, y: Any, weights: Array | None, resumes: bool, **options: Any
     ) -> Targets:
         values = require_y(self, None if y is None else as_floats(y, "y"), X)
-        if not resumes:
-            self._is_flat = values.ndim == 1
+        is_flat = self._is_flat if resumes else values.ndim == 1
         values = values.reshape(len(values), -1)
-        head = real_head(self.loss, self.output_activation, values, "y")
-        return Targets(values, weights, head)
+        head = real_head(self._task, self.loss, self.output_activation, values)
+        return Targets(values, weights, head, {"_is_flat": is_flat})
 
-    def _check_targets(self, tangents: Tangents, n_outputs: int) -> None:
+    def _check_targets(self, tangents: Tangents, targets: Targets) -> None:
         if tangents._y is None:
             raise ValueError(
                 "tangents has targets but no y, so their units cannot be checked. "
                 "Build it as Tangents(X, directions, targets, y=y)."
             )
-        super()._check_targets(tangents, n_outputs)
-
-    def _output_scale(self, targets: Targets, inputs: Scale) -> Scale:
-        columns = Columns.of(targets.values, targets.weights)
-        return scale_for_head(targets.head, columns.separate_scale())
-
-    def _default_shape(
-        self, n_rows: int, source: Source, given: dict[str, Any]
-    ) -> tuple[tuple[int, ...], str]:
-        d, m = source.X.shape[1], len(source.outputs.scale)
-        width = 32 if n_rows <= 2000 else 64
-        sizes = (max(width, min(2 * d, 128)), width, max(width, min(2 * m, 128)))
-        widths = [d, *given.get("sizes", sizes), m]
-        n_weights = sum(a * b for a, b in pairwise(widths))
-        is_cheap = max(n_rows, 100) * n_weights * (1 + source.n_tangents) < LBFGS_SWEEP
-        # L-BFGS needs a smooth objective, and a ramp's tangent term jumps.
-        has_kinks = self.loss == "absolute_error" or (
-            source.n_tangents and "relu" in str(self.activation)
-        )
-        return sizes, "lbfgs" if is_cheap and not has_kinks else "adam"
+        super()._check_targets(tangents, targets)

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._fingerprint import Fingerprint
-from ._memory import check_fits
-from ._tables import aligned, as_floats, as_table, is_frame
-from ._warning import warn
+from ._utils._memory import check_fits
+from ._utils._tables import aligned, as_floats, as_table, is_frame
+from ._utils._warning import warn
+from .engine._batch import Pairs
 from .engine._layer import Array
-from .engine._objective import Pairs
 
 _HOW_TO_BUILD = (
     "Use Tangents.from_jacobian(X, y, jacobian) for partial derivatives, with rows "

@@ -12,7 +12,7 @@ from sklearn.utils import shuffle
 from support import SHORT, numerical_jacobian, small, task
 
 from sktangent import ManifoldTangentClassifier, TangentMLPClassifier, TiedAutoencoder
-from sktangent._neighbours import chords
+from sktangent._data._neighbours import chords
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 X, LABELS, _ = task(TangentMLPClassifier)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._image import ImageInvariance, image_shape
 from .._invariance import field_at
 from .._manifold import ManifoldTangentClassifier
-from .._tables import as_floats
+from .._utils._tables import as_floats
 from ..engine._layer import Array
 from ._display import PLAIN, Display
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import check_number
 from .._metrics import check_has_targets, pair_lengths, predicted_targets
-from .._tables import as_floats
 from .._tangents import Tangents
+from .._utils._checks import check_number
+from .._utils._tables import as_floats
 from ..engine._layer import Array
 from ._display import Display
 

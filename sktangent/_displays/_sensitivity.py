@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 
-from .._checks import check_number
-from .._fitted import answering
-from .._tables import as_table, coded, column_names, dense
+from .._estimator._fitted import answering
+from .._utils._checks import check_number
+from .._utils._tables import as_table, coded, column_names, dense
 from ..engine._layer import Array
 from ._display import PLAIN, Display
 

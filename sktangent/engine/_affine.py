@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from ._layer import Array, Buffers, Layer, Parameters, Shape, Step
-
-# Below this many multiplications a product costs less than the call that starts it.
-_SMALL_PRODUCT = 500_000
+from ._layer import Array, Layer, Parameters, Shape
 
 
 @dataclass(frozen=True)
@@ -57,9 +52,6 @@ class Affine(Layer):
         self, theta: Parameters, x: Array, v: Array, w: Array
     ) -> Parameters:
         return v.T @ w, np.zeros_like(theta[1])
-
-    def _step(self, buffers: Buffers) -> Step:
-        return AffineStep(self, buffers)
 
 
 class Tying(ABC):
@@ -146,138 +138,14 @@ class Tied(Layer):
     ) -> Parameters:
         return self._retied(self._affine.mixed_adjoint(self._untied(theta), x, v, w))
 
-    def _step(self, buffers: Buffers) -> Step:
-        return TiedStep(self, buffers)
-
-
-class ShiftedSparse:
-    """The matrix `sparse - shift`, with `shift` taken from each row, never formed."""
-
-    def __init__(self, sparse: Any, shift: Array) -> None:
-        self.sparse, self.shift = sparse, shift
-        self.shape, self.dtype = sparse.shape, sparse.dtype
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, rows: Any) -> ShiftedSparse:
-        return ShiftedSparse(self.sparse[rows], self.shift)
-
-    def dot(self, matrix: Array) -> Array:
-        """Return self·matrix."""
-        return self.sparse @ matrix - self.shift @ matrix
-
-    def transposed_dot(self, matrix: Array, out: Array) -> None:
-        """Write selfᵀ·matrix."""
-        np.multiply(self.shift[:, None], -matrix.sum(axis=0), out)
-        columns = np.unique(self.sparse.indices)
-        out[columns] += self.sparse[:, columns].T @ matrix
-
-    def toarray(self) -> Array:
-        """Return the dense matrix."""
-        return self.sparse.toarray() - self.shift
-
 
 def _stacked_product(stack: Array, matrix: Array) -> Array:
     """Multiply every row of a stack by the matrix, in one product."""
     if stack.ndim == 2:
         return stack.dot(matrix)
-    return _rows(stack).dot(matrix).reshape(*stack.shape[:-1], matrix.shape[1])
+    return as_rows(stack).dot(matrix).reshape(*stack.shape[:-1], matrix.shape[1])
 
 
-def _rows(stack: Array) -> Array:
+def as_rows(stack: Array) -> Array:
+    """Return a stack of batches as one matrix."""
     return stack.reshape(-1, stack.shape[-1])
-
-
-class AffineStep(Step):
-    """An affine layer acts alike on rows and tangents, so one product serves all."""
-
-    def __init__(self, layer: Any, buffers: Buffers) -> None:
-        super().__init__(layer, buffers)
-        self.matrix, self.bias = self.theta
-        self.matrix_gradient, self.bias_gradient = self.gradient
-        self.jet, self.jet_out = _rows(buffers.jet_in), _rows(buffers.jet_out)
-        self.cojet, self.cojet_in = _rows(buffers.cojet_out), _rows(buffers.cojet_in)
-        n = len(self.x_out)
-        self.v_rows, self.v_out_rows = self.jet[n:], self.jet_out[n:]
-        self.w_rows, self.w_in_rows = self.cojet[n:], self.cojet_in[n:]
-        self.ones = np.ones(n, self.matrix.dtype)
-        small = len(self.jet_out) * self.matrix.size < _SMALL_PRODUCT
-        # dot is quicker to call, but clears its output and wants it C-ordered.
-        plain = small and type(self) is AffineStep
-        self.product: Callable[..., Any] = np.ndarray.dot if plain else np.matmul
-
-    def push_value(self) -> None:
-        self.product(self.x, self.matrix, self.x_out)
-        self.x_out += self.bias
-
-    def push_tangents(self) -> None:
-        self.product(self.v_rows, self.matrix, self.v_out_rows)
-
-    def forward(self) -> None:
-        self.product(self.jet, self.matrix, self.jet_out)
-        self.x_out += self.bias
-
-    def write_gradient(self) -> None:
-        self.product(self.jet.T, self.cojet, self.matrix_gradient)
-        self.ones.dot(self.e, self.bias_gradient)
-
-    def pull_error(self) -> None:
-        self.write_gradient()
-        if not self.is_first:
-            self.product(self.e, self.matrix.T, self.e_in)
-
-    def pull_signals(self) -> None:
-        self.product(self.w_rows, self.matrix.T, self.w_in_rows)
-
-    def backward(self) -> None:
-        self.write_gradient()
-        if not self.is_first:
-            self.product(self.cojet, self.matrix.T, self.cojet_in)
-
-
-class TiedStep(AffineStep):
-    """An affine step on τ(W) that sends its gradient back through τ*."""
-
-    def __init__(self, layer: Tied, buffers: Buffers) -> None:
-        super().__init__(layer, buffers)
-        self.matrix_gradient = np.empty_like(
-            layer.tying.apply(self.matrix), self.matrix.dtype
-        )
-
-    def push_value(self) -> None:
-        self.matrix = self.layer.tying.apply(self.theta[0])
-        super().push_value()
-
-    def forward(self) -> None:
-        self.matrix = self.layer.tying.apply(self.theta[0])
-        super().forward()
-
-    def write_gradient(self) -> None:
-        super().write_gradient()
-        self.gradient[0][...] = self.layer.tying.adjoint(self.matrix_gradient)
-
-
-class UnstackedAffineStep(Step):
-    """A first affine step whose rows may be sparse, and whose tangents all rows share.
-
-    The shared tangents are multiplied once, not once a row.
-    """
-
-    def load(self, x: Any, v: Array | None) -> None:
-        self.x = x
-        if v is not None:
-            self.v = v[:, 0]
-
-    def push_tangents(self) -> None:
-        self.v_out[...] = self.v.dot(self.theta[0])[:, None]
-
-    def pull_error(self) -> None:
-        matrix_gradient, bias_gradient = self.gradient
-        if isinstance(self.x, ShiftedSparse):
-            self.x.transposed_dot(self.e, matrix_gradient)
-        else:
-            np.matmul(self.x.T, self.e, matrix_gradient)
-        if self.has_tangents:
-            matrix_gradient += self.v.T @ self.w.sum(axis=1)
-        self.e.sum(axis=0, out=bias_gradient)

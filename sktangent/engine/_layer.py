@@ -1,4 +1,4 @@
-"""The layer contract, and the paper's recursion over one layer."""
+"""The layer contract."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,12 +25,11 @@ OPERATIONS = (
 )
 
 
-def is_outdated(cls: type, fast_path: str, methods: Sequence[str]) -> bool:
-    """Tell whether a class, or a mixin, redefines what an inherited fast path fuses."""
-    for base in cls.__mro__:
-        if fast_path in vars(base) or any(name in vars(base) for name in methods):
-            return fast_path not in vars(base)
-    return False
+def keeps(cls: type, base: type, methods: Sequence[str] = OPERATIONS) -> bool:
+    """Tell whether a class is `base`, or a subclass that redefines none of these."""
+    return issubclass(cls, base) and all(
+        getattr(cls, name) is getattr(base, name) for name in methods
+    )
 
 
 class Layer(ABC):
@@ -42,17 +41,25 @@ class Layer(ABC):
     state and never changes its arguments.
 
     :func:`sktangent.testing.check_layer` tests an implementation.
+
+    Attributes
+    ----------
+    is_smooth : bool
+        Whether Df is continuous. Set it to False in a layer with a kink, so that the
+        defaults choose a solver that can cope.
     """
 
+    is_smooth = True
     # The position of an earlier layer whose first parameter heads this one's theta.
     _shares: int | None = None
     # Whether derivative and adjoint accept several vectors on a leading axis.
     _broadcasts = False
 
     def __init_subclass__(cls) -> None:
-        if is_outdated(cls, "_step", OPERATIONS):
-            cls._step = Layer._step  # type: ignore[method-assign]
-            cls._broadcasts = vars(cls).get("_broadcasts", False)
+        # A parent's claim does not cover operations that were written anew.
+        claimant = next(base for base in cls.__mro__ if "_broadcasts" in vars(base))
+        if not keeps(cls, claimant):
+            cls._broadcasts = False
 
     def output_shape(self, input_shape: Shape) -> Shape:
         """Return the shape of one output state; by default the input's."""
@@ -112,9 +119,6 @@ class Layer(ABC):
         """
         return [np.zeros_like(parameter) for parameter in theta]
 
-    def _step(self, buffers: Buffers) -> Step:
-        return Step(self, buffers)
-
     def _each(
         self, operation: Callable[..., Array], theta: Parameters, x: Array, stack: Array
     ) -> Array:
@@ -152,80 +156,3 @@ class Reshape(Layer):
 
     def adjoint(self, theta: Parameters, x: Array, e: Array) -> Array:
         return e.reshape(x.shape)
-
-
-class Buffers(NamedTuple):
-    """The memory that a sweep lends to one layer.
-
-    A jet stacks the rows x and their k tangents v as (1 + k, rows, *state). A cojet
-    stacks the error e and the k signals w likewise.
-    """
-
-    theta: Parameters
-    gradient: Parameters
-    jet_in: Array
-    jet_out: Array
-    cojet_in: Array
-    cojet_out: Array
-    is_first: bool
-
-
-class Step:
-    """One layer's part of Algorithm 3.2, written with the contract alone.
-
-    The built-in layers subclass it to fuse these operations and work in place.
-    """
-
-    def __init__(self, layer: Any, buffers: Buffers) -> None:
-        self.layer = layer
-        self.theta, self.gradient = buffers.theta, buffers.gradient
-        self.x, self.v = buffers.jet_in[0], buffers.jet_in[1:]
-        self.x_out, self.v_out = buffers.jet_out[0], buffers.jet_out[1:]
-        self.e, self.w = buffers.cojet_out[0], buffers.cojet_out[1:]
-        self.e_in, self.w_in = buffers.cojet_in[0], buffers.cojet_in[1:]
-        self.is_first = buffers.is_first
-        self.has_tangents = len(self.v_out) > 0
-
-    def load(self, x: Any, v: Array | None) -> None:
-        """Take the network's input. Only the first step is asked to."""
-        self.x[...] = x if isinstance(x, np.ndarray) else x.toarray()
-        if v is not None:
-            self.v[...] = v
-
-    def push_value(self) -> None:
-        """Set x ← f(x)."""
-        self.x_out[...] = self.layer.value(self.theta, self.x)
-
-    def push_tangents(self) -> None:
-        """Set v ← Df·v."""
-        for v, v_out in zip(self.v, self.v_out, strict=True):
-            v_out[...] = self.layer.derivative(self.theta, self.x, v)
-
-    def pull_error(self) -> None:
-        """Set gradient ← ∇*f·e + Σ (v ⌟ D∇f)*·w and e ← D*f·e + Σ (v ⌟ D²f)*·w."""
-        f, theta, x = self.layer, self.theta, self.x
-        pairs = list(zip(self.v, self.w, strict=True))
-        shares = [f.parameter_adjoint(theta, x, self.e)]
-        shares += [f.mixed_adjoint(theta, x, v, w) for v, w in pairs]
-        for gradient, *terms in zip(self.gradient, *shares, strict=True):
-            gradient[...] = sum(terms)
-        if not self.is_first:
-            curvature = sum(f.second_adjoint(theta, x, v, w) for v, w in pairs)
-            self.e_in[...] = f.adjoint(theta, x, self.e) + curvature
-
-    def pull_signals(self) -> None:
-        """Set w ← D*f·w."""
-        for w, w_in in zip(self.w, self.w_in, strict=True):
-            w_in[...] = self.layer.adjoint(self.theta, self.x, w)
-
-    def forward(self) -> None:
-        """Push the rows and their tangents."""
-        self.push_value()
-        if self.has_tangents:
-            self.push_tangents()
-
-    def backward(self) -> None:
-        """Pull the error and the signals, and write the layer's gradient."""
-        self.pull_error()
-        if self.has_tangents and not self.is_first:
-            self.pull_signals()

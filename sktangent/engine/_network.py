@@ -1,9 +1,9 @@
-"""Networks: compositions of layers, and the layout of their parameters."""
+"""Networks: compositions of layers."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ._activations import Identity
 from ._affine import Affine, Tied, Tying
 from ._layer import Array, Layer, Parameters, Shape
+from ._layout import ParameterLayout
 
 
 class Network:
@@ -31,22 +32,29 @@ class Network:
         The layers.
     shapes : list of tuple
         The shape of the input, then of each layer's output.
-    n_parameters : int
-        The length of θ. A tied matrix counts once.
     """
 
     def __init__(self, layers: Sequence[Layer], input_shape: Shape) -> None:
         self.layers = tuple(layers)
         self.shapes = [tuple(input_shape)]
-        self._slots: list[list[tuple[slice, Shape]]] = []
-        self.n_parameters = 0
         for layer in self.layers:
-            self._slots.append([])
-            for shape in layer.parameter_shapes(self.shapes[-1]):
-                start = self.n_parameters
-                self.n_parameters += math.prod(shape)
-                self._slots[-1].append((slice(start, self.n_parameters), shape))
             self.shapes.append(tuple(layer.output_shape(self.shapes[-1])))
+
+    @cached_property
+    def _layout(self) -> ParameterLayout:
+        # Made on demand: a decoder alone has none, as it is tied to layers outside it.
+        return ParameterLayout(self.layers, self.shapes)
+
+    @property
+    def n_parameters(self) -> int:
+        """The length of θ. A tied matrix counts once."""
+        return self._layout.size
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"layers": self.layers, "shapes": self.shapes}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Network.__init__(self, state["layers"], state["shapes"][0])
 
     def initial_parameters(self, rng: np.random.Generator) -> Array:
         """Draw a flat θ to start training from.
@@ -80,19 +88,7 @@ class Network:
         list of list of ndarray
             What each layer's operations take as `theta`.
         """
-        return self._with_shared(self._own(theta))
-
-    def _own(self, theta: Array) -> list[list[Array]]:
-        return [
-            [theta[span].reshape(shape) for span, shape in slots]
-            for slots in self._slots
-        ]
-
-    def _with_shared(self, own: Sequence[Parameters]) -> list[Parameters]:
-        return [
-            mine if layer._shares is None else [own[layer._shares][0], *mine]
-            for layer, mine in zip(self.layers, own, strict=False)
-        ]
+        return self._layout.by_layer(self._layout.split(theta))
 
     def value(self, parameters: Sequence[Parameters], x: Any) -> Array:
         """Return F(x).
@@ -173,6 +169,10 @@ class Network:
     def _head(self, depth: int) -> Network:
         """Return the first `depth` layers. Their parameters are a prefix of θ."""
         return Network(self.layers[:depth], self.shapes[0])
+
+    def _tail(self, depth: int) -> Network:
+        """Return the layers after the first `depth`."""
+        return Network(self.layers[depth:], self.shapes[depth])
 
 
 def dense_layers(sizes: Sequence[int], activations: Sequence[Layer]) -> list[Layer]:

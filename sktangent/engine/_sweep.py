@@ -7,9 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ._affine import Affine, UnstackedAffineStep
-from ._layer import Array, Buffers, Step
+from ._affine import Affine
+from ._layer import Array
 from ._network import Network
+from ._steps import step_for
+from ._steps._plain import Buffers, Step
 
 # seed(z, u, e, w) reads the outputs z (n, m) and their tangents u (n, k, m), and writes
 # the objective's derivatives with respect to them into e and w.
@@ -55,12 +57,9 @@ class Sweep:
                 cojets[i],
                 cojets[i + 1],
                 is_first=i == 0,
+                is_unstacked=unstacked and i == 0,
             )
-            self.steps.append(
-                UnstackedAffineStep(layer, buffers)
-                if unstacked and i == 0
-                else layer._step(buffers)
-            )
+            self.steps.append(step_for(layer, buffers))
         self.first, self.steps_back = self.steps[0], self.steps[::-1]
         self.z, self.u = jets[-1][0], jets[-1][1:].swapaxes(0, 1)
         self.e, self.w = cojets[-1][0], cojets[-1][1:].swapaxes(0, 1)

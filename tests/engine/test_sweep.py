@@ -11,7 +11,6 @@ from support import RolledTranspose, Sine, numerical_jacobian
 from sktangent.engine import (
     Affine,
     Identity,
-    Layer,
     Logistic,
     Network,
     Ramp,
@@ -21,7 +20,7 @@ from sktangent.engine import (
     Tanh,
     Transpose,
 )
-from sktangent.engine._affine import ShiftedSparse
+from sktangent.engine._batch import Batch, Pairs
 from sktangent.engine._losses import (
     AbsoluteError,
     BernoulliLoss,
@@ -30,7 +29,9 @@ from sktangent.engine._losses import (
 )
 from sktangent.engine._network import dense_layers, tied_layers
 from sktangent.engine._norms import EuclideanNorm, FisherNorm
-from sktangent.engine._objective import Batch, Objective, Pairs, TangentTerm
+from sktangent.engine._objective import Objective, TangentTerm
+from sktangent.engine._sparse import ShiftedSparse
+from sktangent.engine._steps import Step
 from sktangent.engine._sweep import ReverseSweep
 
 SMOOTH = [Tanh(), Logistic(), SiLU(), Softplus(), Identity(), Softmax(), Sine()]
@@ -131,8 +132,7 @@ def test_gradient_of_random_networks(layers, d, k, n, head, directions):
 @pytest.mark.parametrize("k", [0, 1, 2, 5])
 def test_fast_steps_equal_the_plain_recursion(network, k, monkeypatch):
     fast = gradient(*pose(network, SquaredError(), EuclideanNorm, k))
-    for layer in network.layers:
-        monkeypatch.setattr(type(layer), "_step", Layer._step)
+    monkeypatch.setattr("sktangent.engine._sweep.step_for", Step)
     assert_allclose(
         fast, gradient(*pose(network, SquaredError(), EuclideanNorm, k)), atol=1e-13
     )

@@ -1,0 +1,1 @@
+"""From validated arrays to a scaled problem, read in batches."""

@@ -1,0 +1,220 @@
+"""The rows that training visits: their order, their weights and their batches."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .._utils._memory import row_chunks
+from ..engine._batch import Batch
+from ..engine._layer import Array
+from ._source import Source, Term
+
+# Data smaller than this are scaled once; larger data are scaled as they are read.
+_KEPT_BYTES = 64 << 20
+_BLOCK_BYTES = 1 << 19
+# A row with less than this share of the mean weight tells nothing by its value.
+FAINT = 1e-6
+
+
+class Balance(NamedTuple):
+    """Factors on each output's values (m,) and on each pair's targets (k, m)."""
+
+    values: Array | None = None
+    pairs: Array | None = None
+
+    def weigh(self, batch: Batch) -> Batch:
+        """Return the batch with these factors in its weights."""
+
+        def times(weights: Array | None, factors: Array) -> Array:
+            factors = factors.astype(batch.y.dtype)[None]
+            return factors if weights is None else weights * factors
+
+        if self.values is not None:
+            batch = batch._replace(weights=times(batch.weights, self.values))
+        if self.pairs is not None:
+            first, *rest = batch.pairs
+            first = first._replace(weights=times(first.weights, self.pairs))
+            batch = batch._replace(pairs=[first, *rest])
+        return batch
+
+
+class Problem:
+    """What is to be learned: scaled rows, targets, weights and pairs, read in blocks.
+
+    It is some rows of a source. Their weights have the mean one, or are None if equal.
+    """
+
+    def __init__(self, source: Source, index: Array, weights: Array | None) -> None:
+        self.source, self.index = source, index
+        self.weights = None
+        if weights is not None and np.ptp(weights) > 0:
+            self.weights = weights / weights.mean()
+        self.balance = Balance()
+        self._row_bytes = source.row_size * source.dtype.itemsize
+        self._kept = None
+        if len(index) * self._row_bytes < _KEPT_BYTES:
+            self._kept = source.read(index, self.weights)
+
+    @classmethod
+    def positive(cls, source: Source, weights: Array | None) -> Problem:
+        """Return the rows of positive weight."""
+        return cls(source, *_positive(source, weights))
+
+    @classmethod
+    def distinct(cls, source: Source, weights: Array | None) -> Problem:
+        """Return the rows of positive weight, sorted by content, with repeats merged.
+
+        Training then depends neither on the order of the rows, nor on whether a row
+        is repeated or weighted.
+        """
+        index, weights = _positive(source, weights)
+        keys = _project(source, index, source.values, seed=0)
+        order = np.argsort(keys, kind="stable")
+        repeats = keys[order[1:]] == keys[order[:-1]]
+        if not repeats.any():
+            return cls(source, index[order], weights[order])
+        # Rows that agree in x and y may still differ in their pairs.
+        tied = order[np.append(repeats, False) | np.append(False, repeats)]
+        seconds = np.zeros_like(keys)
+        seconds[tied] = _project(
+            source, index[tied], lambda rows: _contents(source.read(rows, None)), seed=1
+        )
+        order = np.lexsort([seconds, keys])
+        fresh = (np.diff(keys[order]) != 0) | (np.diff(seconds[order]) != 0)
+        starts = np.flatnonzero(np.append(True, fresh))
+        return cls(
+            source, index[order[starts]], np.add.reduceat(weights[order], starts)
+        )
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def terms(self) -> list[Term]:
+        """The kind of each of a batch's sets of pairs."""
+        return self.source.terms
+
+    @property
+    def is_faint(self) -> Array:
+        """The mask of rows that count only by their tangents, if at all."""
+        return (
+            np.zeros(len(self), bool) if self.weights is None else self.weights < FAINT
+        )
+
+    @property
+    def n_values(self) -> int:
+        """The number of rows whose values count."""
+        return len(self) - int(self.is_faint.sum())
+
+    def _weights(self, positions: Array) -> Array | None:
+        return None if self.weights is None else self.weights[positions]
+
+    def subset(self, positions: Array) -> Problem:
+        """Return some of these rows."""
+        part = Problem(self.source, self.index[positions], self._weights(positions))
+        return part.balanced(self.balance)
+
+    def balanced(self, balance: Balance) -> Problem:
+        """Return the same rows under another balance."""
+        twin = copy.copy(self)
+        twin.balance = balance
+        return twin
+
+    def split(
+        self, fraction: float, rng: np.random.Generator
+    ) -> tuple[Problem, Problem]:
+        """Return rows to train on and rows held out. Each stratum stays in training."""
+        order, strata = rng.permutation(len(self)), self.source.strata
+        held = np.zeros(len(self), bool)
+        if strata is not None:
+            labels = np.where(self.is_faint, -1, strata[self.index])[order]
+            for label in np.unique(labels):
+                members = order[labels == label]
+                count = max(1, round(fraction * len(members)))
+                held[members[: min(count, len(members) - 1)]] = True
+        if not held[~self.is_faint].any():
+            held[order[: min(math.ceil(fraction * len(self)), len(self) - 1)]] = True
+        return self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
+
+    def _read(self, positions: Array) -> Batch:
+        if self._kept is None:
+            return self.source.read(self.index[positions], self._weights(positions))
+        return self._kept.take(positions)
+
+    def stored_chunks(self) -> Iterator[Batch]:
+        """Yield all rows with their stored pairs alone, and with no balance."""
+        positions = np.arange(len(self))
+        for rows in row_chunks(len(self), 8 * self.source.row_size):
+            yield self._read(positions[rows])
+
+    def batches(
+        self, size: int, rng: np.random.Generator, shuffle: bool = True
+    ) -> Iterator[Batch]:
+        """Yield one epoch. Rows are read in blocks of many small batches."""
+        n, source = len(self), self.source
+        order = rng.permutation(n) if shuffle and size < n else np.arange(n)
+        block_size = size * max(1, int(_BLOCK_BYTES / (size * self._row_bytes)))
+        is_live = source.is_live
+        for begin in range(0, n, block_size):
+            positions = order[begin : begin + block_size]
+            block = self.balance.weigh(self._read(positions))
+            for start in range(0, len(positions), size):
+                span = slice(start, start + size)
+                batch = block.take(span)
+                if is_live:
+                    some = positions[span]
+                    live = source.live_pairs(self.index[some], self._weights(some), rng)
+                    batch = batch._replace(pairs=[*batch.pairs, *live])
+                yield batch
+
+    def chunks(self, size: int, seed: int) -> Callable[[], Iterable[Batch]]:
+        """Return a function that gives all rows in chunks, the same at each call."""
+        size = math.ceil(len(self) / math.ceil(len(self) / size))
+
+        def read() -> Iterator[Batch]:
+            return self.batches(size, np.random.default_rng(seed), shuffle=False)
+
+        if self._kept is None or (self.source.is_live and size < len(self)):
+            return read
+        kept = list(read())
+        return lambda: kept
+
+
+def _positive(source: Source, weights: Array | None) -> tuple[Array, Array]:
+    weights = np.ones(source.X.shape[0]) if weights is None else weights
+    index = np.flatnonzero(weights)
+    return index, weights[index]
+
+
+def _contents(batch: Batch) -> list[Array]:
+    n = len(batch.y)
+    arrays = [batch.x, batch.y]
+    for v, targets, weights in batch.pairs:
+        arrays += [a for a in (v, targets) if a is not None and len(a) == n]
+        # A chunk may have no weights where another has ones.
+        if targets is not None:
+            weights = np.broadcast_to(1 if weights is None else weights, targets.shape)
+        arrays += [] if weights is None else [weights]
+    return arrays
+
+
+def _project(
+    source: Source, index: Array, read: Callable[[Array], Iterable[Array]], seed: int
+) -> Array:
+    """Return a fixed random combination of each row's numbers."""
+    keys = np.zeros(len(index))
+    for rows in row_chunks(len(index), source.row_size):
+        for place, array in enumerate(read(index[rows])):
+            width = math.prod(array.shape[1:])
+            mixture = np.random.default_rng([seed, place]).standard_normal(width)
+            if isinstance(array, np.ndarray):
+                # BLAS could round equal rows differently, by their position.
+                keys[rows] += (array.reshape(len(array), -1) * mixture).sum(axis=1)
+            else:
+                keys[rows] += array.dot(mixture)
+    return keys

@@ -1,0 +1,165 @@
+"""Read raw rows, values and pairs as batches in the network's units."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._invariance import field_at
+from .._tangents import Tangents
+from .._utils._tables import dense
+from ..engine._batch import Batch, Pairs
+from ..engine._layer import Array
+from ._scaling import Scale, Scaling, on_grid, scaled_sparse
+
+# A sparse matrix with fewer cells than this is quicker read as dense rows.
+_SPARSE_CELLS = 1 << 21
+# The contraction is exact if the input or the code has at most this many dimensions.
+_EXACT_CONTRACTION = 16
+
+
+class Term(enum.Enum):
+    """What a set of pairs asks for."""
+
+    TARGETS = enum.auto()
+    INVARIANCE = enum.auto()
+    CONTRACTION = enum.auto()
+
+
+class Source:
+    """The user's data, untouched, and the chain rule that scales any rows of it.
+
+    The tangent terms come in one order: the stored `tangents`, the invariance
+    `field`, and the contraction of a code of `code_size` units. `Y` is None when the
+    rows are their own targets. `strata` holds the classes that a split must keep.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        Y: Array | None,
+        scaling: Scaling,
+        dtype: Any = float,
+        tangents: Sequence[Tangents] = (),
+        field: Callable[[Array], Any] | None = None,
+        code_size: int = 0,
+        strata: Array | None = None,
+    ) -> None:
+        self.X, self.Y, self.scaling, self.dtype = X, Y, scaling, np.dtype(dtype)
+        self.inputs, self.outputs, _, self.standardize = scaling
+        self.tangents, self.field, self.code_size = tangents, field, code_size
+        self.strata = strata
+        self.terms = [
+            Term.INVARIANCE if some.targets is None else Term.TARGETS
+            for some in tangents
+        ]
+        self.terms += [Term.INVARIANCE] * (field is not None)
+        self.terms += [Term.CONTRACTION] * (code_size > 0)
+        n, d = X.shape
+        m = len(self.outputs.scale)
+        per_row = [t.directions is None or len(t.directions) > 1 for t in tangents]
+        # Whatever else is dense in every row leaves nothing to gain.
+        self.is_sparse = (
+            sparse.issparse(X)
+            and n * d > _SPARSE_CELLS
+            and not (Y is None or field or any(per_row))
+        )
+        self.row_size = m + (2 * X.nnz / n if self.is_sparse else d)
+        # About how many tangents the sweep carries beside each row.
+        self.n_tangents = sum(min(t.shape[1], m) for t in tangents)
+        self.n_tangents += min(4, m) * (field is not None) + (code_size > 0)
+        for t in tangents:
+            self.row_size += 0 if t.targets is None else t.shape[1] * m
+            self.row_size += 0 if t.directions is None else t.directions.size / n
+
+    @property
+    def is_live(self) -> bool:
+        """Whether some pairs are made anew for each batch."""
+        return self.field is not None or self.code_size > 0
+
+    def _finish(self, values: Array) -> Array:
+        if self.standardize and values.dtype == self.dtype == np.float64:
+            on_grid(values)
+        return np.ascontiguousarray(values, self.dtype)
+
+    def _scaled(self, rows: Any, scale: Scale) -> Array:
+        return self._finish(scale.apply(rows) if self.standardize else dense(rows))
+
+    def values(self, rows: Array) -> tuple[Any, Array]:
+        """Return the scaled inputs and targets of some rows."""
+        raw = self.X[rows]
+        y = self._scaled(raw if self.Y is None else self.Y[rows], self.outputs)
+        if not self.is_sparse:
+            return self._scaled(raw, self.inputs), y
+        return scaled_sparse(raw, self.inputs, self.dtype), y
+
+    def read(self, rows: Array, weights: Array | None) -> Batch:
+        """Return some rows with their stored pairs."""
+        pairs = [self._pairs(tangents, rows, weights) for tangents in self.tangents]
+        return Batch(*self.values(rows), self._column(weights), pairs)
+
+    def _column(self, weights: Array | None) -> Array | None:
+        return None if weights is None else weights.astype(self.dtype)[:, None]
+
+    def _directions(self, v: Array, is_own: bool = False) -> Array:
+        """Scale directions that have no targets; in place, if they are a copy."""
+        if not self.standardize:
+            return v.astype(self.dtype, copy=False)
+        scale = self.inputs.scale.astype(np.result_type(v, self.dtype))
+        out = v if is_own and v.dtype == scale.dtype else None
+        return self._finish(np.divide(v, scale, out))
+
+    def _pairs(self, tangents: Tangents, rows: Array, weights: Array | None) -> Pairs:
+        v, beta, given = tangents._pairs.take(rows)
+        factors = [] if weights is None else [weights[:, None, None]]
+        factors += [] if given is None else [given[:, :, None]]
+        if beta is None:
+            assert v is not None
+            v = self._directions(v, v.flags.owndata and v is not tangents.directions)
+        else:
+            beta = beta[:, :, -len(self.outputs.scale) :]  # Two classes have one logit.
+            if self.standardize:
+                v, beta = self._unit_pairs(v, beta)
+            if (unknown := np.isnan(beta)).any():
+                beta = np.where(unknown, 0, beta)
+                factors.append(~unknown)
+            v, beta = None if v is None else self._finish(v), self._finish(beta)
+        if not factors:
+            return Pairs(v, beta)
+        product = factors[0].astype(self.dtype)
+        for factor in factors[1:]:
+            product = np.multiply(product, factor, dtype=self.dtype)
+        return Pairs(v, beta, product)
+
+    def _unit_pairs(self, v: Array | None, beta: Array) -> tuple[Array | None, Array]:
+        """Scale pairs with targets, and bring each direction to unit length."""
+        if v is None:
+            return None, beta * (self.inputs.scale[:, None] / self.outputs.scale)
+        v = v / self.inputs.scale
+        length = np.linalg.norm(v, axis=2, keepdims=True)
+        length[length == 0] = 1
+        return v / length, beta / (length * self.outputs.scale)
+
+    def live_pairs(
+        self, rows: Array, weights: Array | None, rng: np.random.Generator
+    ) -> list[Pairs]:
+        """Return the field's and the contraction's pairs for some rows."""
+        directions: list[Array | None] = []
+        if self.field is not None:
+            raw = dense(self.X[rows]).astype(self.dtype, copy=False)
+            directions.append(self._directions(field_at(self.field, raw)))
+        if self.code_size:
+            # For random signs v, ‖J·v‖² is an unbiased estimate of ‖J‖²_F.
+            d = self.X.shape[1]
+            if min(d, self.code_size) <= _EXACT_CONTRACTION:
+                directions.append(None)
+            else:
+                bits = rng.integers(0, 2, (len(rows), 1, d), np.int8)
+                directions.append((2 * bits - 1).astype(self.dtype))
+        column = self._column(weights)
+        pair_weights = None if column is None else column[:, :, None]
+        return [Pairs(v, None, pair_weights) for v in directions]

@@ -1,0 +1,1 @@
+"""The scikit-learn shell around one network."""

@@ -1,0 +1,147 @@
+"""What the three estimators offer once they are fitted."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from numpy.typing import ArrayLike
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from sklearn.utils import Tags
+
+from .._model._architecture import Architecture
+from .._model._heads import Task
+from .._tangents import as_directions
+from ..engine._layer import Array
+from ._attributes import model_of
+from ._plain import to_plain, to_typed
+from ._storage import Stored
+from ._validation import query_rows
+
+
+class FittedNetwork(
+    Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
+):
+    """Predictions and derivatives, from the fitted attributes alone.
+
+    No method here reads a parameter, so `set_params` cannot change a prediction.
+    """
+
+    coefs_: list[Array]
+    intercepts_: list[Array]
+    input_layer_parameters_: list[list[Array]]
+    input_offset_: Array
+    input_scale_: Array
+    output_offset_: Array
+    output_scale_: Array
+    n_features_in_: int
+    _architecture: Architecture
+    _task: ClassVar[Task]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "coefs_" in vars(self)
+
+    def _plain(self, state: dict[str, Any]) -> dict[str, Any]:
+        return to_plain(state)
+
+    def _typed(self, state: dict[str, Any]) -> dict[str, Any]:
+        return to_typed(state, self._task)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._architecture.encoder.shapes[-1][0]
+
+    def _shown(self, outputs: Array, axis: int) -> Array:
+        """Give the axis of the outputs the form that users see."""
+        return outputs
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Return the last hidden layer, which for an autoencoder is the code.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n, n_units)
+        """
+        X = query_rows(self, X)
+        return model_of(self).encoder.value(X)
+
+    def transform_derivative(self, X: ArrayLike, directions: ArrayLike) -> Array:
+        """Return the derivatives of `transform` along some directions.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+        directions : array-like of shape (n, k, d) or (1, k, d)
+            The directions, in raw units.
+
+        Returns
+        -------
+        ndarray of shape (n, k, n_units)
+        """
+        X = query_rows(self, X)
+        return model_of(self).encoder.derivative(X, as_directions(directions, *X.shape))
+
+    def predict_jacobian(self, X: ArrayLike) -> Array:
+        """Return the partial derivatives of the prediction, in raw units.
+
+        A classifier gives those of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            Of the prediction's shape, followed by (d,).
+        """
+        X = query_rows(self, X)
+        return self._shown(model_of(self).predictor.jacobian(X), axis=1)
+
+    def predict_derivative(self, X: ArrayLike, directions: ArrayLike) -> Array:
+        """Return the derivatives of the prediction along some directions.
+
+        A classifier gives those of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+        directions : array-like of shape (n, k, d) or (1, k, d)
+            The directions, in raw units.
+
+        Returns
+        -------
+        ndarray
+            Of shape (n, k), followed by the shape of one row's prediction.
+        """
+        X = query_rows(self, X)
+        v = as_directions(directions, *X.shape)
+        return self._shown(model_of(self).predictor.derivative(X, v), axis=2)
+
+
+def answering(estimator: Any) -> Any:
+    """Return the estimator that gives derivatives: a search does not pass them on."""
+    model = getattr(estimator, "best_estimator_", estimator)
+    if not hasattr(model, "predict_derivative"):
+        raise ValueError(
+            f"{type(model).__name__} has no predict_derivative. Use an estimator of "
+            "sktangent, or a TangentPipeline in place of a Pipeline."
+        )
+    return model

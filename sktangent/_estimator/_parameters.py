@@ -1,0 +1,66 @@
+"""Check an estimator's training parameters."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from .._model._layer_checks import check_sizes
+from .._selection._request import Request
+from .._training._descent import SCHEDULES
+from .._training._train import SOLVERS
+from .._utils._checks import check_choice, check_flag, check_number, is_auto
+
+
+def request_of(estimator: Any, is_partial: bool) -> Request:
+    """Return the training parameters that the three estimators share."""
+
+    def number(name: str, low: float, high: float = math.inf, **kind: bool) -> Any:
+        return check_number(getattr(estimator, name), name, low, high, **kind)
+
+    def choice(name: str, choices: tuple[str, ...]) -> str | None:
+        value = check_choice(getattr(estimator, name), name, ("auto", *choices))
+        return None if is_auto(value) else value
+
+    for name in ("early_stopping", "standardize", "warm_start"):
+        check_flag(getattr(estimator, name), name)
+    fraction = number("validation_fraction", 0, 1, open_low=True)
+    if estimator.verbose is not True and estimator.verbose is not False:
+        number("verbose", 0, integer=True)
+    if not (estimator.invariance is None or callable(estimator.invariance)):
+        raise ValueError(
+            "invariance must be None or a callable from rows (n, d) to directions "
+            f"(n, k, d), not {type(estimator.invariance).__name__}. Pass an array of "
+            "directions to fit, as tangents."
+        )
+    if isinstance(estimator.invariance, type):
+        name = estimator.invariance.__name__
+        raise ValueError(
+            f"invariance is the class {name}. Pass an instance: {name}(...)."
+        )
+    if isinstance(estimator.learning_rate, int | float):
+        raise ValueError(
+            f"learning_rate={estimator.learning_rate!r} is not valid: it names a "
+            "schedule, such as 'constant'. Give the step size as learning_rate_init."
+        )
+    request = Request(
+        sizes=check_sizes(estimator.hidden_layer_sizes),
+        solver=choice("solver", tuple(SOLVERS)),
+        alpha=number("alpha", 0, auto=True),
+        mu=number("mu", 0, auto=True),
+        rate=number("learning_rate_init", 0, open_low=True, auto=True),
+        schedule=choice("learning_rate", tuple(SCHEDULES)),
+        momentum=number("momentum", 0, 1),
+        batch_size=number("batch_size", 1, integer=True, auto=True),
+        max_iter=number("max_iter", 1, integer=True, auto=True),
+        tol=number("tol", 0, auto=True),
+        patience=number("n_iter_no_change", 1, integer=True, auto=True),
+        held_out=fraction if estimator.early_stopping else 0.0,
+        is_partial=is_partial,
+    )
+    if is_partial and request.held_out:
+        raise ValueError("partial_fit holds out no rows. Set early_stopping=False.")
+    if request.rate or request.schedule or request.batch_size:
+        return replace(request, solver=request.solver or "adam")
+    return request

@@ -1,0 +1,85 @@
+"""A fitted network's private state as plain data, which is how it is stored."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._model._architecture import Architecture
+from .._model._heads import Head, Task
+from .._selection._request import Choices
+from .._training._state import AdamState, SGDState
+from ._resuming import Resumption
+
+_CHOICES = ("solver", "alpha", "mu", "invariance_mu", "rate", "max_iter")
+
+
+def to_plain(state: dict[str, Any]) -> dict[str, Any]:
+    """Replace the architecture and the resumption by dicts."""
+    if "_architecture" not in state:
+        return state
+    architecture: Architecture = state.pop("_architecture")
+    last: Resumption = state["_resumption"]
+    head = architecture.head
+    description = {
+        "n_features": architecture.n_features,
+        "input_layers": list(architecture.input_layers),
+        "sizes": list(architecture.sizes),
+        "activations": list(architecture.activations),
+        "n_outputs": head.n_outputs,
+        "output_activation": head.activation,
+        "loss": head.loss,
+    }
+    *moments, n_steps = last.solver or [0]
+    resumption = {name: getattr(last.choices, name) for name in _CHOICES} | {
+        "seed": last.seed,
+        "standardize": last.standardize,
+        "constant": last.constant,
+        "n_rows": last.n_rows,
+        "moments": np.array(moments) if moments else None,
+        "n_steps": n_steps,
+        "n_epochs": last.n_epochs,
+    }
+    if head.task is Task.RECONSTRUCTION:
+        description["tying"] = head.tying
+        resumption["has_chosen_contraction"] = last.choices.contraction is not None
+    return state | {"_description": description, "_resumption": resumption}
+
+
+def to_typed(state: dict[str, Any], task: Task) -> dict[str, Any]:
+    """Undo `to_plain`."""
+    if "_description" not in state:
+        return state
+    said, last = state.pop("_description"), state["_resumption"]
+    head = Head(
+        task,
+        said["n_outputs"],
+        said["loss"],
+        said["output_activation"],
+        said.get("tying"),
+    )
+    architecture = Architecture(
+        said["n_features"],
+        tuple(said["sizes"]),
+        tuple(said["activations"]),
+        head,
+        tuple(said["input_layers"]),
+    )
+    choices = Choices(**{name: last[name] for name in _CHOICES})
+    if last.get("has_chosen_contraction"):
+        choices = choices._replace(contraction=state["contraction_"])
+    solver = None
+    if last["moments"] is not None:
+        kind: Any = SGDState if last["solver"] == "sgd" else AdamState
+        solver = kind(*last["moments"], last["n_steps"])
+    resumption = Resumption(
+        last["seed"],
+        last["standardize"],
+        last["constant"],
+        last["n_rows"],
+        choices,
+        solver,
+        last["n_epochs"],
+    )
+    return state | {"_architecture": architecture, "_resumption": resumption}

@@ -1,0 +1,50 @@
+"""Keep a fitted model safe: in a failed fit, and between releases."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+FORMAT_VERSION = 1
+# What a fit learns of X. The second is absent if X had no names.
+COLUMNS = ("n_features_in_", "feature_names_in_")
+
+# MIGRATIONS[v](class name, state) changes a state of format v, in place, into v + 1.
+MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], None]] = {}
+
+
+class Stored:
+    """Stamps an estimator's pickled state with the format, and migrates older ones."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = self._plain(dict(BaseEstimator.__getstate__(self)))
+        return state | {"_format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        version = state.pop("_format_version")
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"This {type(self).__name__} was stored in format version {version}, "
+                f"and this release of sktangent reads up to version {FORMAT_VERSION}. "
+                "Upgrade sktangent."
+            )
+        for step in range(version, FORMAT_VERSION):
+            MIGRATIONS[step](type(self).__name__, state)
+        BaseEstimator.__setstate__(self, self._typed(state))
+
+    def _plain(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Return the state with this package's private objects as plain data."""
+        return state
+
+    def _typed(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Undo `_plain`."""
+        return state
+
+
+def publish(estimator: Any, attributes: dict[str, Any]) -> None:
+    """Make a fit visible, in one assignment."""
+    kept = {k: v for k, v in vars(estimator).items() if k not in COLUMNS}
+    estimator.__dict__ = kept | attributes

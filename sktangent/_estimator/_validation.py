@@ -1,0 +1,95 @@
+"""Check the arguments of a fit or a prediction, and change no estimator."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._model._heads import Head
+from .._tangents import Tangents, as_weights
+from .._utils._tables import FLOATS, is_frame, reject_text
+from ..engine._layer import Array
+from ._storage import COLUMNS
+
+
+class Targets(NamedTuple):
+    """What an estimator makes of y.
+
+    `values` is (n, m), or None if the rows are their own targets. `strata` keeps
+    classes in training. `attributes` are set on the estimator if the fit succeeds.
+    """
+
+    values: Array | None
+    weights: Array | None
+    head: Head
+    attributes: dict[str, Any]
+    strata: Array | None = None
+
+
+class Data(NamedTuple):
+    """A fit's checked arguments. `columns` are the attributes that describe X."""
+
+    X: Any
+    targets: Targets
+    tangents: list[Tangents]
+    columns: dict[str, Any]
+
+
+def training_rows(
+    estimator: Any, X: Any, is_first: bool = True, **options: Any
+) -> tuple[Any, dict[str, Any]]:
+    """Return X as floats, and the attributes that describe its columns."""
+    # validate_data writes to the estimator, so it gets a stand-in.
+    twin = object.__new__(type(estimator))
+    vars(twin).update(vars(estimator))
+    reject_text(X, "X")
+    options = {"accept_sparse": "csr", "dtype": FLOATS} | options
+    X = validate_data(twin, X, reset=is_first, **options)
+    return X, {name: vars(twin)[name] for name in COLUMNS if name in vars(twin)}
+
+
+def query_rows(estimator: Any, X: Any) -> Any:
+    """Check the rows given to a fitted model."""
+    state = vars(estimator)
+    # An optimiser asks for one plain row at a time, and the full check would cost
+    # many times the prediction.
+    if (
+        type(X) is np.ndarray
+        and X.shape == (1, state.get("n_features_in_"))
+        and X.dtype.char in "df"
+        and "feature_names_in_" not in state
+        and math.isfinite(sum(X.tolist()[0]))
+    ):
+        return X
+    check_is_fitted(estimator)
+    reject_text(X, "X")
+    # Integers become floats a chunk at a time.
+    dtype = FLOATS if is_frame(X) else "numeric"
+    X = validate_data(estimator, X, reset=False, accept_sparse="csr", dtype=dtype)
+    return X.astype(float) if X.dtype.kind == "O" else X
+
+
+def row_weights(weights: Any, X: Any) -> Array | None:
+    """Return `sample_weight` in float64."""
+    if isinstance(weights, Tangents):
+        raise ValueError("Tangents were given as sample_weight. Write tangents=.")
+    if weights is None:
+        return None
+    return as_weights(weights, "sample_weight", X.shape[:1]).astype(float)
+
+
+def require_y(estimator: Any, y: Array | None, X: Any) -> Array:
+    """Return y if it has a value, or a row of values, for each row of X."""
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    if y.ndim not in (1, 2) or len(y) != X.shape[0] or not y.size:
+        n = X.shape[0]
+        raise ValueError(
+            f"y has shape {y.shape}; expected ({n},) or ({n}, n_outputs), as X has "
+            f"{n} rows."
+        )
+    return y

@@ -1,0 +1,1 @@
+"""A network's shape, and a fitted network in raw units."""

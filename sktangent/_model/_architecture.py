@@ -1,0 +1,126 @@
+"""A network's shape, and the engine's networks that it stands for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..engine import Identity, Layer, Network, Reshape, Transpose
+from ..engine._layer import Array
+from ..engine._layout import ParameterLayout
+from ..engine._losses import (
+    AbsoluteError,
+    BernoulliLoss,
+    CategoricalLoss,
+    Loss,
+    SquaredError,
+)
+from ..engine._network import dense_layers, tied_layers
+from ._heads import Head, Task
+from ._layer_checks import as_layer
+
+LOSSES: dict[str, Loss] = {
+    "squared_error": SquaredError(),
+    "absolute_error": AbsoluteError(),
+    "log_loss": BernoulliLoss(),
+    "categorical": CategoricalLoss(),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Architecture:
+    """The user's `input_layers`, hidden layers of some `sizes`, and a head.
+
+    There is one activation, a name or a layer, for each size. For a reconstruction the
+    sizes are the encoder's, and the decoder is tied to it.
+    """
+
+    n_features: int
+    sizes: tuple[int, ...]
+    activations: tuple[str | Layer, ...]
+    head: Head
+    input_layers: tuple[Layer, ...] = ()
+
+    @property
+    def loss(self) -> Loss:
+        """The value loss."""
+        return LOSSES[self.head.loss]
+
+    @cached_property
+    def encoder(self) -> Network:
+        """The layers up to the last hidden one."""
+        body, rows = list(self.input_layers), (self.n_features,)
+        if len(shape := Network(body, rows).shapes[-1]) != 1:
+            body.append(Reshape((math.prod(shape),)))
+        body += dense_layers(self.sizes, [as_layer(a) for a in self.activations])
+        return Network(body, rows)
+
+    @cached_property
+    def trained(self) -> Network:
+        """All layers but the link, which the loss and the norms apply themselves."""
+        body, head, d = self.encoder.layers, self.head, self.n_features
+        if head.task is Task.RECONSTRUCTION:
+            mirrored = map(as_layer, [*self.activations[-2::-1], head.activation])
+            rest = tied_layers(body, d, list(mirrored), head.tying or Transpose())
+        else:
+            rest = dense_layers([head.n_outputs], [as_layer(head.activation)])
+        return Network([*body, *rest], (d,))
+
+    @cached_property
+    def predictor(self) -> Network:
+        """All layers."""
+        link = [] if isinstance(self.loss.link, Identity) else [self.loss.link]
+        return Network([*self.trained.layers, *link], (self.n_features,))
+
+    @cached_property
+    def decoder(self) -> Network:
+        """The layers after the last hidden one."""
+        return self.predictor._tail(len(self.encoder.layers))
+
+    @cached_property
+    def layout(self) -> ParameterLayout:
+        """The places of the parameters."""
+        return self.predictor._layout
+
+    @cached_property
+    def row_size(self) -> int:
+        """The numbers that one row's states take."""
+        return sum(math.prod(shape) for shape in self.predictor.shapes[1:])
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether no layer has a kink."""
+        return all(layer.is_smooth for layer in self.trained.layers)
+
+    def dense(self, arrays: Sequence[Array]) -> list[list[Array]]:
+        """Return [W, b] of each affine layer after the user's; [b] if it is tied."""
+        owned = self.layout.by_owner(arrays)[len(self.input_layers) :]
+        return [some for some in owned if some]
+
+    def initial_parameters(
+        self, seed: int, dtype: Any, constant: Array, is_gentle: bool
+    ) -> Array:
+        """Draw θ. Columns that are `constant` start, and so stay, without effect.
+
+        A gentle start has small outer matrices and scattered biases. A full-batch
+        solver ends near where it starts, and between the rows that function is the
+        better guess.
+        """
+        rng = np.random.default_rng(seed)
+        theta = self.trained.initial_parameters(rng)
+        dense = [
+            some for some in self.dense(self.layout.split(theta)) if len(some) == 2
+        ]
+        if is_gentle:
+            dense[0][0] *= 0.5
+            dense[-1][0] *= 0.3
+            for _, bias in dense[:-1]:
+                bias += 0.3 * rng.standard_normal(len(bias))
+        if not self.input_layers:
+            dense[0][0][constant] = 0
+        return theta.astype(dtype)

@@ -1,0 +1,88 @@
+"""A network's outputs: their loss, their activation, and a scaling to suit both."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._data._scaling import Scale
+from .._utils._checks import check_choice, is_auto
+from .._utils._tables import column_range
+from ..engine import Layer, Tying
+from ._layer_checks import checked_activation
+
+_RANGES = {
+    "logistic": (0, 1),
+    "softmax": (0, 1),
+    "tanh": (-1, 1),
+    "relu": (0, np.inf),
+    "silu": (0, np.inf),
+    "softplus": (0, np.inf),
+}
+# A ramp's floor is zero, or this many units below the targets' mean if that is higher.
+_FLOOR = 8
+
+
+class Task(enum.Enum):
+    """What the outputs stand for."""
+
+    VALUES = enum.auto()
+    CLASSES = enum.auto()
+    RECONSTRUCTION = enum.auto()
+
+
+@dataclass(frozen=True)
+class Head:
+    """The output layer. `tying` is a reconstruction's τ, None for transposition."""
+
+    task: Task
+    n_outputs: int
+    loss: str = "squared_error"
+    activation: str | Layer = "identity"
+    tying: Tying | None = None
+
+    def scale(self, natural: Scale) -> Scale:
+        """Keep as much of the targets' natural scaling as the output's range allows."""
+        if self.loss not in ("log_loss", "categorical"):
+            if self.activation == "identity":
+                return natural
+            if self.activation in ("relu", "silu", "softplus"):
+                floor = (natural.offset - _FLOOR * natural.scale).clip(0)
+                return Scale(floor, natural.scale)
+        return Scale.identity(self.n_outputs)
+
+
+def real_head(task: Task, loss: Any, activation: Any, values: Any) -> Head:
+    """Describe real-valued outputs, and check that they can reach the values."""
+    name = "X" if task is Task.RECONSTRUCTION else "y"
+    check_choice(loss, "loss", ("squared_error", "absolute_error", "log_loss"))
+    if is_auto(activation):
+        activation = "logistic" if loss == "log_loss" else "identity"
+    activation = checked_activation(activation, "output_activation")
+    if loss == "log_loss" and activation != "logistic":
+        raise ValueError(
+            f"loss='log_loss' needs output_activation='logistic' or 'auto', not "
+            f"{activation!r}. The other losses are 'squared_error' and "
+            "'absolute_error'."
+        )
+    if isinstance(activation, str) and activation in _RANGES:
+        (least, most), (low, high) = _RANGES[activation], column_range(values)
+        if low.min() < least - 1e-6 or high.max() > most + 1e-6:
+            cause = "loss='log_loss'" if loss == "log_loss" else "output_activation"
+            raise ValueError(
+                f"{cause} ({activation}) needs {name} in [{least}, {most}], but it "
+                f"runs from {low.min():g} to {high.max():g}. Rescale {name}, or use "
+                "loss='squared_error' or 'absolute_error' with "
+                "output_activation='auto'."
+            )
+    if activation == "softmax" and np.abs(values.sum(axis=1) - 1).max() > 1e-2:
+        raise ValueError(
+            f"output_activation='softmax' needs rows of {name} that sum to one. Use "
+            "'logistic' for separate shares."
+        )
+    # The cross-entropy holds its own sigmoid.
+    activation = "identity" if loss == "log_loss" else activation
+    return Head(task, values.shape[1], loss, activation)

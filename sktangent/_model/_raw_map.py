@@ -1,0 +1,101 @@
+"""Evaluate a fitted network and its derivatives in raw units, chunk by chunk."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._data._scaling import Scale, scaled_sparse
+from .._utils._memory import check_result_fits, row_chunks
+from ..engine import Affine, Network
+from ..engine._layer import Array, Parameters
+
+
+class RawMap(NamedTuple):
+    """A network between two changes of units. None stands for no change."""
+
+    network: Network
+    parameters: Sequence[Parameters]
+    inputs: Scale | None
+    outputs: Scale | None
+    dtype: np.dtype[Any]
+    row_size: int
+
+    def value(self, X: Any) -> Array:
+        """Return the outputs, (n, m)."""
+        return self._over_rows(X, 1, self.network.shapes[-1], self._value)
+
+    def value_through(
+        self, last: Callable[[Array], Array], width: int, X: Any
+    ) -> Array:
+        """Return a function of the outputs, (n, width), without holding them all."""
+        return self._over_rows(
+            X, 1, (width,), lambda x, rows: last(self._value(x, rows))
+        )
+
+    def derivative(self, X: Any, v: Array) -> Array:
+        """Return the derivatives along directions (n, k, d) or (1, k, d): (n, k, m)."""
+
+        def chunk(x: Any, rows: slice) -> Array:
+            u = (v if len(v) == 1 else v[rows]).swapaxes(0, 1)
+            u = u if self.inputs is None else u / self.inputs.scale
+            u = self.network.derivative(self.parameters, x, u.astype(x.dtype))
+            return (u if self.outputs is None else u * self.outputs.scale).swapaxes(
+                0, 1
+            )
+
+        k, (m,) = v.shape[1], self.network.shapes[-1]
+        if not k:
+            return np.empty((X.shape[0], 0, m), self.dtype)
+        return self._over_rows(X, 1 + k, (k, m), chunk)
+
+    def jacobian(self, X: Any) -> Array:
+        """Return the partial derivatives, (n, m, d)."""
+        (d,), (m,) = self.network.shapes[0], self.network.shapes[-1]
+        return self._over_rows(X, 1 + min(m, d), (m, d), self._jacobian)
+
+    def _value(self, x: Any, rows: slice | None) -> Array:
+        z = self.network.value(self.parameters, x)
+        return (
+            z if self.outputs is None else z * self.outputs.scale + self.outputs.offset
+        )
+
+    def _jacobian(self, x: Any, rows: slice | None) -> Array:
+        jacobian = self.network.jacobian(self.parameters, x)
+        if self.inputs is not None:
+            jacobian = jacobian / self.inputs.scale
+        if self.outputs is not None:
+            jacobian = jacobian * self.outputs.scale[:, None]
+        return jacobian
+
+    def _scaled(self, X: Any, dtype: Any) -> Any:
+        if type(X) is not np.ndarray and sparse.issparse(X):
+            if self.inputs is not None and self._starts_affine():
+                return scaled_sparse(X, self.inputs, dtype)
+            X = X.toarray()
+        if self.inputs is None:
+            return X.astype(dtype)
+        return ((X - self.inputs.offset) / self.inputs.scale).astype(dtype, copy=False)
+
+    def _starts_affine(self) -> bool:
+        return any(type(layer) is Affine for layer in self.network.layers[:1])
+
+    def _over_rows(
+        self, X: Any, n_jets: int, shape: tuple[int, ...], chunk: Callable[..., Array]
+    ) -> Array:
+        n, d = X.shape
+        dtype = X.dtype if X.dtype == np.float64 else self.dtype
+        size = math.prod(shape)
+        if n == 1 and size < 1 << 20:
+            return chunk(self._scaled(X, dtype), slice(1)).astype(dtype, copy=False)
+        check_result_fits((n, *shape), dtype)
+        result = np.empty((n, *shape), dtype)
+        stays_sparse = sparse.issparse(X) and n_jets == 1 and self._starts_affine()
+        width = X.nnz / n if stays_sparse else d
+        for rows in row_chunks(n, n_jets * (self.row_size + width) + size):
+            result[rows] = chunk(self._scaled(X[rows], dtype), rows)
+        return result

@@ -1,0 +1,102 @@
+"""From a request to complete settings."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data._problem import Balance, Problem
+from .._model._architecture import Architecture
+from .._training._settings import Settings
+from .._training._state import State
+from .._training._train import first_state
+from ._pilot import choose_by_pilot
+from ._request import Choices, Earlier, Request, first_of
+from ._rules import by_rule, default_contraction, default_solver
+
+
+class Plan(NamedTuple):
+    """The arguments of `train`."""
+
+    problem: Problem
+    settings: Settings
+    start: State
+    validation: Problem | None
+
+
+def choose(
+    problem: Problem,
+    architecture: Architecture,
+    request: Request,
+    seed: int,
+    earlier: Earlier | None = None,
+) -> Plan:
+    """Take what is given, then what an earlier fit chose, and find the rest."""
+    settings = _without_trials(problem, architecture, request, earlier).but(seed=seed)
+    rng, validation = np.random.default_rng(seed), None
+    if request.held_out:
+        if len(problem) < 2:
+            raise ValueError("early_stopping needs two distinct rows; X has 1 sample.")
+        problem, validation = problem.split(request.held_out, rng)
+    start = None
+    if not (request.is_partial or (earlier and len(problem) == earlier.n_rows)):
+        settings, start = choose_by_pilot(problem, settings, request, rng)
+    start = earlier.state if earlier else start or first_state(problem, settings)
+    return Plan(problem, settings, start, validation)
+
+
+def _without_trials(
+    problem: Problem,
+    architecture: Architecture,
+    request: Request,
+    earlier: Earlier | None,
+) -> Settings:
+    last = earlier.choices if earlier else Choices()
+    solver = request.solver or ("adam" if request.is_partial else last.solver)
+    solver = solver or default_solver(problem, architecture)
+    rule = by_rule(problem, architecture, solver, request)
+    if solver != last.solver:
+        # Larger steps would undo a converged fit.
+        is_converged = last.solver not in (None, "adam", "sgd")
+        last = last._replace(rate=1e-4 if is_converged else None, max_iter=None)
+    if rule.takes_batches:
+        last = last._replace(max_iter=None)
+    contraction = first_of(request.contraction, last.contraction)
+    settings = rule.but(
+        alpha=first_of(request.alpha, last.alpha, rule.alpha),
+        mu=first_of(request.mu, last.mu, rule.mu),
+        invariance_mu=first_of(request.mu, last.invariance_mu, rule.invariance_mu),
+        contraction=default_contraction(problem)
+        if contraction is None
+        else contraction,
+        balance=_kept_balance(problem, request, earlier),
+        rate=first_of(request.rate, last.rate, rule.rate),
+        schedule=request.schedule or rule.schedule,
+        max_iter=request.max_iter or last.max_iter or rule.max_iter,
+        tol=first_of(request.tol, rule.tol),
+        patience=request.patience or rule.patience,
+    )
+    anneals = settings.takes_batches and settings.schedule == "cosine"
+    if request.is_partial:
+        settings = settings.but(max_iter=1, tol=None)
+        if anneals:  # The end is unknown, so no cosine can aim at it.
+            n_steps = earlier.state.n_steps if earlier and request.rate is None else 0
+            return settings.but(schedule="constant", fading=math.sqrt(1 + n_steps / 40))
+    # While a cosine is high the loss stalls, and its fall comes at the end.
+    if anneals and not (request.held_out or request.patience) and request.tol is None:
+        return settings.but(tol=None)
+    return settings
+
+
+def _kept_balance(
+    problem: Problem, request: Request, earlier: Earlier | None
+) -> Balance:
+    """Return as much of the earlier balance as suits these pairs."""
+    if earlier is None:
+        return Balance()
+    pairs, sets = earlier.balance.pairs, problem.source.tangents
+    shapes = [some.targets.shape[1:] for some in sets if some.targets is not None]
+    suits = pairs is not None and [pairs.shape] == shapes and request.mu is None
+    return earlier.balance._replace(pairs=pairs if suits else None)

@@ -1,0 +1,79 @@
+"""What a choice starts from: the user's wishes, and an earlier fit's choices."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .._data._problem import Balance
+from .._training._settings import Settings
+from .._training._state import State
+
+
+@dataclass(frozen=True)
+class Request:
+    """An estimator's checked training parameters. None stands for "auto".
+
+    `held_out` is the share of rows for early stopping, and `is_partial` says that
+    these rows are one part of a stream.
+    """
+
+    sizes: tuple[int, ...] | None = None
+    solver: str | None = None
+    alpha: float | None = None
+    mu: float | None = None
+    rate: float | None = None
+    schedule: str | None = None
+    momentum: float = 0.9
+    batch_size: int | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+    patience: int | None = None
+    contraction: float | None = 0.0
+    is_fisher: bool = False
+    held_out: float = 0.0
+    is_partial: bool = False
+
+
+class Choices(NamedTuple):
+    """What a fit chose. None stands for a value that was given."""
+
+    solver: str | None = None
+    alpha: float | None = None
+    mu: float | None = None
+    invariance_mu: float | None = None
+    rate: float | None = None
+    max_iter: int | None = None
+    contraction: float | None = None
+
+    @classmethod
+    def of(cls, settings: Settings, request: Request) -> Choices:
+        """Return the choices in some settings. The solver counts even if given."""
+
+        def chosen(name: str, parameter: str | None = None) -> Any:
+            is_given = getattr(request, parameter or name) is not None
+            return None if is_given else getattr(settings, name)
+
+        return cls(
+            settings.solver,
+            chosen("alpha"),
+            chosen("mu"),
+            chosen("invariance_mu", "mu"),
+            chosen("rate"),
+            chosen("max_iter"),
+            chosen("contraction"),
+        )
+
+
+class Earlier(NamedTuple):
+    """The fit that a warm start or `partial_fit` continues."""
+
+    state: State
+    choices: Choices
+    balance: Balance
+    n_rows: int
+
+
+def first_of(*values: Any) -> Any:
+    """Return the first value that is not None."""
+    return next((value for value in values if value is not None), None)

@@ -1,0 +1,94 @@
+"""The rules for settings left on "auto", before any look at the errors."""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+
+from .._data._neighbours import neighbour_distance
+from .._data._problem import Problem
+from .._data._source import Term
+from .._model._architecture import Architecture
+from .._model._heads import Head, Task
+from .._training._objective import row_cost
+from .._training._settings import Settings
+from ._request import Request
+
+# Past this many multiplications in one sweep over all rows, Adam gets further than
+# L-BFGS in the same time.
+LBFGS_SWEEP = 1.5e7
+
+
+def default_sizes(problem: Problem, head: Head) -> tuple[int, ...]:
+    """Return the hidden layers that suit the data."""
+    d, m = problem.source.X.shape[1], head.n_outputs
+    if head.task is Task.CLASSES:
+        return (64, 64) if d <= 32 else (128, 128)
+    width = 32 if len(problem) <= 2000 else 64
+    return max(width, min(2 * d, 128)), width, max(width, min(2 * m, 128))
+
+
+def default_solver(problem: Problem, architecture: Architecture) -> str:
+    """Return the solver that suits the data and the network."""
+    head, k = architecture.head, problem.source.n_tangents
+    widths = [architecture.n_features, *architecture.sizes, head.n_outputs]
+    n_weights = sum(a * b for a, b in pairwise(widths))
+    is_cheap = max(len(problem), 100) * n_weights * (1 + k) < LBFGS_SWEEP
+    # L-BFGS needs a smooth objective, and a ramp's tangent term jumps.
+    has_kinks = head.loss == "absolute_error" or (k and not architecture.is_smooth)
+    return (
+        "lbfgs" if head.task is Task.VALUES and is_cheap and not has_kinks else "adam"
+    )
+
+
+def lbfgs_iterations(n_rows: int, cost: float) -> int:
+    """Return the length of an L-BFGS run: a few seconds' work, within bounds."""
+    # SciPy's own work in an iteration is about that of 200 rows.
+    return round(min(max(8e9 / ((n_rows + 200) * cost), 1000), 5000))
+
+
+def by_rule(
+    problem: Problem, architecture: Architecture, solver: str, request: Request
+) -> Settings:
+    """Return the settings that follow from the sizes of the data and the network."""
+    n_rows, cost = len(problem), row_cost(problem, architecture)
+    # Derivatives leave a network little room to overfit, so it pays to train for long.
+    is_surrogate = Term.TARGETS in problem.terms
+    is_lightly_decayed = is_surrogate or architecture.head.task is Task.RECONSTRUCTION
+    settings = Settings(
+        architecture,
+        solver,
+        max_iter=lbfgs_iterations(n_rows, cost),
+        alpha=1e-5 if is_lightly_decayed else 0.1 / problem.n_values,
+        is_fisher=request.is_fisher and Term.INVARIANCE in problem.terms,
+        rate=3e-2 if solver == "sgd" else 1e-2 if is_surrogate else 3e-3,
+        momentum=request.momentum,
+        batch_size=n_rows,
+        tol=1e-3,
+        patience=100,
+    )
+    if settings.is_fisher:
+        # The penalty fades where probabilities saturate, so it has to act before then.
+        strength = 1.0 if solver == "sgd" else 15.0
+        settings = settings.but(invariance_mu=strength, rate=settings.rate / 3)
+    if not settings.takes_batches:
+        return settings
+    least = 200 if solver == "sgd" else 64 if is_surrogate else 32
+    batch_size = min(request.batch_size or min(max(n_rows // 256, least), 512), n_rows)
+    steps = math.ceil(n_rows / batch_size)
+    epochs = max(50 if settings.is_fisher else 100, math.ceil(1000 / steps))
+    if is_surrogate:
+        epochs = max(epochs, min(1000, round(3e10 / (n_rows * cost))))
+    return settings.but(
+        batch_size=batch_size,
+        max_iter=min(epochs, max(10, 40_000 // steps)),
+        tol=1e-4,
+        patience=max(10, math.ceil(200 / steps)),
+    )
+
+
+def default_contraction(problem: Problem) -> float:
+    """Return a contraction that acts like input noise as wide as the data's gaps."""
+    source = problem.source
+    gap = neighbour_distance(source.X, problem.index) / source.inputs.scale[0]
+    return float(gap**2 / 30)

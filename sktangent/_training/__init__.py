@@ -1,0 +1,1 @@
+"""Train one network under complete settings. Nothing here knows an estimator."""

@@ -1,0 +1,74 @@
+"""SciPy's L-BFGS, on all rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from .._data._problem import Problem
+from .._utils._threads import one_scipy_thread
+from ..engine._layer import Array
+from ..engine._objective import Objective
+from ._monitor import Monitor
+from ._objective import chunks_of, evaluate
+from ._settings import Settings
+from ._state import LBFGSState, State
+
+LBFGS_MEMORY = 30
+
+
+def lbfgs(
+    problem: Problem,
+    settings: Settings,
+    start: State,
+    objective: Objective,
+    monitor: Monitor,
+) -> State:
+    """Iterate until the monitor, `max_iter` or the line search ends the run."""
+    theta, chunks = objective.theta, chunks_of(problem, settings)
+    accepted = theta.copy()
+    terms: list[float] = []
+    done = 0
+
+    def function(point: Array) -> tuple[float, Array]:
+        nonlocal terms
+        theta[:] = point
+        terms, gradient = evaluate(objective, chunks(), len(problem))
+        return sum(terms), gradient
+
+    def callback(intermediate_result: Any) -> None:
+        # An iteration ends at the point evaluated last, so theta and terms are its.
+        nonlocal done
+        accepted[:] = theta
+        done += 1
+        if monitor.report(terms):
+            raise StopIteration
+
+    # SciPy's own tests are off: they are absolute, and an exact fit's loss is tiny.
+    # It also gives up when a line search fails, as at a kink; a fresh start from the
+    # last accepted point often goes on.
+    for _ in range(3):
+        before = done
+        options = {"maxiter": settings.max_iter - done, "maxcor": LBFGS_MEMORY}
+        options |= {"maxfun": np.iinfo(np.int32).max, "ftol": 0, "gtol": 0}
+        first = accepted.astype(float)
+        with one_scipy_thread():
+            minimize(
+                function,
+                first,
+                (),
+                "L-BFGS-B",
+                True,
+                callback=callback,
+                options=options,
+            )
+        theta[:] = accepted
+        if monitor.is_stopped or done in (before, settings.max_iter):
+            break
+    if not done:
+        function(accepted)
+        monitor.report(terms)
+    monitor.is_stopped |= done < settings.max_iter
+    return State(theta, LBFGSState(), start.n_epochs)

@@ -1,0 +1,63 @@
+"""The engine's objective for a problem, and its value on all rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+import numpy as np
+
+from .._data._problem import Problem
+from .._data._source import Term
+from .._model._architecture import Architecture
+from ..engine import Identity
+from ..engine._batch import Batch
+from ..engine._layer import Array
+from ..engine._norms import EuclideanNorm, FisherNorm
+from ..engine._objective import Objective, TangentTerm
+from ._settings import Settings
+
+Chunks: TypeAlias = Callable[[], Iterable[Batch]]
+
+
+def objective_for(problem: Problem, settings: Settings, theta: Array) -> Objective:
+    """Return the objective, which reads θ in place."""
+    architecture = settings.architecture
+    link, depth = architecture.loss.link, len(architecture.encoder.layers)
+    invariance = FisherNorm(link) if settings.is_fisher else EuclideanNorm(link)
+    terms = {
+        Term.TARGETS: TangentTerm(settings.mu, EuclideanNorm(link)),
+        Term.INVARIANCE: TangentTerm(settings.invariance_mu, invariance),
+        Term.CONTRACTION: TangentTerm(
+            settings.contraction, EuclideanNorm(Identity()), depth
+        ),
+    }
+    used = [terms[kind] for kind in problem.terms]
+    return Objective(
+        architecture.trained, architecture.loss, used, settings.alpha, theta
+    )
+
+
+def chunks_of(problem: Problem, settings: Settings) -> Chunks:
+    """Return all rows in chunks whose buffers stay small."""
+    architecture, source = settings.architecture, problem.source
+    width = architecture.row_size + (0 if source.is_sparse else architecture.n_features)
+    size = min(max(2e5 / ((1 + source.n_tangents) * width), 16), 512)
+    return problem.balanced(settings.balance).chunks(int(size), settings.seed)
+
+
+def row_cost(problem: Problem, architecture: Architecture) -> int:
+    """Return about how many multiplications one row's forward sweep takes."""
+    return architecture.trained.n_parameters * (1 + problem.source.n_tangents)
+
+
+def evaluate(
+    objective: Objective, chunks: Iterable[Batch], n_rows: int
+) -> tuple[list[float], Array]:
+    """Return the objective's terms on all rows, and its gradient in float64."""
+    gradient = np.multiply(objective.theta, objective.alpha, dtype=float)
+    values = []
+    for chunk in chunks:
+        values.append(objective(chunk, 1 / n_rows))
+        gradient += objective.gradient
+    return [*map(sum, zip(*values, strict=True)), objective.decay()], gradient

@@ -1,0 +1,45 @@
+"""The settings of one training run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .._data._problem import Balance
+from .._model._architecture import Architecture
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that a run needs. Nothing in it is left to choose.
+
+    `tol` is None if the run goes on to `max_iter`. `fading` divides the rate, after
+    the steps of earlier runs. `is_fisher` picks the norm of an invariance.
+    """
+
+    architecture: Architecture
+    solver: str
+    max_iter: int
+    seed: int = 0
+    alpha: float = 0.0
+    mu: float = 1.0
+    invariance_mu: float = 1.0
+    contraction: float = 0.0
+    is_fisher: bool = False
+    balance: Balance = field(default_factory=Balance)
+    rate: float = 1e-3
+    schedule: str = "cosine"
+    fading: float = 1.0
+    momentum: float = 0.9
+    batch_size: int = 32
+    tol: float | None = None
+    patience: int = 10
+
+    def but(self, **changes: Any) -> Settings:
+        """Return these settings with some changed."""
+        return replace(self, **changes)
+
+    @property
+    def takes_batches(self) -> bool:
+        """Whether the solver steps on a batch at a time, and not on all rows."""
+        return self.solver in ("adam", "sgd")

@@ -1,0 +1,96 @@
+"""One training run."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data._problem import Problem
+from .._utils._memory import check_fits
+from ..engine._layer import Array
+from ._descent import descend
+from ._lbfgs import LBFGS_MEMORY, lbfgs
+from ._monitor import Monitor, Terms, Watch, diverged
+from ._objective import chunks_of, evaluate, objective_for
+from ._settings import Settings
+from ._state import State
+
+SOLVERS = {"sgd": descend, "adam": descend, "lbfgs": lbfgs}
+
+
+class Result(NamedTuple):
+    """A run's end and its record. `is_stopped` is False if `max_iter` ended it."""
+
+    state: State
+    history: list[Terms]
+    validation_losses: list[float]
+    is_stopped: bool
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether `max_iter` ended the run while the loss was clearly falling."""
+        losses = self.validation_losses or [terms.total for terms in self.history]
+        if self.is_stopped:
+            return False
+        window = min(max(len(losses) // 20, 5), len(losses) - 1)
+        return window == 0 or losses[-1] < 0.95 * min(losses[:-window])
+
+
+def train(
+    problem: Problem,
+    settings: Settings,
+    start: State | None = None,
+    validation: Problem | None = None,
+    watch: Watch | None = None,
+) -> Result:
+    """Train a new network, or continue from `start`.
+
+    With `validation` the run stops on the loss of those rows, and ends at its best
+    iteration.
+    """
+    start = start or first_state(problem, settings)
+    theta = start.theta.copy()
+    objective = objective_for(problem, settings, theta)
+    monitor = Monitor(problem, settings, theta, validation, watch)
+    with np.errstate(over="ignore", invalid="ignore"):
+        state = SOLVERS[settings.solver](problem, settings, start, objective, monitor)
+        if settings.takes_batches:
+            _check_no_blow_up(problem, settings, start.theta, theta, monitor.history)
+    state = state._replace(theta=monitor.best)
+    return Result(state, monitor.history, monitor.validation_losses, monitor.is_stopped)
+
+
+def first_state(problem: Problem, settings: Settings) -> State:
+    """Return a new network's state. Refuse one that memory cannot hold."""
+    architecture, source = settings.architecture, problem.source
+    size, is_gentle = architecture.trained.n_parameters, not settings.takes_batches
+    check_fits(
+        size
+        * (
+            8 * (2 * LBFGS_MEMORY + 16) if is_gentle else 16 + 5 * source.dtype.itemsize
+        ),
+        f"Training {size:,} parameters with solver={settings.solver!r}",
+        "Use smaller hidden_layer_sizes.",
+    )
+    return State(
+        architecture.initial_parameters(
+            settings.seed, source.dtype, source.scaling.constant, is_gentle
+        )
+    )
+
+
+def _check_no_blow_up(
+    problem: Problem, settings: Settings, start: Array, end: Array, history: list[Terms]
+) -> None:
+    """Raise if the steps left a finite model that is far worse than the start."""
+    grew = not np.linalg.norm(end) <= 3 * np.linalg.norm(start) + 1
+    if grew or history[-1].total > 3 * history[0].total:
+        chunks = chunks_of(problem, settings)
+        objectives = (objective_for(problem, settings, theta) for theta in (start, end))
+        before, after = (
+            sum(evaluate(objective, chunks(), len(problem))[0])
+            for objective in objectives
+        )
+        if not after <= 10 * before + 1:
+            raise diverged(settings)

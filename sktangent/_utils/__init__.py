@@ -1,0 +1,1 @@
+"""Checks, tables, memory, threads and warnings: what every part may use."""

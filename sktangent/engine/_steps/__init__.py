@@ -1,0 +1,34 @@
+"""A sweep's steps, and the one place that picks a layer's."""
+
+from __future__ import annotations
+
+from .._activations import Activation, Logistic, SiLU, Softplus, Tanh
+from .._affine import Affine, Tied
+from .._layer import OPERATIONS, Layer, keeps
+from ._activation import ActivationStep, LogisticStep, SiLUStep, SoftplusStep, TanhStep
+from ._affine import AffineStep, TiedStep, UnstackedAffineStep
+from ._plain import Buffers, Step
+
+__all__ = ["Buffers", "Step", "step_for"]
+
+_FORMULAS = (*OPERATIONS, "function", "first_derivative", "second_derivative")
+# Each fused step, with the layer and the methods that it stands for.
+FUSED: list[tuple[type[Step], type, tuple[str, ...]]] = [
+    (AffineStep, Affine, OPERATIONS),
+    (TiedStep, Tied, OPERATIONS),
+    (TanhStep, Tanh, _FORMULAS),
+    (LogisticStep, Logistic, _FORMULAS),
+    (SoftplusStep, Softplus, _FORMULAS),
+    (SiLUStep, SiLU, _FORMULAS),
+    (ActivationStep, Activation, OPERATIONS),
+]
+
+
+def step_for(layer: Layer, buffers: Buffers) -> Step:
+    """Return the quickest step that computes what this layer's own methods do."""
+    if buffers.is_unstacked:
+        return UnstackedAffineStep(layer, buffers)
+    for step, kind, methods in FUSED:
+        if keeps(type(layer), kind, methods):
+            return step(layer, buffers)
+    return Step(layer, buffers)
