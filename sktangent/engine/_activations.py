@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -133,6 +134,34 @@ class SiLU(Activation):
     def second_derivative(self, z: Array) -> Array:
         s = expit(z)
         return s * (1 - s) * (2 + z * (1 - 2 * s))
+
+
+@dataclass(frozen=True)
+class Blend(Activation):
+    """SiLU, but the first `n_linear` units pass their input on, and sines follow."""
+
+    n_linear: int
+    n_sines: int
+
+    @property
+    def sines(self) -> slice:
+        """The units that are sines."""
+        return slice(self.n_linear, self.n_linear + self.n_sines)
+
+    def _joined(self, z: Array, linear: Any, sine: Any, silu: Any) -> Array:
+        first, second, rest = np.split(z, [self.sines.start, self.sines.stop], axis=-1)
+        return np.concatenate([linear(first), sine(second), silu(rest)], axis=-1)
+
+    def function(self, z: Array) -> Array:
+        return self._joined(z, np.positive, np.sin, SiLU().function)
+
+    def first_derivative(self, z: Array) -> Array:
+        return self._joined(z, np.ones_like, np.cos, SiLU().first_derivative)
+
+    def second_derivative(self, z: Array) -> Array:
+        return self._joined(
+            z, np.zeros_like, lambda z: -np.sin(z), SiLU().second_derivative
+        )
 
 
 @dataclass(frozen=True)

@@ -149,3 +149,24 @@ def _stacked_product(stack: Array, matrix: Array) -> Array:
 def as_rows(stack: Array) -> Array:
     """Return a stack of batches as one matrix."""
     return stack.reshape(-1, stack.shape[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class FixedAffine(Layer):
+    """The layer x ↦ x·matrix + shift, with nothing to train."""
+
+    matrix: Array
+    shift: Array | float = 0.0
+    _broadcasts = True
+
+    def output_shape(self, input_shape: Shape) -> Shape:
+        return self.matrix.shape[1:]
+
+    def value(self, theta: Parameters, x: Array) -> Array:
+        return x.dot(self.matrix) + self.shift
+
+    def derivative(self, theta: Parameters, x: Array, v: Array) -> Array:
+        return _stacked_product(v, self.matrix)
+
+    def adjoint(self, theta: Parameters, x: Array, e: Array) -> Array:
+        return _stacked_product(e, self.matrix.T)

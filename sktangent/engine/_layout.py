@@ -54,6 +54,10 @@ class ParameterLayout:
         """Return the arrays, as views of θ."""
         return [theta[span].reshape(shape) for _, span, shape in self.slots]
 
+    def split_rows(self, matrix: Array) -> list[Array]:
+        """Return the arrays of each row of a matrix, as views (rows, *shape)."""
+        return [matrix[:, s].reshape(len(matrix), *shape) for _, s, shape in self.slots]
+
     def join(self, arrays: Sequence[Array], dtype: Any = float) -> Array:
         """Return θ, given the arrays."""
         theta = np.empty(self.size, dtype)

@@ -166,6 +166,26 @@ class Network:
             e = layer._each(layer.adjoint, theta, x, e)
         return e.transpose(1, 0, 2)
 
+    def _hessian(self, parameters: Sequence[Parameters], x: Array) -> Array:
+        """Return D²F(x) for flat inputs and outputs, as (n, m, d, d).
+
+        A row of it is the gradient of ⟨DF·v, w⟩, for an axis v and an output w.
+        """
+        (n, d), (m,) = x.shape, self.shapes[-1]
+        x, v, tape = x.repeat(d, axis=0), np.tile(np.eye(d, dtype=x.dtype), (n, 1)), []
+        for layer, theta in zip(self.layers, parameters, strict=False):
+            tape.append((layer, theta, x, v))
+            x, v = layer.value(theta, x), layer.derivative(theta, x, v)
+        found = np.empty((n, m, d, d), x.dtype)
+        for output, unit in enumerate(np.eye(m, dtype=x.dtype)):
+            e, w = np.zeros((n * d, m), x.dtype), np.tile(unit, (n * d, 1))
+            for layer, theta, x, v in reversed(tape):
+                e = layer.adjoint(theta, x, e) + layer.second_adjoint(theta, x, v, w)
+                w = layer.adjoint(theta, x, w)
+            found[:, output] = e.reshape(n, d, d)
+        # The two halves differ by rounding.
+        return (found + found.swapaxes(2, 3)) / 2
+
     def _head(self, depth: int) -> Network:
         """Return the first `depth` layers. Their parameters are a prefix of θ."""
         return Network(self.layers[:depth], self.shapes[0])

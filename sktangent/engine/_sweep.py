@@ -114,3 +114,33 @@ class ReverseSweep(Sweep):
             step.pull_error()
         for owners, share in self.shares:
             owners += share
+
+
+class ObservationSweep(Sweep):
+    """The same steps, with the gradient left unsummed over the rows.
+
+    Each row is one observation ⟨F(x), e⟩ + ⟨DF(x)·v, w⟩, with one tangent at most.
+    """
+
+    def __init__(
+        self, network: Network, theta: Array, n_rows: int, has_tangents: bool
+    ) -> None:
+        super().__init__(
+            network, theta, np.empty_like(theta), n_rows, int(has_tangents)
+        )
+        self.layout = network._layout
+
+    def gradients(self, x: Array, v: Array, e: Array, w: Array, out: Array) -> None:
+        """Write each observation's gradient into a row of `out`, (n, n_parameters)."""
+
+        def seed(z: Array, u: Array, errors: Array, signals: Array) -> None:
+            errors[...], signals[...] = e, w[:, None]
+
+        self.run(x, v[:, None], seed)
+        arrays = self.layout.by_layer(self.layout.split_rows(out))
+        for step, own in zip(self.steps, arrays, strict=True):
+            if step.layer._shares is not None:
+                step.write_row_gradients([share := np.empty_like(own[0]), *own[1:]])
+                own[0][...] += share
+            elif own:
+                step.write_row_gradients(own)

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
-from .._activations import Activation, Logistic, SiLU, Softplus, Tanh
+from .._activations import Activation, Blend, Logistic, SiLU, Softplus, Tanh
 from .._affine import Affine, Tied
 from .._layer import OPERATIONS, Layer, keeps
-from ._activation import ActivationStep, LogisticStep, SiLUStep, SoftplusStep, TanhStep
+from .._warps import Warp
+from ._activation import (
+    ActivationStep,
+    BlendStep,
+    LogisticStep,
+    SiLUStep,
+    SoftplusStep,
+    TanhStep,
+    WarpStep,
+)
 from ._affine import AffineStep, TiedStep, UnstackedAffineStep
 from ._plain import Buffers, Step
 
@@ -20,6 +29,8 @@ FUSED: list[tuple[type[Step], type, tuple[str, ...]]] = [
     (LogisticStep, Logistic, _FORMULAS),
     (SoftplusStep, Softplus, _FORMULAS),
     (SiLUStep, SiLU, _FORMULAS),
+    (BlendStep, Blend, _FORMULAS),
+    (WarpStep, Warp, OPERATIONS),
     (ActivationStep, Activation, OPERATIONS),
 ]
 

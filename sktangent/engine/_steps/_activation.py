@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from .._activations import Activation
-from .._layer import Array
+from .._layer import Array, Parameters
 from ._plain import Buffers, Step
 
 
 class ActivationStep(Step):
     """An activation's step: σ′ and σ″ are found once, for all tangents."""
 
-    def __init__(self, layer: Activation, buffers: Buffers) -> None:
+    def __init__(self, layer: Any, buffers: Buffers) -> None:
         super().__init__(layer, buffers)
         self.slope, self.curvature, self.scratch = np.empty(
             (3, *self.x.shape), self.x.dtype
@@ -118,3 +119,35 @@ class SiLUStep(ActivationStep):
             s -= np.multiply(s, a, self.e_in)  # e_in is idle until the backward pass
             s += slope
             rest *= s
+
+
+class BlendStep(SiLUStep):
+    """SiLU's step on all units, which is quicker than on some, and then the others."""
+
+    def push_value(self) -> None:
+        super().push_value()
+        linear, sines = np.s_[..., : self.layer.n_linear], (..., self.layer.sines)
+        self.x_out[linear], self.slope[linear] = self.x[linear], 1
+        self.x_out[sines], self.slope[sines] = np.sin(z := self.x[sines]), np.cos(z)
+        self.curvature[linear], self.curvature[sines] = 0, -self.x_out[sines]
+
+
+class WarpStep(ActivationStep):
+    """An activation's step, with a gradient for c."""
+
+    def push_value(self) -> None:
+        self.jet = self.layer.jet(self.theta[0], self.x)
+        self.x_out[...], self.slope, self.curvature = self.jet[:3]
+
+    def row_gradients(self) -> Array:
+        """Return each row's part of the gradient."""
+        products = self.v * self.w
+        products = products if self.is_single else products.sum(axis=0)
+        return self.jet.f_c * self.e + self.jet.f_xc * products
+
+    def pull_error(self) -> None:
+        super().pull_error()
+        self.row_gradients().sum(axis=0, out=self.gradient[0])
+
+    def write_row_gradients(self, out: Parameters) -> None:
+        out[0][...] = self.row_gradients()

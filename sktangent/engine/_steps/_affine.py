@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._affine import Tied, as_rows
-from .._layer import Array
+from .._layer import Array, Parameters
 from .._sparse import ShiftedSparse
 from ._plain import Buffers, Step
 
@@ -52,6 +52,14 @@ class AffineStep(Step):
         self.product(self.jet.T, self.cojet, self.matrix_gradient)
         self.ones.dot(self.e, self.bias_gradient)
 
+    def write_row_gradients(self, out: Parameters) -> None:
+        # Each is x ⊗ e + Σ v ⊗ w.
+        jet, cojet = (
+            a.reshape(-1, len(self.x), a.shape[1]) for a in (self.jet, self.cojet)
+        )
+        np.matmul(jet.transpose(1, 2, 0), cojet.transpose(1, 0, 2), out[0])
+        out[1][...] = self.e
+
     def pull_error(self) -> None:
         self.write_gradient()
         if not self.is_first:
@@ -86,6 +94,9 @@ class TiedStep(AffineStep):
     def write_gradient(self) -> None:
         super().write_gradient()
         self.gradient[0][...] = self.layer.tying.adjoint(self.matrix_gradient)
+
+    def write_row_gradients(self, out: Parameters) -> None:
+        Step.write_row_gradients(self, out)  # τ* takes one matrix at a time.
 
 
 class UnstackedAffineStep(Step):

@@ -61,14 +61,24 @@ class Step:
     def pull_error(self) -> None:
         """Set gradient ← ∇*f·e + Σ (v ⌟ D∇f)*·w and e ← D*f·e + Σ (v ⌟ D²f)*·w."""
         f, theta, x = self.layer, self.theta, self.x
-        pairs = list(zip(self.v, self.w, strict=True))
-        shares = [f.parameter_adjoint(theta, x, self.e)]
-        shares += [f.mixed_adjoint(theta, x, v, w) for v, w in pairs]
-        for gradient, *terms in zip(self.gradient, *shares, strict=True):
-            gradient[...] = sum(terms)
+        self._write_gradient_of(slice(None), self.gradient)
         if not self.is_first:
+            pairs = zip(self.v, self.w, strict=True)
             curvature = sum(f.second_adjoint(theta, x, v, w) for v, w in pairs)
             self.e_in[...] = f.adjoint(theta, x, self.e) + curvature
+
+    def _write_gradient_of(self, rows: slice, out: Parameters) -> None:
+        f, theta, x = self.layer, self.theta, self.x[rows]
+        pairs = zip(self.v[:, rows], self.w[:, rows], strict=True)
+        shares = [f.parameter_adjoint(theta, x, self.e[rows])]
+        shares += [f.mixed_adjoint(theta, x, v, w) for v, w in pairs]
+        for gradient, *terms in zip(out, *shares, strict=True):
+            gradient[...] = sum(terms)
+
+    def write_row_gradients(self, out: Parameters) -> None:
+        """After a sweep, write each row's part of the gradient: (rows, *shape) each."""
+        for i in range(len(self.x)):
+            self._write_gradient_of(slice(i, i + 1), [array[i, ...] for array in out])
 
     def pull_signals(self) -> None:
         """Set w ← D*f·w."""

@@ -1,0 +1,139 @@
+"""Radial kernels between values and derivatives, and the layer that sums them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from ._layer import Array, Layer, Parameters, Shape
+
+# A kernel is f(q), with q half the squared distance. A profile gives f, f′, f″ and f‴.
+Profile: TypeAlias = Callable[[Array], tuple[Array, Array, Array, Array]]
+
+
+def squared_exponential(q: Array) -> tuple[Array, Array, Array, Array]:
+    """Return the profile of infinitely smooth functions."""
+    f = np.exp(-q.clip(max=300))
+    return f, -f, f, -f
+
+
+def matern(q: Array) -> tuple[Array, Array, Array, Array]:
+    """Return the profile of Matérn's kernel of order 5/2."""
+    r = np.sqrt(10 * q)
+    decay = np.exp(-r.clip(max=300))
+    # f‴ has a pole at zero, where its factors vanish faster.
+    third = -125 / 3 * decay / np.where(r > 1e-8, r, np.inf)
+    return (1 + r + r * r / 3) * decay, -5 / 3 * (1 + r) * decay, 25 / 3 * decay, third
+
+
+PROFILES: dict[str, Profile] = {"smooth": squared_exponential, "rough": matern}
+
+
+def _half_squares(x: Array, y: Array) -> Array:
+    return cdist(x, y, "sqeuclidean") / 2
+
+
+def _along(v: Array, x: Array, y: Array) -> Array:
+    """Return ⟨v, x − y⟩ as (rows of x, k, rows of y)."""
+    return (v * x[:, None]).sum(axis=2, keepdims=True) - v @ y.T
+
+
+class JetCovariance:
+    """The kernel between two sets of rows, each with its value and k derivatives.
+
+    Rows are (n, d) and their directions (n, k, d). `matrix` is (n, 1 + k, n′, 1 + k′).
+    """
+
+    def __init__(
+        self, profile: Profile, x: Array, v: Array, y: Array, u: Array
+    ) -> None:
+        self.x, self.v = x, v
+        self.f = f, f1, f2, _ = profile(_half_squares(x, y))
+        self.p = p = _along(v, x, y)
+        self.mirrored = mirrored = np.ascontiguousarray(
+            _along(u, y, x).transpose(2, 0, 1)
+        )
+        (n, k, d), (count, width, _) = v.shape, u.shape
+        self.products = (v.reshape(-1, d) @ u.reshape(-1, d).T).reshape(
+            n, k, count, width
+        )
+        self.matrix = matrix = np.empty((n, 1 + k, count, 1 + width))
+        matrix[:, 0, :, 0] = f
+        matrix[:, 1:, :, 0] = f1[:, None] * p
+        matrix[:, 0, :, 1:] = f1[:, :, None] * mirrored
+        inner = (f2[:, None] * p)[..., None] * mirrored[:, None]
+        inner -= f1[:, None, :, None] * self.products
+        matrix[:, 1:, :, 1:] = inner
+
+    def adjoint(self, W: Array) -> tuple[Array, Array]:
+        """Return the gradients of ⟨W, matrix⟩ for x and v, if both sets are the same.
+
+        W is symmetric.
+        """
+        (_, f1, f2, f3), x, v, p = self.f, self.x, self.v, self.p
+        edge, inner = W[:, 1:, :, 0], np.ascontiguousarray(W[:, 1:, :, 1:])
+        pulled = np.einsum("iajb,ijb->iaj", inner, self.mirrored)
+        of_f1 = 2 * (edge * p).sum(axis=1) - np.einsum(
+            "iajb,iajb->ij", inner, self.products
+        )
+        of_q = W[:, 0, :, 0] * f1 + of_f1 * f2 + (pulled * p).sum(axis=1) * f3
+        of_q += of_q.T
+        of_p = 2 * (f1[:, None] * edge + f2[:, None] * pulled)
+        sums, flat = of_p.sum(axis=2, keepdims=True), v.reshape(-1, x.shape[1])
+        of_x = of_q.sum(axis=1, keepdims=True) * x - of_q @ x + (sums * v).sum(axis=1)
+        of_x -= of_p.reshape(len(flat), len(x)).T @ flat
+        inner *= f1[:, None, :, None]
+        mixed = (inner.reshape(len(flat), len(flat)) @ flat).reshape(v.shape)
+        return of_x, sums * x[:, None] - of_p @ x - 2 * mixed
+
+
+@dataclass(frozen=True, eq=False)
+class KernelExpansion(Layer):
+    """The layer x ↦ offset + Σⱼ aⱼ f(qⱼ) − f′(qⱼ)·⟨cⱼ, x − centreⱼ⟩, of one output.
+
+    It is the mean of a Gaussian process that has seen values and derivatives.
+    """
+
+    profile: Profile
+    centres: Array
+    a: Array
+    c: Array
+    offset: float
+
+    def output_shape(self, input_shape: Shape) -> Shape:
+        return (1,)
+
+    def _parts(self, x: Array) -> tuple[Array, ...]:
+        p = x @ self.c.T - (self.c * self.centres).sum(axis=1)
+        return p, *self.profile(_half_squares(x, self.centres))
+
+    def _towards(self, shares: Array, x: Array) -> Array:
+        """Return Σⱼ sharesⱼ·(x − centreⱼ)."""
+        return shares.sum(axis=1, keepdims=True) * x - shares @ self.centres
+
+    def _gradient(self, x: Array) -> Array:
+        p, _, f1, f2, _ = self._parts(x)
+        return self._towards(self.a * f1 - f2 * p, x) - f1 @ self.c
+
+    def value(self, theta: Parameters, x: Array) -> Array:
+        p, f, f1, *_ = self._parts(x)
+        return (self.a * f - f1 * p).sum(axis=1, keepdims=True) + self.offset
+
+    def derivative(self, theta: Parameters, x: Array, v: Array) -> Array:
+        return (self._gradient(x) * v).sum(axis=-1, keepdims=True)
+
+    def adjoint(self, theta: Parameters, x: Array, e: Array) -> Array:
+        return self._gradient(x) * e
+
+    _broadcasts = True
+
+    def second_adjoint(self, theta: Parameters, x: Array, v: Array, w: Array) -> Array:
+        p, _, f1, f2, f3 = self._parts(x)
+        along = _along(v[:, None], x, self.centres)[:, 0]
+        bend = self._towards((self.a * f2 - f3 * p) * along - f2 * (v @ self.c.T), x)
+        bend += (self.a * f1 - f2 * p).sum(axis=1, keepdims=True) * v
+        return (bend - (f2 * along) @ self.c) * w
