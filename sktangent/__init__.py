@@ -15,6 +15,7 @@ from ._manifold import ManifoldTangentClassifier
 from ._metrics import make_tangent_scorer
 from ._pipeline import TangentPipeline, make_tangent_pipeline
 from ._regressor import TangentMLPRegressor
+from ._surrogate import TangentSurrogate
 from ._tangents import Tangents
 
 __version__ = "1.0.0"
@@ -29,6 +30,7 @@ __all__ = [
     "TangentMLPClassifier",
     "TangentMLPRegressor",
     "TangentPipeline",
+    "TangentSurrogate",
     "Tangents",
     "TiedAutoencoder",
     "TrainingCurveDisplay",

@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from ._estimator._attributes import model_of
 from ._estimator._base import BaseTangentNetwork, has_steps
 from ._estimator._docs import with_shared_docs
-from ._estimator._validation import Targets, query_rows, require_y
+from ._estimator._validation import Targets, check_made_with_y, query_rows, require_y
 from ._model._heads import Task, real_head
 from ._tangents import Tangents
 from ._utils._tables import as_floats
@@ -29,7 +29,8 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     """A multilayer perceptron that learns from values and derivatives.
 
     It minimises the mean over rows of J(F(x), y) + μ·Σ ½‖DF(x)·v − β‖², plus λ·½‖θ‖².
-    Settings left on "auto" are chosen from the data.
+    Settings left on "auto" are chosen from the data. For a simulator's runs,
+    :class:`TangentSurrogate` is more accurate, and has error bars.
 
     Parameters
     ----------
@@ -49,6 +50,11 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     Attributes
     ----------
     {attributes}
+    decay_balance_ : ndarray of shape (n_parameters,) or None
+        The factor on `alpha_` for each parameter, if the evidence chose them: layer
+        after layer, the matrix by rows and then the bias.
+    outliers_ : ndarray of int
+        The rows with a value or a derivative that the fit set aside.
 
     Examples
     --------
@@ -147,12 +153,13 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         is_flat = self._is_flat if resumes else values.ndim == 1
         values = values.reshape(len(values), -1)
         head = real_head(self._task, self.loss, self.output_activation, values)
+        if self.solver == "gauss-newton" and self.loss != "squared_error":
+            raise ValueError(
+                f"solver='gauss-newton' needs loss='squared_error', not {self.loss!r}. "
+                "Use solver='auto'."
+            )
         return Targets(values, weights, head, {"_is_flat": is_flat})
 
     def _check_targets(self, tangents: Tangents, targets: Targets) -> None:
-        if tangents._y is None:
-            raise ValueError(
-                "tangents has targets but no y, so their units cannot be checked. "
-                "Build it as Tangents(X, directions, targets, y=y)."
-            )
+        check_made_with_y(tangents)
         super()._check_targets(tangents, targets)

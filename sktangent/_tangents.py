@@ -199,6 +199,11 @@ class Tangents:
     def _pairs(self) -> Pairs:
         return Pairs(self.directions, self.targets, self.weights)
 
+    @property
+    def _sets(self) -> list[Tangents]:
+        """These pairs and the invariances that travel with them, if there are any."""
+        return [t for t in (self, self._invariances) if t is not None and t.shape[1]]
+
     def __len__(self) -> int:
         return len(self._X.hashes)
 

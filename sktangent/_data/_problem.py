@@ -12,6 +12,7 @@ import numpy as np
 from .._utils._memory import row_chunks
 from ..engine._batch import Batch
 from ..engine._layer import Array
+from ._scaling import scale_of_known
 from ._source import Source, Term
 
 # Data smaller than this are scaled once; larger data are scaled as they are read.
@@ -22,10 +23,14 @@ FAINT = 1e-6
 
 
 class Balance(NamedTuple):
-    """Factors on each output's values (m,) and on each pair's targets (k, m)."""
+    """Factors on each output's values (m,) and on each pair's targets (k, m).
+
+    Only Gauss–Newton takes the factors on each parameter's `decay`.
+    """
 
     values: Array | None = None
     pairs: Array | None = None
+    decay: Array | None = None
 
     def weigh(self, batch: Batch) -> Batch:
         """Return the batch with these factors in its weights."""
@@ -119,6 +124,21 @@ class Problem:
         part = Problem(self.source, self.index[positions], self._weights(positions))
         return part.balanced(self.balance)
 
+    def trusting(self, trust: Array, rescales: bool) -> Problem:
+        """Return these rows under more factors (n, 1 + k, m) on values and targets.
+
+        If it `rescales`, the outputs take their units from the values that are left.
+        """
+        source, outputs = self.source, self.source.outputs
+        table = np.ones((source.X.shape[0], *trust.shape[1:]))
+        table[self.index] = trust
+        table[:, :1] *= 1 if source.trust is None else source.trust[:, :1]
+        if rescales and source.Y is not None and not trust[:, 0].all():
+            weights = table[self.index, 0]
+            weights *= 1 if self.weights is None else self.weights[:, None]
+            outputs = scale_of_known(source.Y[self.index], weights)
+        return Problem(source.trusting(table, outputs), self.index, self.weights)
+
     def balanced(self, balance: Balance) -> Problem:
         """Return the same rows under another balance."""
         twin = copy.copy(self)
@@ -193,7 +213,7 @@ def _positive(source: Source, weights: Array | None) -> tuple[Array, Array]:
 
 def _contents(batch: Batch) -> list[Array]:
     n = len(batch.y)
-    arrays = [batch.x, batch.y]
+    arrays = [batch.x, batch.y] + ([] if batch.weights is None else [batch.weights])
     for v, targets, weights in batch.pairs:
         arrays += [a for a in (v, targets) if a is not None and len(a) == n]
         # A chunk may have no weights where another has ones.

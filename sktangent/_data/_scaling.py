@@ -131,6 +131,15 @@ class Columns(NamedTuple):
         return Scale(self.mean, np.full_like(self.mean, spread))
 
 
+def scale_of_known(values: Array, weights: Array) -> Scale:
+    """Return each column's own scale, given a weight for each cell."""
+    scales = [
+        Columns.of(column[w > 0, None], w[w > 0]).separate_scale()
+        for column, w in zip(values.T, weights.T, strict=True)
+    ]
+    return Scale(*map(np.concatenate, zip(*scales, strict=True)))
+
+
 def with_units_from_targets(
     inputs: Scale, outputs: Scale, constant: Array, pairs: Pairs, weights: Array | None
 ) -> Scale:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,6 +21,8 @@ from ._scaling import Scale, Scaling, on_grid, scaled_sparse
 _SPARSE_CELLS = 1 << 21
 # The contraction is exact if the input or the code has at most this many dimensions.
 _EXACT_CONTRACTION = 16
+# What has no weight is brought this near, so that its square stays finite.
+_FAR = 1e6
 
 
 class Term(enum.Enum):
@@ -36,6 +39,8 @@ class Source:
     The tangent terms come in one order: the stored `tangents`, the invariance
     `field`, and the contraction of a code of `code_size` units. `Y` is None when the
     rows are their own targets. `strata` holds the classes that a split must keep.
+    `trust`, if set, is (n, 1 + k, m): a factor on the weight of each value, and of each
+    of the k stored targets.
     """
 
     def __init__(
@@ -53,6 +58,7 @@ class Source:
         self.inputs, self.outputs, _, self.standardize = scaling
         self.tangents, self.field, self.code_size = tangents, field, code_size
         self.strata = strata
+        self.trust: Array | None = None
         self.terms = [
             Term.INVARIANCE if some.targets is None else Term.TARGETS
             for some in tangents
@@ -81,6 +87,13 @@ class Source:
         """Whether some pairs are made anew for each batch."""
         return self.field is not None or self.code_size > 0
 
+    def trusting(self, trust: Array, outputs: Scale) -> Source:
+        """Return the same data under a trust, with the outputs in other units."""
+        twin = copy.copy(self)
+        twin.trust, twin.outputs = trust, outputs
+        twin.scaling = self.scaling._replace(outputs=outputs)
+        return twin
+
     def _finish(self, values: Array) -> Array:
         if self.standardize and values.dtype == self.dtype == np.float64:
             on_grid(values)
@@ -92,7 +105,10 @@ class Source:
     def values(self, rows: Array) -> tuple[Any, Array]:
         """Return the scaled inputs and targets of some rows."""
         raw = self.X[rows]
-        y = self._scaled(raw if self.Y is None else self.Y[rows], self.outputs)
+        y = raw if self.Y is None else self.Y[rows]
+        if self.trust is not None:
+            y = np.where(self.trust[rows, 0], y, _tamed(y, self.outputs))
+        y = self._scaled(y, self.outputs)
         if not self.is_sparse:
             return self._scaled(raw, self.inputs), y
         return scaled_sparse(raw, self.inputs, self.dtype), y
@@ -100,7 +116,11 @@ class Source:
     def read(self, rows: Array, weights: Array | None) -> Batch:
         """Return some rows with their stored pairs."""
         pairs = [self._pairs(tangents, rows, weights) for tangents in self.tangents]
-        return Batch(*self.values(rows), self._column(weights), pairs)
+        factors = self._column(weights)
+        if self.trust is not None:
+            trust = self.trust[rows, 0].astype(self.dtype)
+            factors = trust if factors is None else trust * factors
+        return Batch(*self.values(rows), factors, pairs)
 
     def _column(self, weights: Array | None) -> Array | None:
         return None if weights is None else weights.astype(self.dtype)[:, None]
@@ -124,6 +144,9 @@ class Source:
             beta = beta[:, :, -len(self.outputs.scale) :]  # Two classes have one logit.
             if self.standardize:
                 v, beta = self._unit_pairs(v, beta)
+            if self.trust is not None and self.trust.shape[1] > 1:
+                factors.append(self.trust[rows, 1:])
+                beta = np.where(factors[-1], beta, beta.clip(-_FAR, _FAR))
             if (unknown := np.isnan(beta)).any():
                 beta = np.where(unknown, 0, beta)
                 factors.append(~unknown)
@@ -163,3 +186,10 @@ class Source:
         column = self._column(weights)
         pair_weights = None if column is None else column[:, :, None]
         return [Pairs(v, None, pair_weights) for v in directions]
+
+
+def _tamed(values: Array, scale: Scale) -> Array:
+    reach = _FAR * scale.scale
+    return np.where(np.isnan(values), scale.offset, values).clip(
+        scale.offset - reach, scale.offset + reach
+    )

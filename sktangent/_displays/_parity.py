@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._estimator._fitted import answering
 from .._metrics import check_has_targets, pair_lengths, predicted_targets
+from .._pipeline import TangentPipeline
+from .._surrogate import TangentSurrogate
 from .._tangents import Tangents
 from .._utils._checks import check_number
 from .._utils._tables import as_floats
@@ -28,6 +31,8 @@ class ParityDisplay(Display):
     derivatives_true, derivatives_pred : ndarray of shape (n, k)
         The derivatives, each times the range of X along its direction, so that all
         are in y's unit.
+    y_std, derivatives_std : ndarray of the same shapes, optional
+        The deviations of the predictions. Bars show the 95% intervals.
 
     Attributes
     ----------
@@ -37,13 +42,19 @@ class ParityDisplay(Display):
         The figure.
     """
 
+    y_std: Array | None = None
+    derivatives_std: Array | None = None
+
     def __init__(
         self,
         y_true: Array,
         y_pred: Array,
         derivatives_true: Array,
         derivatives_pred: Array,
+        y_std: Array | None = None,
+        derivatives_std: Array | None = None,
     ) -> None:
+        self.y_std, self.derivatives_std = y_std, derivatives_std
         self.y_true, self.y_pred = y_true, y_pred
         self.derivatives_true, self.derivatives_pred = (
             derivatives_true,
@@ -61,7 +72,7 @@ class ParityDisplay(Display):
         output: int = 0,
         ax: Any = None,
     ) -> Self:
-        """Draw a fitted regressor's predictions on some rows.
+        """Draw a fitted regressor's predictions on some rows, with any error bars.
 
         Parameters
         ----------
@@ -89,11 +100,15 @@ class ParityDisplay(Display):
             True if tangents.weights is None else tangents.weights > 0
         )
         lengths = np.where(is_shown, lengths, np.nan)
+        bars = _deviations(estimator, X, tangents)
+        if bars:
+            bars = [bars[0][:, output], bars[1][:, :, output] / lengths]
         return cls(
-            as_floats(y, "y").reshape(n, -1)[:, output],
+            as_floats(y, "y", allow_nan=True).reshape(n, -1)[:, output],
             estimator.predict(X).reshape(n, -1)[:, output],
             tangents.targets[:, :, output] / lengths,
             predicted_targets(estimator, X, tangents)[:, :, output] / lengths,
+            *bars,
         ).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
@@ -112,12 +127,41 @@ class ParityDisplay(Display):
             ("Values", self.y_true, self.y_pred),
             ("Derivatives × range of X", self.derivatives_true, self.derivatives_pred),
         ]
-        for axes, (title, true, found) in zip(
-            self._axes(ax, 2, (8, 4)), panels, strict=True
+        for axes, (title, true, found), std in zip(
+            self._axes(ax, 2, (8, 4)),
+            panels,
+            (self.y_std, self.derivatives_std),
+            strict=True,
         ):
+            if std is not None:
+                reach = 1.96 * std.ravel()
+                axes.errorbar(
+                    true.ravel(),
+                    found.ravel(),
+                    reach,
+                    fmt="none",
+                    linewidth=0.5,
+                    alpha=0.5,
+                )
             axes.scatter(true.ravel(), found.ravel(), s=6, alpha=0.5, linewidths=0)
             middle = np.nanmean(true)
             axes.axline((middle, middle), slope=1, color="black", linewidth=0.6)
             axes.set(title=title, xlabel="True", ylabel="Predicted")
             axes.locator_params(nbins=5)
         return self
+
+
+def _deviations(estimator: Any, X: Any, tangents: Tangents) -> list[Array]:
+    """Return a surrogate's error bars, (n, m) and (n, k, m); of other models, none."""
+    model = last = answering(estimator)
+    while isinstance(last, TangentPipeline):
+        last = answering(last[-1])
+    if not isinstance(last, TangentSurrogate):
+        return []
+    (n, k, _), v = tangents.shape, tangents.directions
+    _, of_values = model.predict(X, return_std=True)
+    if v is None:
+        of_pairs = np.moveaxis(model.predict_jacobian(X, return_std=True)[1], -1, 1)
+    else:
+        of_pairs = model.predict_derivative(X, v, return_std=True)[1]
+    return [of_values.reshape(n, -1), of_pairs.reshape(n, k, -1)]

@@ -9,6 +9,7 @@ from .._data._scaling import Scale
 from .._data._source import Term
 from .._model._fitted import FittedModel
 from .._model._heads import Task
+from .._selection._findings import Findings
 from .._training._monitor import Terms
 from .._training._settings import Settings
 from .._training._train import Result
@@ -64,6 +65,11 @@ def settings_attributes(problem: Problem, settings: Settings) -> dict[str, Any]:
     if settings.architecture.head.task is Task.RECONSTRUCTION:
         attributes["contraction_"] = settings.contraction
     return attributes
+
+
+def findings_attributes(findings: Findings, settings: Settings) -> dict[str, Any]:
+    """Return what the evidence adds to a regressor's attributes."""
+    return {"outliers_": findings.rows, "decay_balance_": settings.balance.decay}
 
 
 def record_attributes(result: Result, before: Any = None) -> dict[str, Any]:

@@ -19,14 +19,16 @@ from .._model._fitted import FittedModel
 from .._model._heads import Head, Task
 from .._model._layer_checks import check_input_layers, check_sizes, checked_activations
 from .._selection._choose import Plan, choose
+from .._selection._findings import Findings
 from .._selection._request import Choices, Earlier, Request, first_of
-from .._selection._rules import default_sizes
+from .._selection._rules import default_architecture
 from .._tangents import Tangents, as_tangents
 from .._training._state import State
 from .._training._train import train
 from .._utils._warning import warn
 from ..engine._layer import Array
 from ._attributes import (
+    findings_attributes,
     model_attributes,
     model_of,
     record_attributes,
@@ -36,7 +38,14 @@ from ._fitted import FittedNetwork
 from ._parameters import request_of
 from ._resuming import Resumption, check_unchanged
 from ._storage import publish
-from ._validation import Data, Targets, row_weights, training_rows
+from ._validation import (
+    Data,
+    Targets,
+    check_outputs,
+    report_findings,
+    row_weights,
+    training_rows,
+)
 from ._watching import CallbackSupportMixin, watching, with_callbacks
 
 if TYPE_CHECKING:
@@ -45,7 +54,7 @@ if TYPE_CHECKING:
 
 def has_steps(estimator: Any) -> bool:
     """Tell whether `partial_fit` is available."""
-    if estimator.solver == "lbfgs":
+    if estimator.solver in ("lbfgs", "gauss-newton"):
         raise AttributeError("partial_fit needs solver='auto', 'adam' or 'sgd'.")
     return True
 
@@ -93,16 +102,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         )
 
     def _check_targets(self, tangents: Tangents, targets: Targets) -> None:
-        n_outputs = targets.head.n_outputs
-        assert tangents.targets is not None
-        if tangents.targets.shape[2] != n_outputs:
-            n, k, d = tangents.shape
-            raise ValueError(
-                f"tangents has derivatives of {tangents.targets.shape[2]} output(s), "
-                f"and this {type(self).__name__} has {n_outputs}. Give Tangents "
-                f"targets of shape {(n, k, n_outputs)}, or Tangents.from_jacobian a "
-                f"jacobian of shape {(n, n_outputs, d)}."
-            )
+        check_outputs(self, tangents, targets.head.n_outputs)
 
     def fit(
         self,
@@ -140,8 +140,8 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             X, y, weights, tangents, resumes, partial=partial, **options
         )
         problem = self._build_problem(data, request, resumes)
-        plan = self._choose(problem, data.targets.head, request, resumes)
-        attributes = functools.partial(self._attributes, data, plan, request)
+        plan, findings = self._choose(problem, data.targets.head, request, resumes)
+        attributes = functools.partial(self._attributes, data, plan, request, findings)
         with watching(self, plan, attributes, X=X, y=y) as watch:
             result = train(*plan, watch)
             record = record_attributes(result, self if resumes else None)
@@ -151,6 +151,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
                     "was still falling. Raise max_iter, or leave it on 'auto'.",
                     ConvergenceWarning,
                 )
+            report_findings(findings, data, y)
             publish(self, attributes(result.state) | record)
         return self
 
@@ -165,9 +166,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         tangents = as_tangents(tangents, X, None if targets.values is None else y)
         if tangents.targets is not None and tangents.shape[1]:
             self._check_targets(tangents, targets)
-        sets = [tangents, tangents._invariances]
-        sets = [some for some in sets if some is not None and some.shape[1]]
-        return Data(rows, targets, sets, columns)
+        return Data(rows, targets, tangents._sets, columns)
 
     def _build_problem(self, data: Data, request: Request, resumes: bool) -> Problem:
         X, targets, uses_tangents = data.X, data.targets, request.mu != 0
@@ -227,26 +226,36 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
 
     def _choose(
         self, problem: Problem, head: Head, request: Request, resumes: bool
-    ) -> Plan:
+    ) -> tuple[Plan, Findings]:
         earlier = None
         if resumes:
             last = self._resumption
             state = State(model_of(self).theta, last.solver, last.n_epochs)
-            balance = Balance(self.value_balance_, self.tangent_balance_)
+            decay = getattr(self, "decay_balance_", None)
+            balance = Balance(self.value_balance_, self.tangent_balance_, decay)
             earlier = Earlier(state, last.choices, balance, last.n_rows)
-            seed, sizes = last.seed, self._architecture.sizes
+            seed, sizes = last.seed, first_of(request.sizes, self._architecture.sizes)
         else:
-            seed = int(check_random_state(self.random_state).randint(2**31))
-            sizes = default_sizes(problem, head)
+            seed, sizes = (
+                int(check_random_state(self.random_state).randint(2**31)),
+                request.sizes,
+            )
+        d = problem.source.X.shape[1]
+
+        def of_sizes(sizes: tuple[int, ...]) -> Architecture:
             if isinstance(self.activation, list | tuple):
                 depth = len(self.activation)
                 sizes = (sizes + sizes[-1:] * depth)[:depth]
-        d, sizes = problem.source.X.shape[1], first_of(request.sizes, sizes)
-        architecture = self._architecture_for(d, head, sizes)
+            return self._architecture_for(d, head, sizes)
+
+        if sizes is None:
+            architecture = default_architecture(problem, request, of_sizes)
+        else:
+            architecture = self._architecture_for(d, head, sizes)
         return choose(problem, architecture, request, seed, earlier)
 
     def _attributes(
-        self, data: Data, plan: Plan, request: Request, state: State
+        self, data: Data, plan: Plan, request: Request, findings: Findings, state: State
     ) -> dict[str, Any]:
         """Return what makes this estimator a fitted one, at some state of a run."""
         problem, settings = plan.problem, plan.settings
@@ -268,4 +277,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             )
             | settings_attributes(problem, settings)
             | {"_resumption": resumption}
+            | (
+                findings_attributes(findings, settings)
+                if self._task is Task.VALUES
+                else {}
+            )
         )

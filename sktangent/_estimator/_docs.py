@@ -26,9 +26,10 @@ mu : float or "auto", default="auto"
     μ, the weight of the tangent term.
 alpha : float or "auto", default="auto"
     λ, the weight of ½‖θ‖² beside the mean loss. It covers the biases too.
-solver : {"auto", "lbfgs", "adam", "sgd"}, default="auto"
+solver : {"auto", "gauss-newton", "lbfgs", "adam", "sgd"}, default="auto"
     "auto" is Adam whenever `learning_rate_init`, `learning_rate` or `batch_size` is
-    given. Otherwise it chooses by the data.
+    given. Otherwise it chooses by the data. "gauss-newton" is for a regressor with the
+    squared error and up to 10,000 parameters.
 learning_rate_init : float or "auto", default="auto"
     η, the first step size of Adam or SGD.
 learning_rate : {"auto", "cosine", "constant", "invscaling", "adaptive"}, \
@@ -42,12 +43,12 @@ momentum : float, default=0.9
 batch_size : int or "auto", default="auto"
     The rows in one step of Adam or SGD.
 max_iter : int or "auto", default="auto"
-    The most epochs, or iterations of L-BFGS.
+    The most epochs, or iterations of L-BFGS or Gauss–Newton.
 tol : float or "auto", default="auto"
     Training stops when the loss has not fallen by this share within
-    `n_iter_no_change` iterations. "auto" is 1e-3 for L-BFGS and otherwise 1e-4, but a
-    cosine schedule runs to its end unless one of the two, or `early_stopping`, is
-    given.
+    `n_iter_no_change` iterations. "auto" is 1e-4 for Adam and SGD and otherwise 1e-3,
+    but a cosine schedule runs to its end unless one of the two, or `early_stopping`,
+    is given.
 n_iter_no_change : int or "auto", default="auto"
     See `tol`.
 early_stopping : bool, default=False

@@ -114,6 +114,24 @@ class FittedNetwork(
         X = query_rows(self, X)
         return self._shown(model_of(self).predictor.jacobian(X), axis=1)
 
+    def predict_hessian(self, X: ArrayLike) -> Array:
+        """Return the second partial derivatives of the prediction, in raw units.
+
+        A classifier gives those of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            Of the prediction's shape, followed by (d, d).
+        """
+        X = query_rows(self, X)
+        return self._shown(model_of(self).predictor.hessian(X), axis=1)
+
     def predict_derivative(self, X: ArrayLike, directions: ArrayLike) -> Array:
         """Return the derivatives of the prediction along some directions.
 

@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from .._model._heads import Task
 from .._model._layer_checks import check_sizes
 from .._selection._request import Request
 from .._training._descent import SCHEDULES
@@ -44,9 +45,11 @@ def request_of(estimator: Any, is_partial: bool) -> Request:
             f"learning_rate={estimator.learning_rate!r} is not valid: it names a "
             "schedule, such as 'constant'. Give the step size as learning_rate_init."
         )
+    is_regressor = estimator._task is Task.VALUES
+    solvers = tuple(name for name in SOLVERS if is_regressor or name != "gauss-newton")
     request = Request(
         sizes=check_sizes(estimator.hidden_layer_sizes),
-        solver=choice("solver", tuple(SOLVERS)),
+        solver=choice("solver", solvers),
         alpha=number("alpha", 0, auto=True),
         mu=number("mu", 0, auto=True),
         rate=number("learning_rate_init", 0, open_low=True, auto=True),

@@ -9,7 +9,7 @@ import numpy as np
 from .._model._architecture import Architecture
 from .._model._heads import Head, Task
 from .._selection._request import Choices
-from .._training._state import AdamState, SGDState
+from .._training._state import AdamState, GaussNewtonState, SGDState
 from ._resuming import Resumption
 
 _CHOICES = ("solver", "alpha", "mu", "invariance_mu", "rate", "max_iter")
@@ -69,7 +69,7 @@ def to_typed(state: dict[str, Any], task: Task) -> dict[str, Any]:
     choices = Choices(**{name: last[name] for name in _CHOICES})
     if last.get("has_chosen_contraction"):
         choices = choices._replace(contraction=state["contraction_"])
-    solver = None
+    solver: Any = GaussNewtonState() if last["solver"] == "gauss-newton" else None
     if last["moments"] is not None:
         kind: Any = SGDState if last["solver"] == "sgd" else AdamState
         solver = kind(*last["moments"], last["n_steps"])

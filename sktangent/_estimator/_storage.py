@@ -5,14 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # What a fit learns of X. The second is absent if X had no names.
 COLUMNS = ("n_features_in_", "feature_names_in_")
 
+
+def _add_findings(name: str, state: dict[str, Any]) -> None:
+    # By its keys, since a subclass has another name.
+    if "_is_flat" in state:
+        state |= {"outliers_": np.empty(0, int), "decay_balance_": None}
+
+
 # MIGRATIONS[v](class name, state) changes a state of format v, in place, into v + 1.
-MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], None]] = {}
+MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], None]] = {1: _add_findings}
 
 
 class Stored:

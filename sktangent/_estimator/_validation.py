@@ -9,8 +9,10 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._model._heads import Head
+from .._selection._findings import Findings
 from .._tangents import Tangents, as_weights
-from .._utils._tables import FLOATS, is_frame, reject_text
+from .._utils._tables import FLOATS, column_names, is_frame, reject_text
+from .._utils._warning import warn
 from ..engine._layer import Array
 from ._storage import COLUMNS
 
@@ -93,3 +95,34 @@ def require_y(estimator: Any, y: Array | None, X: Any) -> Array:
             f"{n} rows."
         )
     return y
+
+
+def check_outputs(estimator: Any, tangents: Tangents, n_outputs: int) -> None:
+    """Raise unless the targets are derivatives of so many outputs."""
+    assert tangents.targets is not None
+    if tangents.targets.shape[2] != n_outputs:
+        n, k, d = tangents.shape
+        raise ValueError(
+            f"tangents has derivatives of {tangents.targets.shape[2]} output(s), "
+            f"and this {type(estimator).__name__} has {n_outputs}. Give Tangents "
+            f"targets of shape {(n, k, n_outputs)}, or Tangents.from_jacobian a "
+            f"jacobian of shape {(n, n_outputs, d)}."
+        )
+
+
+def check_made_with_y(tangents: Tangents) -> None:
+    """Raise if targets came without the values that they are derivatives of."""
+    if tangents._y is None:
+        raise ValueError(
+            "tangents has targets but no y, so their units cannot be checked. "
+            "Build it as Tangents(X, directions, targets, y=y)."
+        )
+
+
+def report_findings(findings: Findings, data: Data, y: Any) -> None:
+    """Warn, once, of what the fit did not believe."""
+    m, is_pushed = data.targets.head.n_outputs, any(t._is_pushed for t in data.tangents)
+    features = None if is_pushed else data.columns.get("feature_names_in_")
+    outputs = (column_names(y) or range(m)) if m > 1 else None
+    if message := findings.message(features, outputs):
+        warn(message)

@@ -58,6 +58,20 @@ class RawMap(NamedTuple):
         (d,), (m,) = self.network.shapes[0], self.network.shapes[-1]
         return self._over_rows(X, 1 + min(m, d), (m, d), self._jacobian)
 
+    def hessian(self, X: Any) -> Array:
+        """Return the second partial derivatives, (n, m, d, d)."""
+        (d,), (m,) = self.network.shapes[0], self.network.shapes[-1]
+        return self._over_rows(X, 4 * d, (m, d, d), self._hessian)
+
+    def _hessian(self, x: Any, rows: slice | None) -> Array:
+        x = x if isinstance(x, np.ndarray) else x.toarray()
+        hessian = self.network._hessian(self.parameters, x)
+        if self.inputs is not None:
+            hessian = hessian / np.outer(self.inputs.scale, self.inputs.scale)
+        if self.outputs is not None:
+            hessian = hessian * self.outputs.scale[:, None, None]
+        return hessian
+
     def _value(self, x: Any, rows: slice | None) -> Array:
         z = self.network.value(self.parameters, x)
         return (

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from .._estimator._fitted import answering
 from .._estimator._storage import Stored
+from .._surrogate import TangentSurrogate
 from .._tangents import Tangents, as_directions, as_tangents, axes
 from .._utils._memory import check_result_fits, row_chunks
 from .._utils._tables import as_table, take_rows
@@ -182,7 +183,9 @@ class TangentPipeline(Stored, Pipeline):
             raise explained(error) from None
 
     @available_if(_last_step_has("predict_derivative"))
-    def predict_derivative(self, X: Any, directions: ArrayLike) -> Array:
+    def predict_derivative(
+        self, X: Any, directions: ArrayLike, return_std: bool = False
+    ) -> Any:
         """Return the derivatives of the prediction along some raw directions.
 
         Parameters
@@ -191,6 +194,8 @@ class TangentPipeline(Stored, Pipeline):
             The raw rows.
         directions : array-like of shape (n, k, d) or (1, k, d)
             The directions, in raw units.
+        return_std : bool, default=False
+            Also return the error bars, if the last step is a surrogate.
 
         Returns
         -------
@@ -200,9 +205,18 @@ class TangentPipeline(Stored, Pipeline):
         X = self._raw(X)
         v = as_directions(directions, *X.shape)
         last, result = answering(self.steps[-1][1]), np.empty(0)
+        if return_std and not isinstance(last, TangentSurrogate | TangentPipeline):
+            raise ValueError(
+                f"return_std=True needs error bars, and {type(last).__name__} has "
+                "none. End the pipeline with a TangentSurrogate."
+            )
         for rows in row_chunks(X.shape[0], v[0].size):
             some, u = take_rows(X, rows), v if len(v) == 1 else v[rows]
-            part = last.predict_derivative(*self._push(some, u.astype(float)))
+            pushed = self._push(some, u.astype(float))
+            if return_std:
+                part = np.stack(last.predict_derivative(*pushed, return_std=True), -1)
+            else:
+                part = last.predict_derivative(*pushed)
             if (unknown := unknown_cells(self.steps[:-1], some)).any():
                 part[((u != 0) & unknown[:, None]).any(axis=2)] = np.nan
             if not rows.start:
@@ -210,16 +224,18 @@ class TangentPipeline(Stored, Pipeline):
                 check_result_fits(shape, part.dtype)
                 result = np.empty(shape, part.dtype)
             result[rows] = part
-        return result
+        return (result[..., 0], result[..., 1]) if return_std else result
 
     @available_if(_last_step_has("predict_derivative"))
-    def predict_jacobian(self, X: Any) -> Array:
+    def predict_jacobian(self, X: Any, return_std: bool = False) -> Any:
         """Return the partial derivatives of the prediction with respect to the raw X.
 
         Parameters
         ----------
         X : array-like of shape (n, d)
             The raw rows.
+        return_std : bool, default=False
+            Also return the error bars, if the last step is a surrogate.
 
         Returns
         -------
@@ -232,9 +248,13 @@ class TangentPipeline(Stored, Pipeline):
             mask = quantities(self.steps[:-1], take_rows(X, slice(1)), everything)
         except NotDifferentiableError as error:
             raise explained(error) from None
-        partials = self.predict_derivative(X, axes(everything) * mask)
-        partials[:, ~mask] = np.nan
-        return np.moveaxis(partials, 1, -1)
+
+        def shown(partials: Array) -> Array:
+            partials[:, ~mask] = np.nan
+            return np.moveaxis(partials, 1, -1)
+
+        found = self.predict_derivative(X, axes(everything) * mask, return_std)
+        return tuple(map(shown, found)) if return_std else shown(found)
 
     def _raw(self, X: Any) -> Any:
         check_is_fitted(self)

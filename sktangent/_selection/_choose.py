@@ -12,9 +12,15 @@ from .._model._architecture import Architecture
 from .._training._settings import Settings
 from .._training._state import State
 from .._training._train import first_state
-from ._pilot import choose_by_pilot
+from ._findings import Findings, screened
+from ._pilot import choose_by_pilot, second_opinion
 from ._request import Choices, Earlier, Request, first_of
 from ._rules import by_rule, default_contraction, default_solver
+from ._screen import Screening
+from ._weights import has_evidence, weigh_by_evidence
+
+# The search for the evidence ends next to the minimum.
+_LAST_STEPS = 3
 
 
 class Plan(NamedTuple):
@@ -32,7 +38,7 @@ def choose(
     request: Request,
     seed: int,
     earlier: Earlier | None = None,
-) -> Plan:
+) -> tuple[Plan, Findings]:
     """Take what is given, then what an earlier fit chose, and find the rest."""
     settings = _without_trials(problem, architecture, request, earlier).but(seed=seed)
     rng, validation = np.random.default_rng(seed), None
@@ -40,11 +46,52 @@ def choose(
         if len(problem) < 2:
             raise ValueError("early_stopping needs two distinct rows; X has 1 sample.")
         problem, validation = problem.split(request.held_out, rng)
-    start = None
-    if not (request.is_partial or (earlier and len(problem) == earlier.n_rows)):
-        settings, start = choose_by_pilot(problem, settings, request, rng)
-    start = earlier.state if earlier else start or first_state(problem, settings)
-    return Plan(problem, settings, start, validation)
+    start = earlier.state if earlier else first_state(problem, settings)
+    plan, findings = Plan(problem, settings, start, validation), Findings()
+    if not _is_free_to_look(problem, settings, request):
+        return plan, findings
+    is_known = earlier is not None and len(problem) == earlier.n_rows
+    if not has_evidence(problem, architecture):
+        if not is_known:
+            plan = plan._replace(
+                settings=choose_by_pilot(problem, settings, request, rng)
+            )
+    elif request.alpha is None or (request.mu is None and problem.terms):
+        is_new = earlier is None and validation is None
+        rescales = is_new and architecture.head.activation == "identity"
+        problem, screening, findings = screened(problem, rescales)
+        plan = plan._replace(problem=problem)
+        if not is_known:
+            plan = _by_evidence(plan, request, screening, earlier, rng)
+    return plan, findings
+
+
+def _by_evidence(
+    plan: Plan,
+    request: Request,
+    screening: Screening | None,
+    earlier: Earlier | None,
+    rng: np.random.Generator,
+) -> Plan:
+    theta = earlier.state.theta if earlier else None
+    settings, ahead = weigh_by_evidence(
+        plan.problem, plan.settings, request, screening, theta
+    )
+    if settings.solver == "lbfgs" and not (ahead or earlier) and request.alpha is None:
+        settings = second_opinion(plan.problem, settings, plan.settings, rng)
+    if settings.solver == "gauss-newton" and not request.max_iter:
+        settings = settings.but(max_iter=_LAST_STEPS)
+    return plan._replace(settings=settings, start=ahead or plan.start)
+
+
+def _is_free_to_look(problem: Problem, settings: Settings, request: Request) -> bool:
+    """Tell whether time may go into other runs than the one that was asked for."""
+    least = {"lbfgs": 100, "gauss-newton": 10}.get(settings.solver, math.inf)
+    is_counted = request.max_iter is not None and request.max_iter < least
+    is_exempt = (
+        request.is_partial or settings.solver == "sgd" or problem.source.Y is None
+    )
+    return not (is_counted or is_exempt)
 
 
 def _without_trials(
@@ -55,13 +102,13 @@ def _without_trials(
 ) -> Settings:
     last = earlier.choices if earlier else Choices()
     solver = request.solver or ("adam" if request.is_partial else last.solver)
-    solver = solver or default_solver(problem, architecture)
+    solver = solver or default_solver(problem, architecture, request)
     rule = by_rule(problem, architecture, solver, request)
     if solver != last.solver:
         # Larger steps would undo a converged fit.
         is_converged = last.solver not in (None, "adam", "sgd")
         last = last._replace(rate=1e-4 if is_converged else None, max_iter=None)
-    if rule.takes_batches:
+    if solver != "lbfgs":
         last = last._replace(max_iter=None)
     contraction = first_of(request.contraction, last.contraction)
     settings = rule.but(
@@ -71,7 +118,7 @@ def _without_trials(
         contraction=default_contraction(problem)
         if contraction is None
         else contraction,
-        balance=_kept_balance(problem, request, earlier),
+        balance=_kept_balance(problem, request, solver, earlier),
         rate=first_of(request.rate, last.rate, rule.rate),
         schedule=request.schedule or rule.schedule,
         max_iter=request.max_iter or last.max_iter or rule.max_iter,
@@ -91,7 +138,7 @@ def _without_trials(
 
 
 def _kept_balance(
-    problem: Problem, request: Request, earlier: Earlier | None
+    problem: Problem, request: Request, solver: str, earlier: Earlier | None
 ) -> Balance:
     """Return as much of the earlier balance as suits these pairs."""
     if earlier is None:
@@ -99,4 +146,9 @@ def _kept_balance(
     pairs, sets = earlier.balance.pairs, problem.source.tangents
     shapes = [some.targets.shape[1:] for some in sets if some.targets is not None]
     suits = pairs is not None and [pairs.shape] == shapes and request.mu is None
-    return earlier.balance._replace(pairs=pairs if suits else None)
+    keeps_decay = solver == "gauss-newton" and request.alpha is None
+    return Balance(
+        earlier.balance.values,
+        pairs if suits else None,
+        earlier.balance.decay if keeps_decay else None,
+    )

@@ -17,15 +17,10 @@ _POOLING = 0.05
 
 
 class Errors(NamedTuple):
-    """Mean squared errors of each output (m,) and of each given derivative (k, m).
-
-    `typical` is the mean logarithm of the squared errors. Noise raises it, but a few
-    rows far from any training row do not.
-    """
+    """Mean squared errors of each output (m,) and of each given derivative (k, m)."""
 
     values: Array
     pairs: Array | None
-    typical: float
 
     @property
     def score(self) -> float:
@@ -35,9 +30,9 @@ class Errors(NamedTuple):
 
 
 def _moments(residual: Array, weights: Array | None) -> Array:
-    """Return the sums over rows of w, w·r² and w·log r²."""
+    """Return the sums over rows of w and of w·r²."""
     squares = residual.astype(float) ** 2 + _LEAST_SQUARE
-    terms = np.stack([np.ones_like(squares), squares, np.log(squares)])
+    terms = np.stack([np.ones_like(squares), squares])
     return (terms if weights is None else terms * weights).sum(axis=1)
 
 
@@ -59,15 +54,14 @@ def held_out_errors(
                     0, 1
                 )
             of_pairs.append(_moments(found - targets, pair_weights))
-    counts, squares, logs = np.sum(of_values, axis=0)
-    values, typical = squares / counts, logs.sum() / counts.sum()
+    counts, squares = np.sum(of_values, axis=0)
+    values = squares / counts
     values = values if is_real else values.mean(keepdims=True)
     if not any(moments[0].any() for moments in of_pairs):
-        return Errors(values, None, typical)
-    counts, squares, logs = np.sum(of_pairs, axis=0)
+        return Errors(values, None)
+    counts, squares = np.sum(of_pairs, axis=0)
     with np.errstate(invalid="ignore"):
         pooled = squares.sum(axis=0) / counts.sum(axis=0)
         pooled = np.where(counts.any(axis=0), pooled, values)
         means = np.where(counts > 0, squares / counts, pooled)
-    typical = (typical + logs.sum() / counts.sum()) / 2
-    return Errors(values, means + _POOLING * pooled, typical)
+    return Errors(values, means + _POOLING * pooled)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 
 from .._data._neighbours import neighbour_distance
@@ -13,14 +14,28 @@ from .._model._heads import Head, Task
 from .._training._objective import row_cost
 from .._training._settings import Settings
 from ._request import Request
+from ._weights import OWN_PARAMETERS, has_evidence
 
 # Past this many multiplications in one sweep over all rows, Adam gets further than
 # L-BFGS in the same time.
 LBFGS_SWEEP = 1.5e7
+_SMALL_WIDTH = 20
 
 
-def default_sizes(problem: Problem, head: Head) -> tuple[int, ...]:
-    """Return the hidden layers that suit the data."""
+def default_architecture(
+    problem: Problem,
+    request: Request,
+    of_sizes: Callable[[tuple[int, ...]], Architecture],
+) -> Architecture:
+    """Return the network that suits the data: a small one if Gauss–Newton takes it."""
+    first = min(max(2 * problem.source.X.shape[1], _SMALL_WIDTH), 64)
+    small = of_sizes((first, *[_SMALL_WIDTH] * 3))
+    if (request.solver or default_solver(problem, small, request)) == "gauss-newton":
+        return small
+    return of_sizes(_default_sizes(problem, small.head))
+
+
+def _default_sizes(problem: Problem, head: Head) -> tuple[int, ...]:
     d, m = problem.source.X.shape[1], head.n_outputs
     if head.task is Task.CLASSES:
         return (64, 64) if d <= 32 else (128, 128)
@@ -28,9 +43,19 @@ def default_sizes(problem: Problem, head: Head) -> tuple[int, ...]:
     return max(width, min(2 * d, 128)), width, max(width, min(2 * m, 128))
 
 
-def default_solver(problem: Problem, architecture: Architecture) -> str:
+def default_solver(
+    problem: Problem, architecture: Architecture, request: Request
+) -> str:
     """Return the solver that suits the data and the network."""
     head, k = architecture.head, problem.source.n_tangents
+    # A count of iterations, or a stop on held-out rows, is meant for many cheap steps.
+    is_plain = not (
+        request.max_iter or request.held_out or request.is_partial or request.patience
+    )
+    is_small = architecture.layout.size <= OWN_PARAMETERS and len(problem) <= 2000
+    is_dense = architecture.is_smooth and not architecture.input_layers
+    if is_plain and is_small and is_dense and has_evidence(problem, architecture):
+        return "gauss-newton"
     widths = [architecture.n_features, *architecture.sizes, head.n_outputs]
     n_weights = sum(a * b for a, b in pairwise(widths))
     is_cheap = max(len(problem), 100) * n_weights * (1 + k) < LBFGS_SWEEP
@@ -71,6 +96,8 @@ def by_rule(
         # The penalty fades where probabilities saturate, so it has to act before then.
         strength = 1.0 if solver == "sgd" else 15.0
         settings = settings.but(invariance_mu=strength, rate=settings.rate / 3)
+    if solver == "gauss-newton":
+        return settings.but(max_iter=100, patience=10)
     if not settings.takes_batches:
         return settings
     least = 200 if solver == "sgd" else 64 if is_surrogate else 32

@@ -26,7 +26,11 @@ class LBFGSState(NamedTuple):
     """L-BFGS keeps nothing: it finds the curvature again in a few iterations."""
 
 
-SolverState: TypeAlias = SGDState | AdamState | LBFGSState
+class GaussNewtonState(NamedTuple):
+    """Gauss–Newton keeps nothing either. Having run, it needs no warm-up."""
+
+
+SolverState: TypeAlias = SGDState | AdamState | LBFGSState | GaussNewtonState
 
 
 class State(NamedTuple):

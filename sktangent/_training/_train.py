@@ -10,13 +10,19 @@ from .._data._problem import Problem
 from .._utils._memory import check_fits
 from ..engine._layer import Array
 from ._descent import descend
+from ._gauss_newton import MOST_PARAMETERS, gauss_newton
 from ._lbfgs import LBFGS_MEMORY, lbfgs
 from ._monitor import Monitor, Terms, Watch, diverged
 from ._objective import chunks_of, evaluate, objective_for
 from ._settings import Settings
 from ._state import State
 
-SOLVERS = {"sgd": descend, "adam": descend, "lbfgs": lbfgs}
+SOLVERS = {
+    "sgd": descend,
+    "adam": descend,
+    "lbfgs": lbfgs,
+    "gauss-newton": gauss_newton,
+}
 
 
 class Result(NamedTuple):
@@ -54,7 +60,12 @@ def train(
     objective = objective_for(problem, settings, theta)
     monitor = Monitor(problem, settings, theta, validation, watch)
     with np.errstate(over="ignore", invalid="ignore"):
-        state = SOLVERS[settings.solver](problem, settings, start, objective, monitor)
+        try:
+            state = SOLVERS[settings.solver](
+                problem, settings, start, objective, monitor
+            )
+        except FloatingPointError:
+            raise diverged(settings) from None
         if settings.takes_batches:
             _check_no_blow_up(problem, settings, start.theta, theta, monitor.history)
     state = state._replace(theta=monitor.best)
@@ -65,6 +76,12 @@ def first_state(problem: Problem, settings: Settings) -> State:
     """Return a new network's state. Refuse one that memory cannot hold."""
     architecture, source = settings.architecture, problem.source
     size, is_gentle = architecture.trained.n_parameters, not settings.takes_batches
+    if settings.solver == "gauss-newton" and size > MOST_PARAMETERS:
+        raise ValueError(
+            f"solver='gauss-newton' takes up to {MOST_PARAMETERS:,} parameters, and "
+            f"this network has {size:,}. Use smaller hidden_layer_sizes, or "
+            "solver='lbfgs'."
+        )
     check_fits(
         size
         * (

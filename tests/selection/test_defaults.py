@@ -52,14 +52,14 @@ def test_few_exact_rows_of_a_wavy_curve_are_not_taken_for_noise():
     y, slope = x * np.sin(14 * x), np.sin(14 * x) + 14 * x * np.cos(14 * x)
     model = TangentMLPRegressor(random_state=0)
     model.fit(x, y[:, 0], tangents=Tangents.from_jacobian(x, y[:, 0], slope))
-    assert model.alpha_ < 1e-11
+    assert model.alpha_ < 1e-9
     assert relative_error(model, grid, (grid * np.sin(14 * grid))[:, 0]) < 2e-3
 
 
 def test_the_weights_follow_the_noise():
     exact, bad_partials = fit(y, JACOBIAN), fit(y, noisy(JACOBIAN, 0.5))
     bad_values = fit(noisy(y, 0.3), JACOBIAN)
-    assert exact.solver_ == "lbfgs"
+    assert exact.solver_ == "gauss-newton"
     assert bad_partials.mu_ < 0.1 < 3 < bad_values.mu_
     assert exact.alpha_ < bad_values.alpha_ / 100
     assert relative_error(exact, X_TEST, Y_TEST) < 0.002

@@ -1,0 +1,116 @@
+"""A problem as a table of single observations: each known value and derivative."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._utils._memory import check_fits
+from ..engine._layer import Array
+from ._problem import FAINT, Balance, Problem
+
+
+class Observations(NamedTuple):
+    """Scaled rows `x` (n, d), with `targets` and `weights` of shape (n, 1 + k, m).
+
+    Place 0 of the middle axis holds the values, and the others the derivatives along
+    `v`, which is (n or 1, k, d). A channel is one place of one output. A weight
+    multiplies an observation's precision, and is zero if it is unknown. `is_target`
+    tells for each of the k directions whether it has targets, or is an invariance.
+    """
+
+    x: Array
+    v: Array
+    targets: Array
+    weights: Array
+    is_target: Array
+
+    @classmethod
+    def of(cls, problem: Problem, seed: int = 0) -> Observations:
+        """Read all rows, in float64. An invariance field is asked once."""
+        n = len(problem)
+        (batch,) = problem.balanced(Balance()).batches(
+            n, np.random.default_rng(seed), False
+        )
+        x, y, weights, pairs = batch
+        x = x if isinstance(x, np.ndarray) else x.toarray()
+        d, m = x.shape[1], y.shape[1]
+        directions = [
+            np.eye(d)[None] if p.directions is None else p.directions for p in pairs
+        ]
+        terms = np.repeat(np.arange(len(pairs)), [v.shape[1] for v in directions])
+        shape = (n, 1 + len(terms), m)
+        check_fits(24.0 * math.prod(shape), "The observations", "Use solver='adam'.")
+        table = cls(
+            x.astype(float),
+            np.empty((max(map(len, directions), default=1), len(terms), d)),
+            np.zeros(shape),
+            np.ones(shape),
+            np.array([p.targets is not None for p in pairs], bool)[terms],
+        )
+        table.targets[:, 0], table.weights[:, 0] = y, 1 if weights is None else weights
+        for term, (v, (_, targets, weights)) in enumerate(
+            zip(directions, pairs, strict=True)
+        ):
+            places = np.append(False, terms == term)
+            table.v[:, places[1:]] = v
+            table.targets[:, places] = 0 if targets is None else targets
+            table.weights[:, places] = 1 if weights is None else weights
+        table.weights[:, 1:] *= np.count_nonzero(table.v, axis=2)[:, :, None] > 0
+        table.weights[:, 0] *= table.weights[:, 0] >= FAINT
+        return table
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return len(self.x)
+
+    @property
+    def size(self) -> int:
+        """The number of observations that are known."""
+        return int(np.count_nonzero(self.weights))
+
+    @property
+    def counts(self) -> Array:
+        """The number of known observations in each channel, (1 + k, m)."""
+        return np.count_nonzero(self.weights, axis=0)
+
+    @property
+    def is_jacobian(self) -> bool:
+        """Whether the directions are the axes."""
+        d = self.x.shape[1]
+        return self.v.shape == (1, d, d) and np.array_equal(self.v[0], np.eye(d))
+
+    def take(self, rows: Any) -> Observations:
+        """Return some rows."""
+        x, v, targets, weights, is_target = self
+        v = v if len(v) == 1 else v[rows]
+        return Observations(x[rows], v, targets[rows], weights[rows], is_target)
+
+    def sample(self, size: int, most_rows: float = math.inf) -> Array:
+        """Return a fixed random choice of rows, with about so many observations.
+
+        A channel that few rows have keeps some of them.
+        """
+        count = int(min(self.n_rows * size / max(self.size, 1), most_rows))
+        if count >= self.n_rows:
+            return np.arange(self.n_rows)
+        order = np.random.default_rng(0).permutation(self.n_rows)
+        known = (self.weights[order] > 0).reshape(self.n_rows, -1)
+        least = max(min(count // 4, 30), 2)
+        is_scarce = known[:count].sum(axis=0) < least
+        extra = [order[has][:least] for has in known.T[is_scarce]]
+        return np.unique(np.concatenate([order[:count], *extra]))
+
+    def of_outputs(self, outputs: Any) -> Observations:
+        """Return the observations of some outputs."""
+        return self._replace(
+            targets=self.targets[:, :, outputs], weights=self.weights[:, :, outputs]
+        )
+
+    def values_alone(self) -> Observations:
+        """Return the observations without the derivatives."""
+        x, v, targets, weights, is_target = self
+        return Observations(x, v[:1, :0], targets[:, :1], weights[:, :1], is_target[:0])

@@ -1,0 +1,229 @@
+"""Look the data over with a small network, for what normal noise does not explain."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data._observations import Observations
+from .._data._repeats import repeat_factors
+from .._training._energy import Energy, responses
+from .._utils._threads import one_scipy_thread
+from ..engine._activations import Blend, Identity
+from ..engine._layer import Array
+from ..engine._network import Network, dense_layers
+from ._evidence import Effort, first_mode, free_ties, maximize_evidence
+from ._priors import first_prior
+
+_EFFORT = Effort(n_rounds=4, n_steps=4, n_warm=200)
+_MOST_OBSERVATIONS = 30_000
+# Where a search for the noise starts, in units of an output's deviation.
+FIRST_NOISE = 0.02
+NOISY = 2 * FIRST_NOISE
+_STARTS = FIRST_NOISE, 0.15, 0.5
+# A wild observation is this many times as surprising as every ordinary one of its
+# channel, and that many times as their root mean square. Heavy but genuine tails, as
+# of Monte Carlo payoffs, have no such gap, and trimming them would bias the mean.
+_GAP, _WILD = 4.0, 15.0
+_MOST_WILD = 0.1
+
+
+class Screening(NamedTuple):
+    """What a first look found.
+
+    `trust` (n, 1 + k, m) multiplies the observations' weights, and `wild` marks those
+    that it sets aside. `first_noise` has a precision for each channel. It is final
+    where the channel `is_doubted`, because its derivatives contradict the values.
+    Where channels share their noise, as on a Monte Carlo path, `shared_noise` has a
+    precision that counts it once; elsewhere it is zero.
+    """
+
+    trust: Array
+    wild: Array
+    first_noise: Array
+    is_doubted: Array
+    shared_noise: Array
+
+    @classmethod
+    def clean(cls, observations: Observations) -> Screening:
+        """Return the screening that finds nothing."""
+        shape = observations.weights.shape
+        noise = np.full(shape[1:], FIRST_NOISE**-2)
+        return cls(np.ones(shape), np.zeros(shape, bool), noise, noise < 0, 0 * noise)
+
+
+class _Look:
+    """A small network's fit, and how far off it would be on each unseen observation."""
+
+    def __init__(self, observations: Observations) -> None:
+        d, m = observations.x.shape[1], observations.targets.shape[2]
+        width = max(16, min(m, 32))
+        layers = dense_layers(
+            [width, width, m], [Blend(0, width // 4)] * 2 + [Identity()]
+        )
+        self.network, self.observations = Network(layers, (d,)), observations
+        clean = Screening.clean(observations)
+        ties = free_ties(clean.is_doubted, first_prior(self.network)[1])
+        some = observations.take(observations.sample(_MOST_OBSERVATIONS))
+        # From little noise a flexible network may interpolate it, and from much it may
+        # take all for noise. The evidence tells these ends apart.
+        self.is_flexible = observations.size < 6 * self.network.n_parameters
+        modes = {}
+        for noise in _STARTS if self.is_flexible else _STARTS[:1]:
+            start = first_mode(self.network, clean.first_noise * 0 + noise**-2, seed=0)
+            modes[noise] = maximize_evidence(self.network, some, start, ties, _EFFORT)
+        self.start = max(modes, key=lambda noise: modes[noise].log_evidence)
+        mode = modes[self.start]
+        self.theta = mode.theta
+        self.energy = Energy(
+            self.network, observations, mode.proposal or mode.precisions
+        )
+
+    def responses(self, rows: Observations) -> Array:
+        return responses(self.network, self.theta, rows.x, rows.v)
+
+    def left_out(self) -> tuple[Array, Array]:
+        """Return each observation's error if unseen, and that over its deviation."""
+        energy, theta = self.energy, self.theta
+        r, freedoms = energy.residuals(theta), np.ones(energy.known.shape)
+        # Far more observations than parameters leave each with little leverage.
+        if self.is_flexible:
+            with one_scipy_thread():
+                curvature = energy.curvature(theta)
+                r[energy.known] = curvature.settled(
+                    r[energy.known], theta * energy.root
+                )
+                freedoms[energy.known] = curvature.freedoms()
+        errors = r / freedoms / np.where(energy.known, energy.factors, 1)
+        return errors, np.abs(r) / np.sqrt(freedoms)
+
+
+def _rms(table: Array, weights: Array) -> Array:
+    return np.sqrt((weights * table**2).sum(axis=0) / weights.sum(axis=0).clip(1e-300))
+
+
+def _beyond_gap(surprises: Array, known: Array) -> Array:
+    """Return the mask of the few in each channel that lie far beyond all the others."""
+    wild = np.zeros(known.shape, bool)
+    for channel in np.ndindex(known.shape[1:]):
+        column = (slice(None), *channel)
+        ranked = np.sort(surprises[column][known[column]])[::-1]
+        if len(ranked) < 8:
+            continue
+        most = math.ceil(_MOST_WILD * len(ranked))
+        rest = np.cumsum(ranked[::-1] ** 2) / np.arange(1, len(ranked) + 1)
+        bar = np.maximum(_GAP * ranked[1:], _WILD * np.sqrt(rest[-2::-1]))
+        # The channel's own noise grows to cover a wild one, which so scores only √n.
+        (gaps,) = np.nonzero(ranked[:most] > np.maximum(bar[:most], 2))
+        if len(gaps):
+            wild[column] = surprises[column] >= ranked[gaps[-1]]
+    return wild & known
+
+
+def _steepness_factors(observations: Observations) -> Array:
+    """Return weights for slopes that span decades.
+
+    A steep one holds over a stretch too short for the rows to resolve.
+    """
+    factors, known = np.ones(observations.weights.shape), observations.weights > 0
+    sizes = np.abs(observations.targets)
+    for place, output in np.argwhere(_rms(sizes, known) > 20):
+        column = sizes[:, place, output]
+        ranked = np.sort(column[known[:, place, output]])
+        middle, high = np.quantile(ranked, [0.5, 0.9], method="lower")
+        if place and observations.is_target[place - 1] and high > 8 * middle > 0:
+            factors[:, place, output] = 1 / (1 + column**2) ** 2
+    return factors
+
+
+def screen(
+    observations: Observations, observe: Callable[[Array], Observations]
+) -> Screening:
+    """Find repeated rows, wild observations, contradictions and a first noise.
+
+    `observe` gives the observations under a trust, in units that suit those left.
+    """
+    found = Screening.clean(observations)
+    steepness = _steepness_factors(observations)
+    trust = steepness * repeat_factors(observations)[:, None, None]
+    wild, is_measured = found.wild, np.append(True, observations.is_target)
+    for is_last in (False, False, False, True):
+        look = _Look(observe(trust * ~wild))
+        errors, surprises = look.left_out()
+        more = _beyond_gap(surprises, look.energy.known & is_measured[:, None])
+        if is_last or not more.any():
+            break
+        wild = wild | more
+    if wild.any():
+        wild = _confirmed(wild, look, errors, observations.weights * trust)
+    seen, count = look.energy.precisions.noise**-0.5, _redundancy(look)
+    # A larger network may find less noise, so its search starts lower.
+    noise = np.maximum(seen.clip(max=look.start), seen / 2).clip(FIRST_NOISE)
+    shared = np.where((count > 2) & (seen > NOISY), seen**-2 / count, 0)
+    found = Screening(trust * ~wild, wild, noise**-2, found.is_doubted, shared)
+    # The small network cannot follow slopes over decades, so it is no judge of them.
+    return _with_doubts(found, look, errors) if (steepness == 1).all() else found
+
+
+def _redundancy(look: _Look) -> Array:
+    """Return each channel's squared correlations with its output's others, plus one."""
+    r = look.energy.residuals(look.theta)
+    r /= np.sqrt((r**2).sum(axis=0)).clip(1e-300)
+    correlations = r.transpose(2, 1, 0) @ r.transpose(2, 0, 1)
+    # Chance alone gives each a square of 1 / n.
+    return ((correlations**2).sum(axis=2).T - r.shape[1] / len(r)).clip(1)
+
+
+def _confirmed(wild: Array, look: _Look, errors: Array, weights: Array) -> Array:
+    """Keep the suspects that a fit without them misses by far more than the others."""
+    misses = np.abs(look.responses(look.observations) - look.observations.targets)
+    usual = _rms(errors, look.observations.weights)
+    return wild & (
+        misses * np.sqrt(weights.clip(max=1)) > np.maximum(_WILD * usual, 0.5)
+    )
+
+
+def _with_doubts(found: Screening, look: _Look, errors: Array) -> Screening:
+    """Doubt the derivatives that do not belong to the values."""
+    observations = look.observations
+    weights, targets = observations.weights, observations.targets
+    if not weights[:, 1:].any() or observations.counts[0].min() < 12:
+        return found
+    error, fitted = _rms(errors, weights)[0], look.responses(observations)
+    # Wrong derivatives can fit well among themselves, and pass the values off as noise.
+    is_harmed = error > 0.1
+    if is_harmed.any():
+        values = observations.values_alone()
+        values = values.take(values.sample(1000))
+        folds, misses = np.arange(values.n_rows) % 3, np.empty(values.targets.shape)
+        slopes = []
+        for fold in range(3):
+            alone, held = _Look(values.take(folds != fold)), values.take(folds == fold)
+            misses[folds == fold] = alone.responses(held) - held.targets
+            slopes.append(alone.responses(observations))
+        is_harmed &= (
+            error
+            > (1.15 + 3 / math.sqrt(values.n_rows)) * _rms(misses, values.weights)[0]
+        )
+        if is_harmed.any():
+            fitted = np.where(is_harmed, np.mean(slopes, axis=0), fitted)
+    # Or the values win, and a channel is off by a factor, as from a sign or a unit.
+    size, miss = _rms(fitted, weights), _rms(targets - fitted, weights)
+    factor = (weights * targets * fitted).sum(0) / (weights * fitted**2).sum(0).clip(
+        1e-300
+    )
+    is_off = (miss > 0.5 * size) & (
+        _rms(targets - factor * fitted, weights) < 0.3 * miss
+    )
+    is_doubted = (is_harmed | (is_off & (size > 0.05 + 5 * error))) & (
+        observations.counts >= 8
+    )
+    is_doubted[0] = False
+    noise = np.where(is_doubted, miss.clip(FIRST_NOISE) ** -2, found.first_noise)
+    # A bias does not average out over the rows, as noise would.
+    noise = np.where(is_doubted & is_off, noise / observations.n_rows, noise)
+    noise[0, is_harmed] = FIRST_NOISE**-2
+    return found._replace(first_noise=noise, is_doubted=is_doubted)

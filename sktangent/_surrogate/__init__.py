@@ -1,0 +1,388 @@
+"""The surrogate: a committee of models, with error bars."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags, check_random_state
+
+from .._data._observations import Observations
+from .._estimator._storage import Stored, publish
+from .._estimator._validation import (
+    Data,
+    query_rows,
+    report_findings,
+    require_y,
+    row_weights,
+)
+from .._model._layer_checks import check_sizes
+from .._selection._findings import screened
+from .._tangents import Tangents, as_directions
+from .._utils._checks import check_flag, check_number
+from .._utils._tables import as_floats, dense
+from .._utils._warning import warn
+from ..engine._layer import Array
+from ._committee import Committee
+from ._fitting import Wishes, raced, refreshed
+from ._input import scaled_problem, validated
+from ._plain import committee_from_plain, committee_to_plain
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+# A warm start holds a new race once the rows have grown by this factor.
+_MOST_GROWTH = 1.3
+
+
+class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
+    """A regressor with error bars and nothing to tune, for a simulator's runs.
+
+    It is a committee of small networks and Gaussian processes, weighted by their
+    evidence. Each learns the noise of the values and of the derivatives, and most
+    learn a warp of each input and output. It takes up to 128 features, 64 outputs and
+    3,000,000 known numbers, and keeps some of its training rows.
+
+    Parameters
+    ----------
+    n_members : int or "auto", default="auto"
+        The number of members that are tried. "auto" is up to eight, by the data.
+    hidden_layer_sizes : tuple of int or "auto", default="auto"
+        The hidden layers of every network. "auto" varies them.
+    warm_start : bool, default=False
+        Let `fit` continue from the last fit's members, which is quicker after a few
+        runs are added. Pass all the runs, old and new. The fit starts anew if they
+        have grown by 30% since it last did, or are of another kind.
+    n_jobs : int, default=None
+        The number of members that joblib fits at once.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the networks' first weights.
+    verbose : bool or int, default=False
+        Show progress: a bar if tqdm is installed, otherwise a line for each member.
+
+    Attributes
+    ----------
+    noise_ : ndarray of shape (n_outputs,)
+        The deviation of the noise in each output, in raw units, at the mean weight.
+        On exact data it is the small misfit that remains.
+    derivative_noise_ : ndarray of shape (n_outputs, n_directions) or None
+        The same for each given derivative; NaN where none was known.
+    expected_error_ : ndarray of shape (n_outputs,)
+        The RMSE to expect on new rows like the training ones, without the noise.
+    outliers_ : ndarray of int
+        The rows with a value or a derivative that the fit set aside.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of str
+        Their names, if X had them.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sktangent import Tangents, TangentSurrogate
+    >>> X = np.linspace(0, 6, 8)[:, None]
+    >>> y, dy_dX = np.sin(X[:, 0]), np.cos(X)
+    >>> surrogate = TangentSurrogate(random_state=0)
+    >>> surrogate = surrogate.fit(X, y, tangents=Tangents.from_jacobian(X, y, dy_dX))
+    >>> mean, std = surrogate.predict([[1.0]], return_std=True)
+    >>> mean.round(4), std < 1e-4
+    (array([0.8415]), array([ True]))
+    """
+
+    # Meta-estimators hand these on without being asked, so that none is dropped.
+    __metadata_request__fit: ClassVar = {"tangents": True}
+    __metadata_request__predict: ClassVar = {"return_std": True}
+
+    n_features_in_: int
+    _committee: Committee
+    _is_flat: bool
+    _race: dict[str, Any]
+    noise_: Array
+
+    def __init__(
+        self,
+        n_members: int | str = "auto",
+        *,
+        hidden_layer_sizes: Sequence[int] | int | str = "auto",
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.n_members = n_members
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_committee" in vars(self)
+
+    def _plain(self, state: dict[str, Any]) -> dict[str, Any]:
+        if "_committee" in state:
+            state["_committee"] = committee_to_plain(state["_committee"])
+        return state
+
+    def _typed(self, state: dict[str, Any]) -> dict[str, Any]:
+        if "_committee" in state:
+            state["_committee"] = committee_from_plain(state["_committee"])
+        return state
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        tangents: Tangents | ArrayLike | None = None,
+    ) -> Self:
+        """Fit the committee. If this fails, the model stays as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows, in raw units.
+        y : array-like of shape (n,) or (n, m)
+            The values. NaN means unknown; the row's derivatives and other outputs
+            still count.
+        sample_weight : array-like of shape (n,), optional
+            Each row's relative precision: one over its noise's variance.
+        tangents : Tangents or array-like of shape (n, k, d) or (1, k, d), optional
+            Known derivatives. An array gives directions of invariance.
+
+        Returns
+        -------
+        self
+        """
+        wishes = self._wishes()
+        data = validated(self, X, y, sample_weight, tangents)
+        earlier = self._committee if self._resumes(data) else None
+        problem, screening, findings = screened(
+            scaled_problem(data, earlier), not earlier
+        )
+        assert screening is not None
+        observations, scaling = Observations.of(problem), problem.source.scaling
+        if earlier:
+            members = refreshed(earlier.members, observations, screening, wishes)
+        else:
+            members = raced(observations, screening, wishes)
+        committee, error = Committee.of(members, observations.size, scaling)
+        attributes = _noise_attributes(committee, data, observations.counts) | {
+            "expected_error_": error,
+            "outliers_": findings.rows,
+            "_committee": committee,
+            "_race": self._race if earlier else self._outline(data),
+        }
+        report_findings(findings, data, y)
+        publish(self, data.columns | data.targets.attributes | attributes)
+        return self
+
+    def _outline(self, data: Data) -> dict[str, Any]:
+        """Return the number of rows, and what a warm start needs unchanged."""
+        forms = [
+            (t.shape[1], t.directions is None, t.targets is None) for t in data.tangents
+        ]
+        columns = {
+            name: np.ravel(value).tolist() for name, value in data.columns.items()
+        }
+        settings = str(self.n_members), str(self.hidden_layer_sizes)
+        return {
+            "n_rows": len(data.X),
+            "form": [columns, data.targets.head.n_outputs, forms, settings],
+        }
+
+    def _resumes(self, data: Data) -> bool:
+        """Tell whether the last race's winners still suit these data."""
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return False
+        now, then = self._outline(data), self._race
+        if (
+            now["form"] != then["form"]
+            or not 1 <= now["n_rows"] / then["n_rows"] <= _MOST_GROWTH
+        ):
+            return False
+        # So must the units: these could be the runs of another simulator.
+        committee = self._committee
+        gaps = committee.value(data.X) - data.targets.values
+        return bool(
+            (
+                np.nanmedian(np.abs(gaps), axis=0)
+                < committee.outputs.scale / 10 + 2 * self.noise_
+            ).all()
+        )
+
+    def _wishes(self) -> Wishes:
+        check_flag(self.warm_start, "warm_start")
+        if not isinstance(self.verbose, bool):
+            check_number(self.verbose, "verbose", 0, integer=True)
+        if self.n_jobs is not None and not (
+            isinstance(self.n_jobs, int | np.integer) and self.n_jobs
+        ):
+            raise ValueError(
+                f"n_jobs={self.n_jobs!r} is not valid. Use None, a number of "
+                "processes, or -1 for all cores."
+            )
+        return Wishes(
+            check_number(self.n_members, "n_members", 1, 100, integer=True, auto=True),
+            check_sizes(self.hidden_layer_sizes),
+            int(check_random_state(self.random_state).randint(2**31)),
+            self.n_jobs,
+            bool(self.verbose),
+        )
+
+    def _rows(self, X: Any) -> Array:
+        return dense(query_rows(self, X))
+
+    def _shown(self, outputs: Array, axis: int) -> Array:
+        return outputs.squeeze(axis) if self._is_flat else outputs
+
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """Return the predicted values.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows.
+        return_std : bool, default=False
+            Also return the error bars.
+
+        Returns
+        -------
+        mean : ndarray of shape (n,) or (n, m)
+            Shaped as the y of the fit.
+        std : ndarray of the same shape
+            Only if asked for. The true value is within 1.96 × `std` of the mean in
+            about 95% of rows. A new run's noise comes on top.
+        """
+        X = self._rows(X)
+        mean = self._shown(self._committee.value(X), 1)
+        if not return_std:
+            return mean
+        return mean, self._shown(self._committee.deviation(X)[:, 0], 1)
+
+    def predict_jacobian(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """Return the partial derivatives of the prediction, in raw units.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows.
+        return_std : bool, default=False
+            Also return the error bars.
+
+        Returns
+        -------
+        mean : ndarray
+            Of the prediction's shape, followed by (d,).
+        std : ndarray of the same shape
+            Only if asked for.
+        """
+        X = self._rows(X)
+        mean = self._shown(self._committee.jacobian(X), 1)
+        if not return_std:
+            return mean
+        std = self._committee.deviation(X, np.eye(X.shape[1])[None])
+        return mean, self._shown(std.swapaxes(1, 2), 1)
+
+    def predict_hessian(self, X: ArrayLike) -> Array:
+        """Return the second partial derivatives of the prediction, in raw units.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            Of the prediction's shape, followed by (d, d).
+        """
+        X = self._rows(X)
+        return self._shown(self._committee.hessian(X), 1)
+
+    def predict_derivative(
+        self, X: ArrayLike, directions: ArrayLike, return_std: bool = False
+    ) -> Any:
+        """Return the derivatives of the prediction along some directions.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows.
+        directions : array-like of shape (n, k, d) or (1, k, d)
+            The directions, in raw units.
+        return_std : bool, default=False
+            Also return the error bars.
+
+        Returns
+        -------
+        mean : ndarray
+            Of shape (n, k), followed by the shape of one row's prediction.
+        std : ndarray of the same shape
+            Only if asked for.
+        """
+        X = self._rows(X)
+        v = as_directions(directions, *X.shape)
+        mean = self._shown(self._committee.derivative(X, v), 2)
+        if not return_std:
+            return mean
+        return mean, self._shown(self._committee.deviation(X, v), 2)
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return R² on the known values, averaged over the outputs.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows.
+        y : array-like of shape (n,) or (n, m)
+            The true values. NaN is passed over.
+        sample_weight : array-like of shape (n,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+        """
+        rows = self._rows(X)
+        found, weights = self._committee.value(rows), row_weights(sample_weight, rows)
+        values = require_y(self, as_floats(y, "y", True), rows).reshape(len(rows), -1)
+        if values.shape != found.shape:
+            raise ValueError(
+                f"y has {values.shape[1]} output(s), and the surrogate has "
+                f"{found.shape[1]}. Give those of the fit."
+            )
+        weights = np.ones(len(rows)) if weights is None else weights
+        scores = [
+            r2_score(true[known], ours[known], sample_weight=weights[known])
+            for true, ours in zip(values.T, found.T, strict=True)
+            if (known := ~np.isnan(true) & (weights > 0)).sum() > 1
+        ]
+        if not scores:
+            warn("R² needs two known values of an output.", UndefinedMetricWarning)
+        return float(np.mean(scores or np.nan))
+
+
+def _noise_attributes(
+    committee: Committee, data: Data, counts: Array
+) -> dict[str, Any]:
+    noise = np.where(counts > 0, committee.noise, np.nan) * committee.outputs.scale
+    partials = None
+    if data.tangents and data.tangents[0].targets is not None:
+        v, scale = data.tangents[0].directions, committee.inputs.scale
+        # Inside, each direction has unit length.
+        lengths = 1 / scale if v is None else np.sqrt(((v / scale) ** 2).sum(2).mean(0))
+        partials = noise[1 : 1 + len(lengths)].T * lengths
+    return {"noise_": noise[0], "derivative_noise_": partials}

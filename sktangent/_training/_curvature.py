@@ -1,0 +1,144 @@
+"""The Gauss–Newton curvature H = AᵀA + I, in coordinates where the prior is N(0, I).
+
+A has a row for each observation: its parameter gradient over its noise. Every formula
+is taken on the smaller side, the observations or the parameters.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from ..engine._layer import Array
+
+
+def triangular_inverse(lower: Array) -> Array:
+    """Return the inverse of a lower triangular matrix."""
+    return linalg.lapack.dtrtri(lower, lower=True)[0]
+
+
+class Curvature:
+    """Solves with H, and gives what the posterior N(θ, H⁻¹) says."""
+
+    def __init__(self, A: Array, is_dual: bool | None = None) -> None:
+        self.A = A
+        self.is_dual = len(A) < A.shape[1] if is_dual is None else is_dual
+        self.gram = A @ A.T if self.is_dual else A.T @ A
+        self.trace = float(np.trace(self.gram))
+        if not math.isfinite(self.trace):
+            raise FloatingPointError("the curvature overflowed")
+
+    def factor(self, damping: float = 0.0) -> tuple[Array, float]:
+        """Return the Cholesky factor of the Gram matrix plus c·I, and c.
+
+        That is 1 + damping, and as much more as rounding in the matrix needs.
+        """
+        shift = 1 + damping + 1e-15 * self.trace
+        while True:
+            matrix = self.gram.T.copy(order="F")
+            np.einsum("ii->i", matrix)[:] += shift
+            lower, failed = linalg.lapack.dpotrf(matrix, lower=True, overwrite_a=True)
+            if not failed:
+                return lower, shift
+            shift *= 10
+
+    def step(self, factor: tuple[Array, float], r: Array, phi: Array) -> Array:
+        """Return the δ that minimises ‖r + A·δ‖² + ‖φ + δ‖² + damping·‖δ‖²."""
+        (lower, shift), A = factor, self.A
+        if not self.is_dual:
+            return -linalg.cho_solve((lower, True), r @ A + phi, check_finite=False)
+        # Woodbury's identity applied to the gradient would cancel all its digits.
+        rest = r - A @ phi / shift
+        return (
+            -phi / shift - linalg.cho_solve((lower, True), rest, check_finite=False) @ A
+        )
+
+    @cached_property
+    def _factor(self) -> tuple[Array, float]:
+        return self.factor()
+
+    @cached_property
+    def _root(self) -> Array:
+        return triangular_inverse(self._factor[0])
+
+    def _whitened(self, matrix: Array) -> Array:
+        return linalg.blas.dtrmm(1.0, self._root, matrix, lower=True)
+
+    @property
+    def log_determinant(self) -> float:
+        """The logarithm of det H."""
+        return 2 * float(np.log(self._factor[0].diagonal()).sum())
+
+    def determined(self) -> Array:
+        """Return how far the data fix each parameter: the diagonal of I − H⁻¹."""
+        if self.is_dual:
+            half = linalg.blas.dtrmm(
+                1.0, self._root, self.A.T, side=1, lower=True, trans_a=1
+            )
+            return np.einsum("pn,pn->p", half, half)
+        return (1 - self._factor[1] * _squares(self._root)).clip(0)
+
+    def freedoms(self) -> Array:
+        """Return one less each observation's leverage: the diagonal of I − A·H⁻¹·Aᵀ."""
+        if self.is_dual:
+            return self._factor[1] * _squares(self._root)
+        return (1 - _squares(self._whitened(self.A.T))).clip(1e-12)
+
+    def rough_freedoms(self) -> Array:
+        """Return `freedoms`, or a quicker guess that is good in sums of many."""
+        n, size = self.A.shape
+        if n < 1.5 * size:
+            return self.freedoms()
+        draws = np.random.default_rng(0).choice([-1.0, 1.0], (32, size)) @ self._root
+        return 1 - _squares(draws @ self.A.T) / len(draws)
+
+    def freedom_block(self, rows: slice) -> Array:
+        """Return a diagonal block of I − A·H⁻¹·Aᵀ."""
+        if self.is_dual:
+            return self._factor[1] * self._root[:, rows].T @ self._root[:, rows]
+        half = self._root @ self.A[rows].T
+        return np.eye(half.shape[1]) - half.T @ half
+
+    def settled(self, r: Array, phi: Array) -> Array:
+        """Return the residuals at the linearised model's minimum."""
+        lower, shift = self._factor
+        if self.is_dual:
+            return shift * linalg.cho_solve((lower, True), r - self.A @ phi)
+        return r + self.A @ self.step(self._factor, r, shift * phi)
+
+    def variances(self, S: Array) -> Array:
+        """Return the diagonal of S·H⁻¹·Sᵀ, for rows S of parameter gradients."""
+        if not self.is_dual:
+            return _squares(self._whitened(S.T)) * self._factor[1]
+        prior = _squares(S.T)
+        return np.maximum(prior - _squares(self._whitened(self.A @ S.T)), 1e-15 * prior)
+
+
+def _squares(matrix: Array) -> Array:
+    return np.einsum("ij,ij->j", matrix, matrix)
+
+
+def rows_left_out(
+    freedom_block: Callable[[slice], Array], r: Array, factors: Array, rows: Array
+) -> tuple[Array, Array]:
+    """Return the residuals and variances of values, as if their row had been unseen.
+
+    `r` holds the known observations' residuals, times their `factors` (n, 1 + k, m).
+    Both results are (rows, m), and NaN where the value is unknown.
+    """
+    found = np.full((2, len(rows), factors.shape[2]), np.nan)
+    ends = np.append(0, np.count_nonzero(factors, axis=(1, 2)).cumsum())
+    for i, row in enumerate(rows):
+        block, known = slice(*ends[row : row + 2]), factors[row, 0] > 0
+        if count := known.sum():
+            sizes, axes = linalg.eigh(freedom_block(block))
+            inverse = axes[:count] / sizes.clip(1e-14) @ axes.T
+            found[0, i, known] = inverse @ r[block] / factors[row, 0, known]
+            found[1, i, known] = (inverse.diagonal() - 1).clip(0) / factors[
+                row, 0, known
+            ] ** 2
+    return found[0], found[1]

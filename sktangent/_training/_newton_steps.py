@@ -1,0 +1,140 @@
+"""Two ways down the energy with its Gauss–Newton curvature."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from ..engine._layer import Array
+from ._energy import Energy
+
+# Up to so many observations, each step can afford a new curvature.
+EXACT_STEPS = 1000
+# Beyond that, the curvature comes from a sample of so many for each parameter.
+SAMPLE_SIZE = 2.0
+# Then a step is so many iterations of L-BFGS.
+_ITERATIONS = 20
+# A sample misses some directions, so each gets this share of the mean curvature.
+_FLOOR = 1e-5
+# With more parameters than this, a curvature costs more than it saves.
+WHITENED_PARAMETERS = 3000
+WARM_UP = 300
+
+
+class Descent:
+    """Takes steps on energies that share a network and observations.
+
+    The damping carries over from one step to the next.
+    """
+
+    def __init__(self, theta: Array, damping: float = 100.0) -> None:
+        self.theta, self.damping = theta, damping
+
+    def advance(self, energy: Energy, n_steps: int) -> bool:
+        """Take some steps. Return False if E has stopped falling."""
+        if energy.observations.size <= EXACT_STEPS:
+            return all(self._levenberg_marquardt(energy) for _ in range(n_steps))
+        if len(self.theta) <= WHITENED_PARAMETERS:
+            return self._whitened(energy, n_steps)
+        return self.warm_up(energy, 4 * _ITERATIONS * n_steps)
+
+    def warm_up(self, energy: Energy, n_iterations: int) -> bool:
+        """Take plain L-BFGS steps: far from a minimum a curvature is soon outdated."""
+        evaluate, prior = energy.with_gradient(), energy.precisions.prior
+        scale = 1 / (energy.factors**2).sum()
+        self.theta, fall = preconditioned_lbfgs(
+            evaluate,
+            lambda gradient: scale * gradient / prior,
+            self.theta,
+            n_iterations,
+        )
+        return fall > 1e-5
+
+    def _levenberg_marquardt(self, energy: Energy) -> bool:
+        """Take a damped step with geodesic acceleration (Transtrum and Sethna)."""
+        theta, known, root = self.theta, energy.known, energy.root
+        r, curvature = energy.residuals(theta)[known], energy.curvature(theta)
+        before = energy.value(theta, r)
+        for growth in 2.0 ** np.arange(2, 11):
+            factor = curvature.factor(self.damping)
+            velocity = curvature.step(factor, r, theta * root)
+            ahead = energy.residuals(theta + 0.1 * velocity / root)[known]
+            bend = 200 * (ahead - r) - 20 * (curvature.A @ velocity)
+            trial = (
+                theta + (velocity + curvature.step(factor, bend, 0 * root) / 2) / root
+            )
+            after = energy.value(trial, energy.residuals(trial))
+            if after < before:
+                self.theta, self.damping = trial, self.damping / 4
+                return after < before * (1 - 1e-5) or self.damping > 1
+            self.damping = growth * self.damping + 1 + 1e-12 * curvature.trace
+        self.damping = 100.0
+        return False
+
+    def _whitened(self, energy: Energy, n_steps: int) -> bool:
+        """Run L-BFGS in the coordinates that one curvature whitens."""
+        start, root = self.theta, energy.root
+        rows = energy.observations.sample(int(SAMPLE_SIZE * len(start)))
+        curvature = energy.curvature(start, rows, is_dual=False)
+        lower, _ = curvature.factor(
+            _FLOOR * (1 + self.damping) * curvature.trace / len(start)
+        )
+        del curvature
+        # Any fixed matrix is a valid change of coordinates, and this one is read twice
+        # in each iteration: half the bytes take half the time.
+        whitening = np.asfortranarray(lower, np.float32)
+        evaluate = energy.with_gradient()
+
+        def times(vector: Array, trans: int) -> Array:
+            return linalg.blas.strsv(whitening, vector, lower=True, trans=trans)
+
+        def precondition(gradient: Array) -> Array:
+            return times(times(gradient / root, 0), 1) / root
+
+        self.theta, fall = preconditioned_lbfgs(
+            evaluate, precondition, start, _ITERATIONS * n_steps
+        )
+        self.damping *= 0.3
+        return fall > 1e-5
+
+
+def preconditioned_lbfgs(
+    evaluate: Callable[[Array], tuple[float, Array]],
+    precondition: Callable[[Array], Array],
+    theta: Array,
+    n_iterations: int,
+) -> tuple[Array, float]:
+    """Return the end of a quasi-Newton run, and the share by which the value fell.
+
+    SciPy's L-BFGS takes no first guess of the inverse Hessian, and `precondition`
+    is one.
+    """
+    value, gradient = evaluate(theta)
+    first, scale = value, 1.0
+    pairs: list[tuple[Array, Array, Array, float]] = []
+    guess = precondition(gradient)
+    for _ in range(n_iterations):
+        rest, direction, shares = gradient.copy(), guess.copy(), []
+        for s, y, guessed, rho in reversed(pairs):
+            shares.append(rho * (s @ rest))
+            rest -= shares[-1] * y
+            direction -= shares[-1] * guessed
+        direction *= scale
+        for (s, y, _, rho), share in zip(pairs, reversed(shares), strict=True):
+            direction += (share - rho * (y @ direction)) * s
+        slope, length = gradient @ direction, 1.0
+        for _ in range(20):
+            after, new = evaluate(theta - length * direction)
+            if after < value - 1e-4 * length * slope:
+                break
+            length *= 0.3
+        else:
+            break
+        s, y, new_guess = -length * direction, new - gradient, precondition(new)
+        if s @ y > 0 and (size := y @ (new_guess - guess)) > 0:
+            pairs = [*pairs[-29:], (s, y, new_guess - guess, 1 / float(s @ y))]
+            scale = s @ y / size
+        theta, value, gradient, guess = theta + s, after, new, new_guess
+    return theta, 1 - value / first if first else 0.0

@@ -1,0 +1,70 @@
+"""Noise that is not normal, in the regressor and the surrogate alike."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from support import relative_error, surface
+
+from sktangent import TangentMLPRegressor, Tangents, TangentSurrogate
+
+X, y, JACOBIAN = surface(30)
+TEST = surface(300, seed=1)[:2]
+
+
+@pytest.fixture(params=["regressor", "surrogate"])
+def model(request):
+    if request.param == "regressor":
+        return TangentMLPRegressor(random_state=0)
+    return TangentSurrogate(2, random_state=0)
+
+
+def fit(model, X, y, jacobian):
+    return model.fit(X, y, tangents=Tangents.from_jacobian(X, y, jacobian))
+
+
+def test_wild_entries_are_named_in_one_warning_and_set_aside(model):
+    values, partials = y.copy(), JACOBIAN.copy()
+    values[4] = 1e6
+    partials[21, 2] *= -40
+    names = ["angle", "{load}", "gap %s"]
+    with pytest.warns(
+        UserWarning, match="row 4, the value; row 21.*'gap %s'"
+    ) as caught:
+        fit(model, pd.DataFrame(X, columns=names), values, partials)
+    assert len(caught) == 1
+    assert_array_equal(model.outliers_, [4, 21])
+    assert relative_error(model, pd.DataFrame(TEST[0], columns=names), TEST[1]) < 0.003
+
+
+def test_a_wild_value_is_found_without_derivatives(model):
+    rows, values, _ = surface(60)
+    values[9] += 8 * values.std()
+    with pytest.warns(UserWarning, match="row 9,"):
+        model.fit(rows, values)
+    assert relative_error(model, *TEST) < 0.03
+
+
+def test_copies_of_noisy_rows_are_no_evidence(model):
+    rng = np.random.default_rng(0)
+    noisy = y + 0.3 * y.std() * rng.standard_normal(30)
+    once = relative_error(model.fit(X, noisy), *TEST)
+    copies = np.tile(X, (4, 1)) * (1 + 1e-7 * rng.standard_normal((120, 3)))
+    assert once < 0.5
+    assert relative_error(model.fit(copies, np.tile(noisy, 4)), *TEST) < 1.2 * once
+
+
+def test_slopes_over_five_decades_help_and_are_not_blamed(model):
+    rows, new = np.split(10 ** np.random.default_rng(4).uniform(-3, 2, (260, 2)), [60])
+    fit(model, rows, np.log(rows).sum(axis=1), 1 / rows)
+    most = 1e-3 if isinstance(model, TangentSurrogate) else 0.45
+    assert relative_error(model, new, np.log(new).sum(axis=1)) < most
+
+
+def test_the_heavy_tail_of_a_payoff_is_kept():
+    rng = np.random.default_rng(0)
+    spot = rng.uniform(0.5, 1.5, (400, 1))
+    end = spot * np.exp(0.6 * rng.standard_normal((400, 1)))
+    model = TangentMLPRegressor((8,), random_state=0)
+    fit(model, spot, (end[:, 0] - 1.5).clip(0), (end > 1.5) * end / spot)
+    assert not model.outliers_.size
