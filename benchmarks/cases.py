@@ -1,11 +1,12 @@
 """Surrogate cases: simulators with gradients, real and analytic."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from importlib.metadata import distribution
 
 import numpy as np
+import simulators
 from scipy.stats import norm, qmc
 
 N_TEST = 2000
@@ -20,6 +21,7 @@ class Draw:
     dy: np.ndarray
     X_test: np.ndarray
     y_test: np.ndarray
+    dy_test: np.ndarray
 
     def error(self, predicted):
         """Test RMSE over the target's standard deviation, averaged over outputs."""
@@ -42,7 +44,7 @@ class Case:
         y = y + self.value_noise * y.std(0) * rng.standard_normal(y.shape)
         size = np.sqrt((dy**2).mean(0))
         dy = dy + self.partial_noise * size * rng.standard_normal(dy.shape)
-        return Draw(exact.X, y, dy, exact.X_test, exact.y_test)
+        return replace(exact, y=y, dy=dy)
 
 
 def shipped(package, path):
@@ -72,7 +74,7 @@ def table(load):
         X, y, dy = load()
         order = rng.permutation(len(X))
         train, test = order[:n], order[n:]
-        return Draw(X[train], y[train], dy[train], X[test], y[test])
+        return Draw(X[train], y[train], dy[train], X[test], y[test], dy[test])
 
     return source
 
@@ -85,16 +87,27 @@ def analytic(low, high):
         def evaluate(X):
             return np.atleast_2d(formula(*X.T)).T
 
-        def source(n, rng):
-            X = qmc.scale(qmc.LatinHypercube(len(low), seed=rng).random(n), low, high)
+        def run(X):
             steps = 1e-30j * np.eye(len(low))
             dy = np.stack([evaluate(X + step).imag * 1e30 for step in steps], axis=2)
-            X_test = rng.uniform(low, high, (N_TEST, len(low)))
-            return Draw(X, evaluate(X), dy, X_test, evaluate(X_test))
+            return X, evaluate(X), dy
 
+        def source(n, rng, is_random=False):
+            if is_random:
+                unit = rng.random((n, len(low)))
+            else:
+                unit = qmc.LatinHypercube(len(low), seed=rng).random(n)
+            X_test = rng.uniform(low, high, (N_TEST, len(low)))
+            return Draw(*run(qmc.scale(unit, low, high)), *run(X_test))
+
+        source.run, source.bounds = run, np.stack([low, high], axis=1)
         return source
 
     return decorate
+
+
+def at_random(source):
+    return partial(source, is_random=True)
 
 
 @analytic(
@@ -184,6 +197,22 @@ def rosenbrock(*x):
     return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum(0)
 
 
+@analytic([0] * 6, [1] * 3 + [2 * np.pi] * 3)
+def three_link_arm(*x):
+    """The hand's distance from the shoulder, which has a kink at zero."""
+    lengths, angles = np.array(x[:3]), np.cumsum(x[3:], axis=0)
+    return np.sqrt(sum((lengths * f(angles)).sum(0) ** 2 for f in (np.cos, np.sin)))
+
+
+oscillator = analytic([0.1, 0.5, 0, 0.2, 0.6], [0.5, 1.5, 1, 1, 1.4])(
+    simulators.oscillator
+)
+epidemic = analytic([0.2, 0.05, 0.1, 1e-3], [0.6, 0.2, 0.5, 2e-2])(simulators.epidemic)
+reactor = analytic([320, 0.5, 0.5, 0, 1], [370, 2, 3, 25, 4])(simulators.reactor)
+truss = analytic([2] * 10, [20] * 10)(simulators.truss)
+plate = analytic([-1] * 8, [1] * 8)(simulators.plate)
+
+
 def basket_call(n_assets):
     """One Monte Carlo path a row, with pathwise deltas, in Bachelier's model."""
 
@@ -194,7 +223,9 @@ def basket_call(n_assets):
         deltas = np.repeat((end > 0)[:, None, None] / n_assets, n_assets, axis=2)
         z = moneyness[n:] / volatility
         price = volatility * (z * norm.cdf(z) + norm.pdf(z))
-        return Draw(X[:n], np.maximum(end, 0)[:, None], deltas, X[n:], price[:, None])
+        exact = np.repeat(norm.cdf(z)[:, None, None] / n_assets, n_assets, axis=2)
+        payoff = np.maximum(end, 0)[:, None]
+        return Draw(X[:n], payoff, deltas, X[n:], price[:, None], exact)
 
     return source
 
@@ -209,7 +240,8 @@ def black_scholes_call(n, rng):
     d = np.log(spot / 100) / sigma + sigma / 2
     price = spot * norm.cdf(d) - 100 * norm.cdf(d - sigma)
     payoff = np.maximum(end - 100, 0)
-    return Draw(X[:n], payoff[:, None], greeks.T[:, None], X[n:], price[:, None])
+    exact = np.stack([norm.cdf(d), spot * norm.pdf(d)], axis=1)[:, None]
+    return Draw(X[:n], payoff[:, None], greeks.T[:, None], X[n:], price[:, None], exact)
 
 
 # The defaults were tuned on these.
@@ -226,13 +258,30 @@ TUNING = {
     "friedman, 10% noise in both": Case(friedman, 200, 0.1, 0.1),
     "basket call, Monte Carlo": Case(basket_call(5), 1000),
     "airfoil, large": Case(table(airfoil_table), 10_000),
-}
-# These had no part in tuning.
-HELD_OUT = {
     "wing weight": Case(wing_weight, 40),
     "branin": Case(branin, 20),
     "rosenbrock": Case(rosenbrock, 150),
     "circuit, 5% noise in partials": Case(otl_circuit, 60, partial_noise=0.05),
     "Black-Scholes, Monte Carlo": Case(black_scholes_call, 2000),
+    "borehole, random rows": Case(at_random(borehole), 50),
+    "wing weight, random rows": Case(at_random(wing_weight), 60),
+    "three-link arm, random rows": Case(at_random(three_link_arm), 200),
+    "basket of 20, Monte Carlo": Case(basket_call(20), 4096),
 }
+# These had no part in tuning.
+HELD_OUT = {
+    "Duffing oscillator": Case(at_random(oscillator), 100),
+    "epidemic": Case(at_random(epidemic), 40),
+    "reactor, 2% noise in both": Case(at_random(reactor), 80, 0.02, 0.02),
+    "ten-bar truss": Case(at_random(truss), 60),
+    "heated plate": Case(at_random(plate), 60),
+}
+# The cases of the headline figure.
+FIVE = [
+    "borehole, random rows",
+    "wing weight, random rows",
+    "b777",
+    "three-link arm, random rows",
+    "airfoil",
+]
 CASES = TUNING | HELD_OUT

@@ -5,7 +5,10 @@ import io
 import warnings
 
 import numpy as np
+from cases import CASES
+from exact_process import exact_process
 from jenn.core.model import NeuralNet
+from report import saved
 from sklearn.neural_network import MLPRegressor
 from smt.surrogate_models import GEKPLS, KRG
 
@@ -75,7 +78,13 @@ def gekpls(X, y, dy, X_test):
         yield _each_output(lambda o=settings: GEKPLS(**o), X, y, dy, X_test)
 
 
-PEERS = {"MLP": sklearn_mlp, "JENN": jenn, "Kriging": kriging, "GEKPLS": gekpls}
+PEERS = {
+    "MLP": sklearn_mlp,
+    "JENN": jenn,
+    "Kriging": kriging,
+    "GEKPLS": gekpls,
+    "Exact GP": exact_process,
+}
 
 
 def peer_error(peer, draw):
@@ -95,3 +104,8 @@ def peer_error(peer, draw):
             for p in predictions
         ]
     return min(errors, default=np.nan)
+
+
+@saved
+def peer_result(peer, name, seed):
+    return peer_error(PEERS[peer], CASES[name].draw(seed))

@@ -1,11 +1,14 @@
 """Print results as Markdown, with the machine and the versions that gave them."""
 
 import argparse
+import functools
+import json
 import os
 import platform
 import time
 import warnings
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 from joblib import Parallel, delayed, parallel_config
@@ -13,6 +16,7 @@ from scipy.stats import gmean
 from threadpoolctl import threadpool_info
 
 SEEDS = (0, 1, 2)
+RESULTS = Path(__file__).parent / "results"
 PACKAGES = [
     "sktangent",
     "scikit-learn",
@@ -20,6 +24,7 @@ PACKAGES = [
     "scipy",
     "jenn",
     "smt",
+    "gpytorch",
     "torch",
     "jax",
 ]
@@ -29,6 +34,21 @@ def timed(function, *arguments, **keywords):
     start = time.perf_counter()
     function(*arguments, **keywords)
     return time.perf_counter() - start
+
+
+def saved(function):
+    """Keep each call's result in a file, so that a run that was stopped can go on."""
+
+    @functools.wraps(function)
+    def call(*arguments):
+        path = RESULTS / function.__name__ / f"{' '.join(map(str, arguments))}.json"
+        if not path.exists():
+            text = json.dumps(function(*arguments))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, "utf-8")
+        return json.loads(path.read_text("utf-8"))
+
+    return call
 
 
 def _quietly(function, *arguments):
