@@ -23,8 +23,9 @@ from ._model._layer_checks import check_sizes, checked_activation, checked_activ
 from ._selection._request import Request
 from ._tangents import Tangents, as_weights
 from ._utils._checks import check_number
+from ._utils._matching import check_row_order
 from ._utils._memory import check_fits, row_chunks
-from ._utils._tables import FLOATS, dense
+from ._utils._tables import FLOATS, check_cells, dense, with_nan
 from .engine import Transpose, Tying
 from .engine._layer import Array
 
@@ -148,7 +149,7 @@ class TiedAutoencoder(BaseTangentNetwork):
         sample_weight: ArrayLike | None = None,
         tangents: Tangents | ArrayLike | None = None,
     ) -> Self:
-        """Train for one epoch on these rows. The first call fixes the scaling.
+        """Train for one epoch on these rows, as one part of a stream.
 
         Parameters
         ----------
@@ -196,7 +197,10 @@ class TiedAutoencoder(BaseTangentNetwork):
         ndarray of shape (n, d)
         """
         check_is_fitted(self)
-        codes = check_array(X, dtype=FLOATS, input_name="X")
+        codes = check_array(
+            with_nan(X), dtype=FLOATS, ensure_all_finite=False, input_name="X"
+        )
+        check_cells(X, "X", codes)
         if codes.shape[1] != self._n_features_out:
             raise ValueError(
                 f"X has {codes.shape[1]} columns, and the code has "
@@ -224,6 +228,7 @@ class TiedAutoencoder(BaseTangentNetwork):
         """
         table, predictor = query_rows(self, X), model_of(self).predictor
         if sample_weight is not None:
+            check_row_order(X=X, sample_weight=sample_weight)
             sample_weight = as_weights(sample_weight, "sample_weight", table.shape[:1])
         errors = [
             ((predictor.value(table[rows]) - dense(table[rows])) ** 2).mean(axis=1)

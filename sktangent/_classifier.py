@@ -16,8 +16,8 @@ from sklearn.utils.metaestimators import available_if
 from ._estimator._attributes import model_of
 from ._estimator._base import BaseTangentNetwork, has_steps
 from ._estimator._docs import with_shared_docs
-from ._estimator._labels import as_labels, class_factors, encode
-from ._estimator._validation import Targets, query_rows, require_y
+from ._estimator._labels import as_labels, class_factors, encode, warn_if_unlabelled
+from ._estimator._validation import Targets, query_rows, require_y, scored
 from ._model._heads import Head, Task
 from ._selection._request import Request
 from ._tangents import Tangents
@@ -115,7 +115,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         sample_weight: ArrayLike | None = None,
         tangents: Tangents | ArrayLike | None = None,
     ) -> Self:
-        """Train for one epoch on these rows. The first call fixes the scaling.
+        """Train for one epoch on these rows, as one part of a stream.
 
         Parameters
         ----------
@@ -196,6 +196,26 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
 
         return model_of(self).logits.value_through(link, len(self.classes_), X)
 
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the share of rows whose labels are all right.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+        y : array-like of shape (n,) or (n, m)
+            The true labels. Named columns are matched with those of the fit.
+        sample_weight : array-like of shape (n,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+        """
+        return super().score(X, *scored(self, X, y, sample_weight))
+
     def _shown(self, outputs: Array, axis: int) -> Array:
         if not self._is_binary:
             return outputs
@@ -261,6 +281,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
                 f"{'classes' if partial else 'y'} has only one class, "
                 f"{classes.tolist()}. A classifier needs at least two."
             )
+        warn_if_unlabelled(classes)
         return classes
 
     def _request(self, is_partial: bool) -> Request:

@@ -6,10 +6,12 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
 from ._metrics import check_has_targets
 from ._tangents import Tangents
+from ._utils._matching import check_row_order
 from ._utils._tables import as_floats, as_table, column_names, is_frame, take_rows
 from .engine._layer import Array
 
@@ -96,6 +98,7 @@ def check_derivatives(X: Any, y: Any, tangents: Tangents) -> DerivativeReport:
     >>> print(check_derivatives(X, y, Tangents.from_jacobian(X, y, dy_dX)))
     The derivatives of output 0 for feature 1 need a factor of about -1 (a wrong sign?).
     """
+    check_row_order(X=X, y=y)
     check_has_targets(tangents)._check_made_for(X, y)
     if tangents.directions is not None:
         raise ValueError(
@@ -106,7 +109,10 @@ def check_derivatives(X: Any, y: Any, tangents: Tangents) -> DerivativeReport:
     features: Any = column_names(X) or range(d)
     names = column_names(y) if is_frame(y) else [getattr(y, "name", None) or 0]
     rows = np.sort(np.random.default_rng(0).permutation(n)[:_MAX_ROWS])
-    x = as_floats(take_rows(as_table(X), rows), "X").astype(float)
+    if sparse.issparse(X):
+        x = as_floats(take_rows(as_table(X), rows), "X").astype(float)
+    else:  # All rows are read, so that an error names the user's row.
+        x = as_floats(X, "X")[rows].astype(float)
     values = as_floats(y, "y")[rows].reshape(len(rows), -1).astype(float)
     part = tangents[rows]
     assert part.targets is not None

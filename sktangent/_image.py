@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from ._estimator._storage import Stored, publish
-from ._estimator._validation import training_rows
+from ._estimator._validation import read_rows, training_rows
 from ._tangents import as_directions
 from ._utils._checks import check_choice, check_number
-from ._utils._tables import FLOATS, as_floats, reject_text
+from ._utils._tables import FLOATS, as_floats
 from .engine._layer import Array
 
 if TYPE_CHECKING:
@@ -172,8 +172,7 @@ class ImageSmoother(Stored, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
         return tags
 
     def _rows(self, X: Any) -> Array:
-        reject_text(X, "X")
-        return validate_data(self, X, reset=False, dtype=FLOATS)
+        return read_rows(self, X, reset=False, dtype=FLOATS)
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Check the parameters against the rows.

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from ._autoencoder import TiedAutoencoder
 from ._classifier import TangentMLPClassifier
@@ -19,11 +19,11 @@ from ._data._problem import FAINT
 from ._data._scaling import Columns, Scale
 from ._estimator._labels import as_labels, plain_labels
 from ._estimator._storage import Stored, publish
-from ._estimator._validation import require_y, training_rows
+from ._estimator._validation import paired, read_rows, require_y, scored, training_rows
 from ._tangents import Tangents, as_directions, axes
 from ._utils._checks import check_number
 from ._utils._memory import row_chunks
-from ._utils._tables import FLOATS, reject_text
+from ._utils._tables import FLOATS, check_cells, dense
 from ._utils._warning import warn
 from .engine._layer import Array
 
@@ -176,7 +176,7 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
         mu = check_number(self.mu, "mu", 0, auto=True)
         autoencoder, classifier = self._parts()
         table, described = training_rows(self, X)
-        is_labelled, labels = _split_labels(self, y, table)
+        is_labelled, labels = _split_labels(self, paired(X, y, None)[0], table)
         columns = Columns.of(table, None)
         # A sparse matrix stays sparse if no column with zeros is shifted.
         box = Scale(
@@ -216,8 +216,7 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
     def _in_chunks(self, method: str, X: Any, directions: Any = None) -> Array:
         """Call a method of the classifier on the codes of some raw rows."""
         check_is_fitted(self)
-        reject_text(X, "X")
-        table = validate_data(self, X, reset=False, accept_sparse="csr", dtype=FLOATS)
+        table = read_rows(self, X, reset=False, accept_sparse="csr", dtype=FLOATS)
         (n, d), width = table.shape, self.classifier_.n_features_in_
         v = None if directions is None else as_directions(directions, n, d)
         parts = []
@@ -323,6 +322,7 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
         -------
         float
         """
+        y, sample_weight = scored(self, X, y, sample_weight)
         predicted, labels = self.predict(X), np.asarray(y).ravel()
         require_y(self, labels, predicted)
         counted = _is_labelled(labels) | (-1 in self.classes_.tolist())
@@ -388,10 +388,9 @@ def _is_labelled(y: Array) -> Array:
 
 def _split_labels(estimator: Any, y: Any, X: Any) -> tuple[Array, Array]:
     """Return the mask of labelled rows, and their labels."""
-    y = require_y(estimator, None if y is None else np.asarray(y), X)
+    given, y = y, require_y(estimator, None if y is None else dense(y), X)
+    check_cells(given, "y", y, remedy="Mark an unlabelled row with -1.")
     y = column_or_1d(y, warn=True)
-    if (y != y).any():
-        raise ValueError("y contains NaN. Mark an unlabelled row with -1.")
     is_labelled = _is_labelled(y)
     if not is_labelled.any():
         raise ValueError("y is -1 in every row. Label some rows of each class.")

@@ -9,7 +9,9 @@ import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from ._estimator._fitted import answering
+from ._estimator._validation import output_order
 from ._tangents import Tangents, as_weights
+from ._utils._matching import check_row_order
 from ._utils._tables import as_table, take_rows
 from .engine._layer import Array
 
@@ -41,7 +43,11 @@ def predicted_targets(estimator: Any, X: Any, tangents: Tangents) -> Array:
             f"tangents has derivatives of {m} output(s); the model has "
             f"{found.shape[2]}."
         )
-    return found
+    while hasattr(model, "steps"):
+        model = answering(model.steps[-1][1])
+    names = None if tangents._y is None else tangents._y.names
+    order = output_order(names, getattr(model, "_output_names", None))
+    return found if order is None else found[:, :, np.argsort(order)]
 
 
 def pair_lengths(tangents: Tangents) -> Array:
@@ -121,6 +127,7 @@ class _TangentScorer:
     def __call__(
         self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None
     ) -> float:
+        check_row_order(X=X, y=y, sample_weight=sample_weight)
         X = as_table(X)
         rows, matches = self._look_up(X, y)
         tangents = self.tangents[matches]

@@ -13,7 +13,13 @@ from sklearn.utils.metaestimators import available_if
 from ._estimator._attributes import model_of
 from ._estimator._base import BaseTangentNetwork, has_steps
 from ._estimator._docs import with_shared_docs
-from ._estimator._validation import Targets, check_made_with_y, query_rows, require_y
+from ._estimator._validation import (
+    Targets,
+    check_made_with_y,
+    query_rows,
+    require_y,
+    scored,
+)
 from ._model._heads import Task, real_head
 from ._tangents import Tangents
 from ._utils._tables import as_floats
@@ -114,7 +120,7 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         sample_weight: ArrayLike | None = None,
         tangents: Tangents | ArrayLike | None = None,
     ) -> Self:
-        """Train for one epoch on these rows. The first call fixes the scaling.
+        """Train for one epoch on these rows, as one part of a stream.
 
         Parameters
         ----------
@@ -142,6 +148,26 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         """
         X = query_rows(self, X)
         return self._shown(model_of(self).predictor.value(X), axis=1)
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return R², averaged over the outputs.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+        y : array-like of shape (n,) or (n, m)
+            The true values. Named columns are matched with those of the fit.
+        sample_weight : array-like of shape (n,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+        """
+        return super().score(X, *scored(self, X, y, sample_weight))
 
     def _shown(self, outputs: Array, axis: int) -> Array:
         return outputs.squeeze(axis) if self._is_flat else outputs

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._fingerprint import Fingerprint
-from ._utils._memory import check_fits
-from ._utils._tables import aligned, as_floats, as_table, is_frame
+from ._utils._matching import aligned, check_row_order, matched, plain_labels_of
+from ._utils._memory import check_fits, row_chunks
+from ._utils._tables import as_floats, as_table, is_frame
 from ._utils._warning import warn
 from .engine._batch import Pairs
 from .engine._layer import Array
@@ -53,7 +54,8 @@ class Tangents:
     targets : array-like of shape (n, k, m) or (n, k), or list of n arrays, optional
         The derivative β of each of the m outputs along each direction. NaN means
         unknown. Without targets β = 0: the output should not change along v, and the
-        length of v says how far that holds.
+        length of v says how far that holds. If each direction moves one feature, the
+        columns of a DataFrame that are named after features are matched with them.
     y : array-like of shape (n,) or (n, m), optional
         The values that the targets are derivatives of. A regressor needs it if there
         are targets.
@@ -99,9 +101,16 @@ class Tangents:
         weights: Any = None,
     ) -> None:
         n, d = self._remember(X, y)
+        check_row_order(X=X, y=y, targets=targets, weights=weights)
+        features = plain_labels_of(X)
+        directions = matched(directions, features, "directions", "X has")
+        if isinstance(targets, list | tuple) and is_frame(y) and y.shape[1] > 1:
+            targets = matched(targets, plain_labels_of(y), "targets", "y has")
         if _is_ragged(directions):
             directions, targets, weights = _padded(directions, targets, weights, n, d)
         self.directions = v = as_directions(directions, n, d)
+        targets = _along(v, features, targets, "targets")
+        weights = _along(v, features, weights, "weights")
         self.targets = None
         if targets is not None:
             beta = as_floats(targets, "targets", allow_nan=True)
@@ -119,6 +128,7 @@ class Tangents:
                     "directions holds a zero vector whose target is not zero, and no "
                     "function has such a derivative. Set that target to NaN."
                 )
+            _warn_if_unknown(self.targets, "targets")
 
     @classmethod
     def from_jacobian(
@@ -150,6 +160,8 @@ class Tangents:
         n, d = self._remember(X, y)
         partials = as_floats(aligned(jacobian, X, "jacobian"), "jacobian", True)
         values = as_table(y)
+        if isinstance(jacobian, list | tuple) and partials.ndim == 3:
+            partials = _by_output(partials, jacobian, plain_labels_of(y))
         allowed = [(n, *values.shape[1:], d)]
         if values.shape[1:] in [(), (1,)]:
             allowed += [(n, d), (n, 1, d)] + [(n,)] * (d == 1)
@@ -164,6 +176,8 @@ class Tangents:
         self.directions = None
         self.targets = partials.reshape(n, -1, d).swapaxes(1, 2)
         self._set_weights(aligned(weights, X, "weights"))
+        check_row_order(X=X, y=y, jacobian=jacobian, weights=weights)
+        _warn_if_unknown(self.targets, "jacobian")
         return self
 
     def _remember(self, X: Any, y: Any) -> tuple[int, int]:
@@ -204,6 +218,14 @@ class Tangents:
         """These pairs and the invariances that travel with them, if there are any."""
         return [t for t in (self, self._invariances) if t is not None and t.shape[1]]
 
+    def _with_outputs(self, order: list[int] | None) -> Tangents:
+        """Return these tangents with the outputs in another order."""
+        if order is None or self.targets is None:
+            return self
+        twin = copy.copy(self)
+        twin.targets = self.targets[:, :, order]
+        return twin
+
     def __len__(self) -> int:
         return len(self._X.hashes)
 
@@ -243,6 +265,37 @@ class Tangents:
                     f"tangents were made for other data than this {name}: {cause}. "
                     + _REMEDY[name]
                 )
+
+
+def _along(v: Array, features: list[Any] | None, table: Any, name: str) -> Any:
+    """Match columns named after features with the directions that move just those."""
+    labels = plain_labels_of(table)
+    if not (features and labels) or any(isinstance(label, int) for label in labels):
+        return table
+    moved = v.any(axis=0)
+    if not (set(labels) <= set(features) and (moved.sum(axis=1) == 1).all()):
+        return table
+    wanted = [features[j] for j in moved.argmax(axis=1)]
+    return matched(table, wanted, name, "the directions are along")
+
+
+def _by_output(partials: Array, tables: Any, outputs: list[Any] | None) -> Array:
+    """Order each row's Jacobian by its index, if that holds the names of y."""
+    for row, table in enumerate(tables):
+        labels = plain_labels_of(table.T) if hasattr(table, "iloc") else None
+        if labels and outputs and labels != outputs and set(labels) == set(outputs):
+            partials[row] = partials[row, [labels.index(name) for name in outputs]]
+    return partials
+
+
+def _warn_if_unknown(targets: Array, name: str) -> None:
+    chunks = row_chunks(len(targets), targets[0].size)
+    if targets.size and all(np.isnan(targets[rows]).all() for rows in chunks):
+        warn(
+            f"{name} is NaN in every cell, so all derivatives are unknown and a fit "
+            "learns from the values alone. DataFrame.reindex gives this when no label "
+            "matches: rename the columns after X's first."
+        )
 
 
 def as_directions(

@@ -25,6 +25,7 @@ from .._selection._rules import default_architecture
 from .._tangents import Tangents, as_tangents
 from .._training._state import State
 from .._training._train import train
+from .._utils._matching import plain_labels_of
 from .._utils._warning import warn
 from ..engine._layer import Array
 from ._attributes import (
@@ -42,6 +43,7 @@ from ._validation import (
     Data,
     Targets,
     check_outputs,
+    paired,
     report_findings,
     row_weights,
     training_rows,
@@ -76,6 +78,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     value_balance_: Array | None
     tangent_balance_: Array | None
     _resumption: Resumption
+    _output_names: list[Any] | None
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments, untouched, as scikit-learn requires."""
@@ -159,13 +162,18 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         self, X: Any, y: Any, weights: Any, tangents: Any, resumes: bool, **options: Any
     ) -> Data:
         rows, columns = training_rows(self, X, is_first=not resumes)
+        given = None if self._task is Task.RECONSTRUCTION else y
+        names = (self._output_names if resumes else None) or plain_labels_of(given)
+        y, order = paired(X, given, weights, names)
         weights = row_weights(weights, rows)
         targets = self._read_targets(rows, y, weights, resumes, **options)
+        targets.attributes["_output_names"] = names
         if tangents is None:
             return Data(rows, targets, [], columns)
-        tangents = as_tangents(tangents, X, None if targets.values is None else y)
+        tangents = as_tangents(tangents, X, given)
         if tangents.targets is not None and tangents.shape[1]:
             self._check_targets(tangents, targets)
+            tangents = tangents._with_outputs(order)
         return Data(rows, targets, tangents._sets, columns)
 
     def _build_problem(self, data: Data, request: Request, resumes: bool) -> Problem:

@@ -10,13 +10,17 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
 from .._utils._checks import check_choice, check_number
-from .._utils._tables import dense
+from .._utils._tables import check_cells, dense
+from .._utils._warning import warn
 from ..engine._layer import Array
+
+_UNLABELLED = "If -1 marks unlabelled rows, use ManifoldTangentClassifier or drop them."
 
 
 def plain_labels(y: Any, name: str = "y") -> Array:
     """Return labels as an array of their own kind, with none missing."""
     labels = dense(y)
+    check_cells(y, name, labels, remedy="Drop the rows with missing labels.")
     if labels.dtype == object:
         entries = labels.ravel().tolist()
         if all(isinstance(entry, int | np.integer | np.bool_) for entry in entries):
@@ -24,11 +28,9 @@ def plain_labels(y: Any, name: str = "y") -> Array:
             return np.array(entries).reshape(labels.shape)
         if not all(isinstance(entry, str | int | np.integer) for entry in entries):
             raise ValueError(
-                f"Unknown label type: {name} has missing labels (NaN), or labels that "
-                "are neither text nor integers. Drop or correct those rows."
+                f"Unknown label type: {name} has labels that are neither text nor "
+                "integers. Drop or correct those rows."
             )
-    elif labels.dtype.kind == "f" and not np.isfinite(labels).all():
-        raise ValueError(f"{name} contains NaN or infinity. Drop or label those rows.")
     return labels
 
 
@@ -38,7 +40,10 @@ def as_labels(y: Any, name: str = "y") -> Array:
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = column_or_1d(labels, warn=True)
     if labels.dtype == object and len({isinstance(x, str) for x in labels.flat}) > 1:
-        raise ValueError(f"{name} mixes text and numbers. Use labels of one kind.")
+        hint = f" {_UNLABELLED}" * (-1 in labels.ravel().tolist())
+        raise ValueError(
+            f"{name} mixes text and numbers. Use labels of one kind.{hint}"
+        )
     if labels.ndim == 2:
         if labels.dtype.kind in "biuf" and np.isin(labels, (0, 1)).all():
             return labels
@@ -51,6 +56,16 @@ def as_labels(y: Any, name: str = "y") -> Array:
             "each row, or a matrix of 0 and 1; TangentMLPRegressor takes real values."
         )
     return labels
+
+
+def warn_if_unlabelled(classes: Array) -> None:
+    """Warn if -1 stands beside classes as scikit-learn's mark for "no label" would."""
+    negative = [c for c in classes.tolist() if str(c).startswith("-")]
+    if len(classes) > 2 and negative in ([-1], ["-1"]):
+        warn(
+            f"y holds -1, which is learned as a class like the others. {_UNLABELLED} "
+            "If it is a class, another label for it avoids this warning."
+        )
 
 
 def encode(labels: Array, classes: Array) -> Array:

@@ -13,14 +13,17 @@ FORMAT_VERSION = 2
 COLUMNS = ("n_features_in_", "feature_names_in_")
 
 
-def _add_findings(name: str, state: dict[str, Any]) -> None:
+def _to_format_2(name: str, state: dict[str, Any]) -> None:
     # By its keys, since a subclass has another name.
     if "_is_flat" in state:
         state |= {"outliers_": np.empty(0, int), "decay_balance_": None}
+    if "_description" in state:
+        state["_output_names"] = None
+        state["_resumption"] = state["_resumption"] | {"stream": None}
 
 
 # MIGRATIONS[v](class name, state) changes a state of format v, in place, into v + 1.
-MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], None]] = {1: _add_findings}
+MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], None]] = {1: _to_format_2}
 
 
 class Stored:

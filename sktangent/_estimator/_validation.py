@@ -11,7 +11,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._model._heads import Head
 from .._selection._findings import Findings
 from .._tangents import Tangents, as_weights
-from .._utils._tables import FLOATS, column_names, is_frame, reject_text
+from .._utils._matching import check_row_order, column_order, plain_labels_of
+from .._utils._tables import (
+    FLOATS,
+    check_cells,
+    column_names,
+    is_frame,
+    reject_text,
+    take_columns,
+    unmasked,
+    with_nan,
+)
 from .._utils._warning import warn
 from ..engine._layer import Array
 from ._storage import COLUMNS
@@ -40,6 +50,20 @@ class Data(NamedTuple):
     columns: dict[str, Any]
 
 
+def read_rows(estimator: Any, X: Any, **options: Any) -> Any:
+    """Return X through scikit-learn's validation, or name the first bad cell."""
+    reject_text(X, "X")
+    try:
+        rows = validate_data(estimator, with_nan(X), ensure_all_finite=False, **options)
+    except TypeError:
+        if is_frame(X):  # pandas.NA among objects is no float.
+            check_cells(X, "X")
+        raise
+    rows = rows.astype(float) if rows.dtype.kind == "O" else rows
+    check_cells(X, "X", rows, remedy="Drop that row, or impute the cell.")
+    return rows
+
+
 def training_rows(
     estimator: Any, X: Any, is_first: bool = True, **options: Any
 ) -> tuple[Any, dict[str, Any]]:
@@ -47,9 +71,8 @@ def training_rows(
     # validate_data writes to the estimator, so it gets a stand-in.
     twin = object.__new__(type(estimator))
     vars(twin).update(vars(estimator))
-    reject_text(X, "X")
     options = {"accept_sparse": "csr", "dtype": FLOATS} | options
-    X = validate_data(twin, X, reset=is_first, **options)
+    X = read_rows(twin, X, reset=is_first, **options)
     return X, {name: vars(twin)[name] for name in COLUMNS if name in vars(twin)}
 
 
@@ -67,11 +90,38 @@ def query_rows(estimator: Any, X: Any) -> Any:
     ):
         return X
     check_is_fitted(estimator)
-    reject_text(X, "X")
     # Integers become floats a chunk at a time.
     dtype = FLOATS if is_frame(X) else "numeric"
-    X = validate_data(estimator, X, reset=False, accept_sparse="csr", dtype=dtype)
-    return X.astype(float) if X.dtype.kind == "O" else X
+    return read_rows(estimator, X, reset=False, accept_sparse="csr", dtype=dtype)
+
+
+def output_order(labels: list[Any] | None, known: list[Any] | None) -> list[int] | None:
+    """Return where the outputs of an earlier fit are among these columns of y."""
+    if labels and known and len(labels) == len(known) == 1:
+        if labels != known and all(isinstance(a, str) for a in labels + known):
+            warn(f"y has the column {labels}, and the model was fitted on {known}.")
+        return None
+    return column_order(labels, known, "y", "the model was fitted on")
+
+
+def paired(
+    X: Any, y: Any, weights: Any, known: list[Any] | None = None
+) -> tuple[Any, list[int] | None]:
+    """Check the rows' labels. Return y with its columns as `known`, and their order."""
+    check_row_order(X=X, y=y, sample_weight=weights)
+    order = output_order(plain_labels_of(y), known)
+    return y if order is None else take_columns(y, order), order
+
+
+def scored(
+    estimator: Any, X: Any, y: Any, weights: Any, allow_nan: bool = False
+) -> tuple[Any, Any]:
+    """Return the y and the weights of `score`, matched with the model's outputs."""
+    y, _ = paired(X, y, weights, getattr(estimator, "_output_names", None))
+    for name, given in [("y", None if allow_nan else y), ("sample_weight", weights)]:
+        if given is not None:
+            check_cells(given, name)
+    return unmasked(y), unmasked(weights)
 
 
 def row_weights(weights: Any, X: Any) -> Array | None:
@@ -123,6 +173,7 @@ def report_findings(findings: Findings, data: Data, y: Any) -> None:
     """Warn, once, of what the fit did not believe."""
     m, is_pushed = data.targets.head.n_outputs, any(t._is_pushed for t in data.tangents)
     features = None if is_pushed else data.columns.get("feature_names_in_")
-    outputs = (column_names(y) or range(m)) if m > 1 else None
+    names = data.targets.attributes.get("_output_names") or column_names(y)
+    outputs = (names or range(m)) if m > 1 else None
     if message := findings.message(features, outputs):
         warn(message)

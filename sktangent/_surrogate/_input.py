@@ -14,12 +14,14 @@ from .._estimator._validation import (
     Targets,
     check_made_with_y,
     check_outputs,
+    paired,
     require_y,
     row_weights,
     training_rows,
 )
 from .._model._heads import Head, Task
 from .._tangents import as_tangents
+from .._utils._matching import plain_labels_of
 from .._utils._tables import as_floats, column_label
 from ._committee import Committee
 
@@ -29,9 +31,14 @@ _MOST_FEATURES, _MOST_OUTPUTS, _MOST_OBSERVATIONS = 128, 64, 3_000_000
 def validated(surrogate: Any, X: Any, y: Any, weights: Any, tangents: Any) -> Data:
     """Return the arguments of `fit`, checked."""
     rows, columns = training_rows(surrogate, X, accept_sparse=False, dtype=np.float64)
+    # A warm start keeps the order of its outputs. With others it starts anew.
+    known = getattr(surrogate, "_output_names", None) if surrogate.warm_start else None
+    names = plain_labels_of(y)
+    names = known if known and set(names or ()) == set(known) else names
+    given, (y, order) = y, paired(X, y, weights, names)
     weights = row_weights(weights, rows)
     values = require_y(surrogate, None if y is None else as_floats(y, "y", True), rows)
-    attributes = {"_is_flat": values.ndim == 1}
+    attributes = {"_is_flat": values.ndim == 1, "_output_names": names}
     values = values.reshape(len(values), -1).astype(float)
     is_known = ~np.isnan(values if weights is None else values[weights > 0])
     if not (has_value := is_known.any(axis=0)).all():
@@ -43,10 +50,11 @@ def validated(surrogate: Any, X: Any, y: Any, weights: Any, tangents: Any) -> Da
         )
     sets, (n, d), m = [], rows.shape, values.shape[1]
     if tangents is not None:
-        sets = as_tangents(tangents, X, y)._sets
+        sets = as_tangents(tangents, X, given)._sets
         if sets and sets[0].targets is not None:
             check_made_with_y(sets[0])
             check_outputs(surrogate, sets[0], m)
+            sets[0] = sets[0]._with_outputs(order)
     _check_size(d, m, n * m * (1 + sum(some.shape[1] for some in sets)))
     return Data(
         rows,

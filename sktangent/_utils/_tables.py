@@ -1,9 +1,8 @@
-"""Read users' arrays and tables (NumPy, SciPy sparse, pandas, polars) as numbers."""
+"""Read users' arrays and tables (NumPy, SciPy, pandas, polars, pyarrow) as numbers."""
 
 from __future__ import annotations
 
 import zlib
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,47 +14,170 @@ from ._memory import row_chunks
 FLOATS = (np.float64, np.float32)
 
 
+def _is_arrow(data: Any) -> bool:
+    return hasattr(data, "column_names") and hasattr(data, "schema")
+
+
 def is_frame(data: Any) -> bool:
-    """Tell whether this is a pandas or polars DataFrame."""
-    return hasattr(data, "columns") and hasattr(data, "dtypes")
+    """Tell whether this is a pandas or polars DataFrame, or a pyarrow table."""
+    return (hasattr(data, "columns") and hasattr(data, "dtypes")) or _is_arrow(data)
+
+
+def column_labels(frame: Any) -> list[Any]:
+    """Return the labels of a frame's columns, of whatever kind."""
+    return list(frame.column_names if _is_arrow(frame) else frame.columns)
+
+
+def _column_types(frame: Any) -> list[Any]:
+    return list(frame.schema.types if _is_arrow(frame) else frame.dtypes)
 
 
 def column_names(data: Any) -> list[str] | None:
     """Return the names of a table's columns, if they are all text."""
-    if is_frame(data) and all(isinstance(name, str) for name in data.columns):
-        return list(data.columns)
+    if is_frame(data) and all(isinstance(name, str) for name in column_labels(data)):
+        return column_labels(data)
     return None
 
 
 def column_label(data: Any, j: int) -> str:
     """Return column j as a message should show it."""
-    return repr(list(data.columns)[j]) if is_frame(data) else str(j)
+    return repr(column_labels(data)[j]) if is_frame(data) else str(j)
+
+
+def _with_mask(data: Any) -> Any:
+    """Return a list of masked rows as one masked array, and anything else as it is."""
+    if isinstance(data, list | tuple) and any(map(np.ma.isMaskedArray, data)):
+        return np.ma.stack(data)
+    return data
+
+
+def unmasked(data: Any) -> Any:
+    """Return the data with NaN in their masked cells. NumPy would drop the mask."""
+    data = _with_mask(data)
+    if not np.ma.isMaskedArray(data):
+        return data
+    if not np.ma.is_masked(data):
+        return data.data
+    kind = data.dtype.kind
+    if kind in "mM":
+        return data.filled(np.array("NaT", data.dtype))
+    wide = data if kind in "fc" else data.astype(float if kind in "biu" else object)
+    return wide.filled(np.nan)
+
+
+def _is_missing(value: Any) -> bool:
+    # NaN and NaT differ from themselves, and pandas.NA answers with itself.
+    differs = value != value
+    return (
+        value is None
+        or differs is True
+        or differs is np.True_
+        or (differs is value and not isinstance(value, bool | np.bool_))
+    )
+
+
+def _missing(values: Array) -> Array:
+    """Return the mask of the cells that hold NaN, NaT, None or pandas.NA."""
+    if values.dtype.kind == "O":
+        cells = [_is_missing(value) for value in values.flat]
+        return np.array(cells, bool).reshape(values.shape)
+    if values.dtype.kind in "fmM":
+        return np.isnan(values)
+    return np.zeros(values.shape, bool)
+
+
+def with_nan(data: Any) -> Any:
+    """Return an array of numbers with NaN for each kind of missing cell."""
+    data = unmasked(data)
+    is_exotic = isinstance(data, np.ndarray) and data.dtype.kind in "OmM"
+    if is_exotic and (missing := _missing(data)).any():
+        data = data.astype(object if data.dtype == object else float)
+        data[missing] = np.nan
+    return data
+
+
+def check_cells(
+    given: Any,
+    name: str,
+    values: Any = None,
+    allow_nan: bool = False,
+    remedy: str = "Remove or correct it.",
+) -> None:
+    """Raise, naming the first cell that is missing or infinite.
+
+    `values` is the array or CSR matrix that was made of the argument `given`.
+    """
+    if values is None:
+        values = given.tocsr() if sparse.issparse(given) else dense(given)
+    cells = values.data if sparse.issparse(values) else np.atleast_1d(values)
+    if cells.dtype.kind not in "fOmM":
+        return
+    for rows in row_chunks(len(cells), cells[:1].size):
+        some = cells[rows]
+        if some.dtype.kind == "f":
+            is_bad = np.isinf(some) if allow_nan else ~np.isfinite(some)
+        else:
+            is_bad = _missing(some)
+        if not is_bad.any():
+            continue
+        first, *rest = np.argwhere(is_bad)[0].tolist()
+        place = (rows.start + first, *rest)
+        what = "NaT" if cells.dtype.kind in "mM" else "NaN"
+        if cells.dtype.kind == "f" and np.isinf(cells[place]):
+            what = "infinity"
+        if sparse.issparse(values):
+            row = np.searchsorted(values.indptr, place[0], "right") - 1
+            place = (int(row), int(values.indices[place[0]]))
+        raise ValueError(f"{name} contains {_located(given, what, place)}. {remedy}")
+
+
+def _located(given: Any, what: str, place: tuple[int, ...]) -> str:
+    """Say what a bad cell holds and where it is, in the user's terms."""
+    given, (row, *rest) = _with_mask(given), place
+    if np.ma.is_masked(given) and np.atleast_1d(given.mask)[place]:
+        what = "a masked cell"
+    elif isinstance(given, np.ndarray) and given.dtype.kind in "mM":
+        what = "NaT"
+    where = f"row {row}"
+    if hasattr(given, "iloc") and repr(label := given.index.tolist()[row]) != str(row):
+        where += f" (index {label!r})"
+    if len(rest) == 1:
+        where += f", column {column_label(given, rest[0])}"
+    elif rest:
+        where += f", at {rest} within the row"
+    return f"{what}, first in {where}"
 
 
 def as_table(data: Any) -> Any:
-    """Return a DataFrame, a CSR matrix or an array, so that rows can be indexed."""
+    """Return a frame, a CSR matrix or an array, so that rows can be indexed."""
     if sparse.issparse(data):
         return data.tocsr()
     if is_frame(data):
         return data
-    array = np.asarray(data)
+    array = np.asarray(data := unmasked(data))
     # NumPy turns the numbers of a mixed list into text.
     return np.asarray(data, dtype=object) if array.dtype.kind in "SU" else array
 
 
 def take_rows(data: Any, rows: Any) -> Any:
     """Return some rows of a table, by position."""
+    if _is_arrow(data) and not isinstance(rows, slice):
+        return data.take(np.arange(len(data))[rows])
     return data.iloc[rows] if hasattr(data, "iloc") else data[rows]
 
 
 def column(data: Any, j: int) -> Array:
     """Return column j of a dense table."""
+    if _is_arrow(data):
+        return data.column(int(j)).to_numpy(zero_copy_only=False)
     return np.asarray(data.iloc[:, j] if hasattr(data, "iloc") else data[:, j])
 
 
 def take_columns(data: Any, columns: Any) -> Any:
     """Return some columns of a table, by position."""
     columns = [int(j) for j in columns]
+    if _is_arrow(data):
+        return data.select(columns)
     return data.iloc[:, columns] if hasattr(data, "iloc") else data[:, columns]
 
 
@@ -63,6 +185,9 @@ def with_column(data: Any, j: int, values: Array) -> Any:
     """Return a copy of a table, of the same kind, with other floats in column j."""
     if sparse.issparse(data):
         return type(data)(with_column(data.toarray(), j, values))
+    if _is_arrow(data):
+        columns = [*data.columns[:j], values, *data.columns[j + 1 :]]
+        return type(data).from_arrays(columns, data.column_names)
     if hasattr(data, "with_columns"):
         name = data.columns[j]
         return data.with_columns(type(data[name])(name, values))
@@ -79,8 +204,8 @@ def in_float64(data: Any) -> Any:
     """Return a table, of the same kind, whose floats are all float64."""
     if not is_frame(data):
         return data.astype(float) if data.dtype.kind == "f" else data
-    for j, dtype in enumerate(list(data.dtypes)):
-        if str(dtype).lower().startswith("float32"):
+    for j, dtype in enumerate(_column_types(data)):
+        if str(dtype).lower().startswith("float32") or str(dtype) == "float":
             data = with_column(data, j, _coded_column(column(data, j)))
     return data
 
@@ -105,7 +230,7 @@ def reject_text(data: Any, name: str) -> None:
     if is_frame(data):
         found = [
             (f"column {column_label(data, j)}", _first_text(column(data, j)))
-            for j, dtype in enumerate(data.dtypes)
+            for j, dtype in enumerate(_column_types(data))
             if getattr(dtype, "kind", "O") not in "biuf"
         ]
     elif hasattr(data, "to_numpy") and hasattr(data, "name"):
@@ -122,35 +247,6 @@ def reject_text(data: Any, name: str) -> None:
             "check the separator, the decimal mark, the thousands mark and the marks "
             "for missing values; encode a categorical column first."
         )
-
-
-def aligned(table: Any, X: Any, name: str) -> Any:
-    """Put a table's columns in X's order, and refuse rows with other labels."""
-    reject_text(table, name)
-    if hasattr(table, "iloc") and hasattr(X, "iloc") and len(table) == len(X):
-        theirs, ours = table.index.tolist(), X.index.tolist()
-        is_unlabelled = theirs == list(range(len(X))) and set(theirs) != set(ours)
-        if not (table.index.equals(X.index) or is_unlabelled):
-            raise ValueError(
-                f"{name} has another index than X, or X's index in another order. Pass "
-                f"{name}.loc[X.index] to match rows by label, or {name}.to_numpy() to "
-                "match them by position."
-            )
-    if not (is_frame(table) and is_frame(X)):
-        return table
-    names, wanted = list(table.columns), list(X.columns)
-    if names == wanted:
-        return table
-    if len(names) == len(set(wanted)) == len(wanted) and set(names) == set(wanted):
-        return take_columns(table, [names.index(label) for label in wanted])
-    # Numbers are positions in a file, and name nothing.
-    if any(all(isinstance(n, Integral) for n in some) for some in (names, wanted)):
-        return table
-    raise ValueError(
-        f"{name} has the columns {names} and X has {wanted}. Name each column after "
-        f"the feature that it belongs to, or pass {name}.to_numpy() if they are in X's "
-        "order. If some features have none, add them: .reindex(columns=X.columns)."
-    )
 
 
 def _code(value: Any) -> float:
@@ -191,28 +287,21 @@ def text_columns(data: Any) -> Array:
 
 def dense(data: Any) -> Array:
     """Return a table of numbers as a dense array."""
-    return data.toarray() if sparse.issparse(data) else np.asarray(data)
+    return data.toarray() if sparse.issparse(data) else np.asarray(unmasked(data))
 
 
 def as_floats(data: Any, name: str, allow_nan: bool = False) -> Array:
     """Return a float32 or float64 array of any rank, with no copy if it is one."""
     reject_text(data, name)
     try:
-        array = coded(data) if is_frame(data) else dense(data)
+        array = coded(data) if is_frame(data) else with_nan(dense(data))
         if array.dtype.kind == "c":
             raise TypeError("complex numbers are not supported")
         if array.dtype not in FLOATS:
             array = array.astype(float)
-        if np.ma.isMaskedArray(data):
-            array = np.where(data.mask, np.nan, array)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
-    rows = np.atleast_1d(array)
-    for chunk in row_chunks(len(rows), rows[:1].size):
-        if np.isinf(rows[chunk]).any():
-            raise ValueError(f"{name} contains infinity. Remove or correct it.")
-        if not allow_nan and np.isnan(rows[chunk]).any():
-            raise ValueError(f"{name} contains NaN. Remove or correct it.")
+    check_cells(data, name, array, allow_nan)
     return array
 
 
