@@ -19,7 +19,18 @@ from ._data._problem import FAINT
 from ._data._scaling import Columns, Scale
 from ._estimator._labels import as_labels, plain_labels
 from ._estimator._storage import Stored, publish
-from ._estimator._validation import paired, read_rows, require_y, scored, training_rows
+from ._estimator._units import round_off
+from ._estimator._validation import (
+    Data,
+    Targets,
+    paired,
+    read_rows,
+    require_y,
+    scored,
+    training_rows,
+)
+from ._estimator._watching import CallbackSupportMixin, part_fits, with_callbacks
+from ._model._heads import Head, Task
 from ._tangents import Tangents, as_directions, axes
 from ._utils._checks import check_number
 from ._utils._memory import row_chunks
@@ -53,7 +64,9 @@ def _default_parts() -> dict[str, Any]:
     }
 
 
-class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
+class ManifoldTangentClassifier(
+    CallbackSupportMixin, Stored, ClassifierMixin, BaseEstimator
+):
     """A classifier for few labels and many unlabelled rows, which have ``y = -1``.
 
     A contractive autoencoder is fitted to all rows. The leading singular directions of
@@ -158,6 +171,7 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
                     params[name] = part
         return super().set_params(**params)
 
+    @with_callbacks
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit both parts. If this fails, the model stays as it was.
 
@@ -178,20 +192,32 @@ class ManifoldTangentClassifier(Stored, ClassifierMixin, BaseEstimator):
         table, described = training_rows(self, X)
         is_labelled, labels = _split_labels(self, paired(X, y, None)[0], table)
         columns = Columns.of(table, None)
+        if columns.doubtful.any():
+            values = labels[:, None] == np.unique(labels)
+            known = Targets(values, None, Head(Task.CLASSES, values.shape[1]), {})
+            data = Data(table[is_labelled], known, [], described)
+            columns = columns.without(round_off(data, columns))
         # A sparse matrix stays sparse if no column with zeros is shifted.
         box = Scale(
             columns.low, np.where(columns.constant, np.inf, columns.high - columns.low)
         )
         table = _in_box(table, box)
-        autoencoder.fit(table.astype(np.float32))
         classifier.set_params(**({} if mu is None else {"mu": mu}))
-        if classifier.mu == 0:
-            classifier.fit(autoencoder.transform(table[is_labelled]), labels)
-        else:
-            _fit_invariant(autoencoder, classifier, table, is_labelled, labels, k)
-        fitted = {"autoencoder_": autoencoder, "classifier_": classifier}
-        units = {"input_offset_": box.offset, "input_scale_": box.scale}
-        publish(self, described | fitted | units | {"classes_": classifier.classes_})
+        with part_fits(self, 2, X, y) as fitting:
+            with fitting("autoencoder", autoencoder):
+                autoencoder.fit(table.astype(np.float32))
+            with fitting("classifier", classifier):
+                if classifier.mu == 0:
+                    classifier.fit(autoencoder.transform(table[is_labelled]), labels)
+                else:
+                    _fit_invariant(
+                        autoencoder, classifier, table, is_labelled, labels, k
+                    )
+            fitted = {"autoencoder_": autoencoder, "classifier_": classifier}
+            units = {"input_offset_": box.offset, "input_scale_": box.scale}
+            publish(
+                self, described | fitted | units | {"classes_": classifier.classes_}
+            )
         return self
 
     def _parts(self) -> list[Any]:

@@ -16,6 +16,8 @@ from ..engine._sparse import ShiftedSparse
 # A column that is rarely lit has a tiny deviation. Its scale is at least this share
 # of its range, so that no training value lies far out.
 _RANGE_SHARE = 1 / 6
+# Round-off in float32, or a solver's tolerance, can vary a number by this share.
+JITTER = 1e-6
 # Added and taken away, it rounds a float64 of ordinary size to a multiple of 2⁻³⁰.
 _GRID_MAKER = 1.5 * 2.0**22
 
@@ -54,16 +56,6 @@ class Scaling(NamedTuple):
         """Return the raw units."""
         scales = Scale.identity(n_features), Scale.identity(n_outputs)
         return cls(*scales, np.zeros(n_features, bool), False)
-
-    def with_late_columns(self, X: Any, weights: Array | None, idle: Array) -> Scaling:
-        """Give a unit to each column that was constant and `idle`, and now varies."""
-        if not self.constant.any():
-            return self
-        columns = Columns.of(X, weights).widened_to(self.inputs.offset)
-        varies = self.constant & ~columns.constant & idle
-        scale = np.where(varies, columns.separate_scale().scale, self.inputs.scale)
-        inputs = self.inputs._replace(scale=scale)
-        return self._replace(inputs=inputs, constant=self.constant & ~varies)
 
 
 class Columns(NamedTuple):
@@ -112,6 +104,25 @@ class Columns(NamedTuple):
     def constant(self) -> Array:
         """The mask of columns that vary by no more than rounding."""
         return self.high - self.low <= 1e-14 * np.maximum(self.high, -self.low)
+
+    @property
+    def _is_near_zero(self) -> Array:
+        """The mask of columns as small as what is left when numbers cancel."""
+        size = np.maximum(self.high, -self.low)
+        holds_zero = (self.low <= 0) & (self.high >= 0)
+        return size <= np.where(holds_zero, JITTER, JITTER**2) * min(size.max(), 1)
+
+    @property
+    def doubtful(self) -> Array:
+        """The mask of columns that vary, but by so little that it may be round-off."""
+        is_narrow = self.high - self.low <= JITTER * np.maximum(self.high, -self.low)
+        return (is_narrow | self._is_near_zero) & ~self.constant
+
+    def without(self, round_off: Array) -> Columns:
+        """Return the statistics with some columns made constant."""
+        level = np.where(self._is_near_zero, 0, self.mean)
+        still = Columns(level, 0 * level, level, level)
+        return Columns(*np.where(round_off, still, self))
 
     def widened_to(self, point: Array) -> Columns:
         """Return statistics from the ranges alone, which then include the point."""

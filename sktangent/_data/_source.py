@@ -15,7 +15,7 @@ from .._tangents import Tangents
 from .._utils._tables import dense
 from ..engine._batch import Batch, Pairs
 from ..engine._layer import Array
-from ._scaling import Scale, Scaling, on_grid, scaled_sparse
+from ._scaling import JITTER, Scale, Scaling, on_grid, scaled_sparse
 
 # A sparse matrix with fewer cells than this is quicker read as dense rows.
 _SPARSE_CELLS = 1 << 21
@@ -110,7 +110,11 @@ class Source:
             y = np.where(self.trust[rows, 0], y, _tamed(y, self.outputs))
         y = self._scaled(y, self.outputs)
         if not self.is_sparse:
-            return self._scaled(raw, self.inputs), y
+            x = self._scaled(raw, self.inputs)
+            if (constant := self.scaling.constant).any():
+                # Adam would make a full step of a gradient that comes of round-off.
+                x[constant & (np.abs(x) <= 2 * JITTER)] = 0
+            return x, y
         return scaled_sparse(raw, self.inputs, self.dtype), y
 
     def read(self, rows: Array, weights: Array | None) -> Batch:

@@ -12,19 +12,21 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from .._data._problem import Balance, Problem
-from .._data._scaling import Columns, Scaling, with_units_from_targets
+from .._data._scaling import Scaling
 from .._data._source import Source
+from .._data._stream import Stream
 from .._model._architecture import Architecture
 from .._model._fitted import FittedModel
 from .._model._heads import Head, Task
 from .._model._layer_checks import check_input_layers, check_sizes, checked_activations
+from .._model._probe import check_for_training, has_own_layers
 from .._selection._choose import Plan, choose
 from .._selection._findings import Findings
 from .._selection._request import Choices, Earlier, Request, first_of
 from .._selection._rules import default_architecture
 from .._tangents import Tangents, as_tangents
 from .._training._state import State
-from .._training._train import train
+from .._training._train import Result, train
 from .._utils._matching import plain_labels_of
 from .._utils._warning import warn
 from ..engine._layer import Array
@@ -36,9 +38,10 @@ from ._attributes import (
     settings_attributes,
 )
 from ._fitted import FittedNetwork
-from ._parameters import request_of
+from ._parameters import request_of, warn_of_unused
 from ._resuming import Resumption, check_unchanged
 from ._storage import publish
+from ._units import Units, measured, with_late_columns
 from ._validation import (
     Data,
     Targets,
@@ -52,6 +55,32 @@ from ._watching import CallbackSupportMixin, watching, with_callbacks
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+# "auto" decays by this over the number of rows. A stream repeats rows, so it is taken
+# to have no more than a few, or than its largest batch.
+_DECAY, _FEW_ROWS = 0.1, 50
+
+
+def _check_own_layers(problem: Problem, architecture: Architecture, seed: int) -> None:
+    if has_own_layers(network := architecture.trained):
+        source, theta = (
+            problem.source,
+            network.initial_parameters(np.random.default_rng(seed)),
+        )
+        rows = problem.index[:: max(len(problem) // 3, 1)][:3]
+        x = source.inputs.apply(source.X[rows])
+        check_for_training(network, theta, x, bool(problem.terms))
+
+
+def _warn_if_unfinished(result: Result, request: Request) -> None:
+    if result.failure:
+        warn(result.failure, ConvergenceWarning)
+    elif request.max_iter and not request.is_partial and result.was_cut_short:
+        warn(
+            f"Training stopped at max_iter={request.max_iter} while the loss was still "
+            "falling. Raise max_iter, or leave it on 'auto'.",
+            ConvergenceWarning,
+        )
 
 
 def has_steps(estimator: Any) -> bool:
@@ -142,18 +171,18 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         data = self._validate(
             X, y, weights, tangents, resumes, partial=partial, **options
         )
-        problem = self._build_problem(data, request, resumes)
-        plan, findings = self._choose(problem, data.targets.head, request, resumes)
-        attributes = functools.partial(self._attributes, data, plan, request, findings)
-        with watching(self, plan, attributes, X=X, y=y) as watch:
+        scaling, stream = self._scaling(data, partial, resumes)
+        problem = self._build_problem(data, scaling, request, resumes)
+        earlier = self._earlier(problem, stream) if resumes else None
+        plan, findings = self._choose(problem, data.targets.head, request, earlier)
+        warn_of_unused(request, plan.settings)
+        attributes = functools.partial(
+            self._attributes, data, plan, request, findings, stream
+        )
+        with watching(self, plan, attributes, X, data.y, weights) as watch:
             result = train(*plan, watch)
             record = record_attributes(result, self if resumes else None)
-            if request.max_iter and not partial and result.was_cut_short:
-                warn(
-                    f"Training stopped at max_iter={request.max_iter} while the loss "
-                    "was still falling. Raise max_iter, or leave it on 'auto'.",
-                    ConvergenceWarning,
-                )
+            _warn_if_unfinished(result, request)
             report_findings(findings, data, y)
             publish(self, attributes(result.state) | record)
         return self
@@ -164,24 +193,27 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         rows, columns = training_rows(self, X, is_first=not resumes)
         given = None if self._task is Task.RECONSTRUCTION else y
         names = (self._output_names if resumes else None) or plain_labels_of(given)
-        y, order = paired(X, given, weights, names)
+        matched, order = paired(X, given, weights, names)
+        shown = y if order is None else matched
         weights = row_weights(weights, rows)
-        targets = self._read_targets(rows, y, weights, resumes, **options)
+        targets = self._read_targets(rows, matched, weights, resumes, **options)
         targets.attributes["_output_names"] = names
         if tangents is None:
-            return Data(rows, targets, [], columns)
+            return Data(rows, targets, [], columns, shown)
         tangents = as_tangents(tangents, X, given)
         if tangents.targets is not None and tangents.shape[1]:
             self._check_targets(tangents, targets)
             tangents = tangents._with_outputs(order)
-        return Data(rows, targets, tangents._sets, columns)
+        return Data(rows, targets, tangents._sets, columns, shown)
 
-    def _build_problem(self, data: Data, request: Request, resumes: bool) -> Problem:
+    def _build_problem(
+        self, data: Data, scaling: Scaling, request: Request, resumes: bool
+    ) -> Problem:
         X, targets, uses_tangents = data.X, data.targets, request.mu != 0
         source = Source(
             X,
             targets.values,
-            self._kept_scaling(data) if resumes else self._new_scaling(data),
+            scaling,
             self.coefs_[0].dtype if resumes else X.dtype,
             data.tangents if uses_tangents else [],
             self.invariance if uses_tangents else None,
@@ -191,27 +223,25 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         build = Problem.positive if request.is_partial else Problem.distinct
         return build(source, targets.weights)
 
-    def _new_scaling(self, data: Data) -> Scaling:
-        X, (values, weights, head, *_), d = data.X, data.targets, data.X.shape[1]
-        if not self.standardize:
-            return Scaling.identity(d, head.n_outputs)
-        columns = Columns.of(X, weights)
-        inputs, constant = columns.separate_scale(), columns.constant
-        if self._has_one_unit():
-            inputs, constant = columns.common_scale(), np.zeros(d, bool)
-        if getattr(self, "input_layers", None):  # Pixels keep their contrasts.
-            inputs = inputs._replace(offset=np.full(d, inputs.offset.mean()))
-        is_measured = head.task is Task.VALUES
-        natural = (
-            Columns.of(values, weights).separate_scale() if is_measured else inputs
-        )
-        outputs = head.scale(natural)
-        if data.tangents:
-            pairs = data.tangents[0]._pairs
-            inputs = with_units_from_targets(inputs, outputs, constant, pairs, weights)
-        return Scaling(inputs, outputs, constant)
+    def _scaling(
+        self, data: Data, partial: bool, resumes: bool
+    ) -> tuple[Scaling, Stream | None]:
+        """Return the units of this run, and the record of the stream, if it is one."""
+        units = Units(self._has_one_unit(), bool(getattr(self, "input_layers", None)))
+        batch = measured(data), data.targets.weights
+        if not resumes:
+            raw = Scaling.identity(data.X.shape[1], data.targets.head.n_outputs)
+            scaling = units.first(data) if self.standardize else raw
+            return scaling, Stream.of(*batch) if partial else None
+        scaling, stream = self._kept_scaling(data, partial), self._resumption.stream
+        if not partial or stream is None:
+            return scaling, None
+        stream = stream.after(*batch)
+        if stream.is_outgrown and scaling.standardize:
+            return units.revised(scaling, data, stream), stream.settled()
+        return scaling, stream
 
-    def _kept_scaling(self, data: Data) -> Scaling:
+    def _kept_scaling(self, data: Data, partial: bool) -> Scaling:
         model, last = model_of(self), self._resumption
         sizes = check_sizes(self.hidden_layer_sizes)
         asked = self._architecture_for(
@@ -223,7 +253,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         check_unchanged(self._architecture, asked, standardize)
         scaling = Scaling(model.inputs, model.outputs, last.constant, last.standardize)
         idle = np.count_nonzero(self.coefs_[0], axis=1) == 0
-        return scaling.with_late_columns(data.X, data.targets.weights, idle)
+        return with_late_columns(scaling, data, idle, last.looks or not partial)
 
     def _architecture_for(
         self, n_features: int, head: Head, sizes: tuple[int, ...]
@@ -232,16 +262,35 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         activations = self._activations(len(sizes))
         return Architecture(n_features, sizes, tuple(activations), head, tuple(layers))
 
+    def _earlier(self, problem: Problem, stream: Stream | None) -> Earlier:
+        """Return the fit to continue, less what a stream's small start got wrong."""
+        last, source = self._resumption, problem.source
+        state, choices = (
+            State(model_of(self).theta, last.solver, last.n_epochs),
+            last.choices,
+        )
+        if stream is not None and last.stream is not None:
+            if choices.alpha is not None:
+                n_rows = max(len(problem), min(stream.n_rows, _FEW_ROWS))
+                if choices.alpha > 2 * _DECAY / n_rows:
+                    choices = choices._replace(alpha=_DECAY / n_rows)
+            if last.stream.n_rows < _FEW_ROWS:
+                choices = choices._replace(contraction=None)
+            if last.constant.all() and not source.scaling.constant.all():
+                # One point has left the first matrix at zero, where a ramp is stuck.
+                theta = self._architecture.initial_parameters(
+                    last.seed, source.dtype, source.scaling.constant, False
+                )
+                state = State(theta, None, last.n_epochs)
+        decay = getattr(self, "decay_balance_", None)
+        balance = Balance(self.value_balance_, self.tangent_balance_, decay)
+        return Earlier(state, choices, balance, last.n_rows)
+
     def _choose(
-        self, problem: Problem, head: Head, request: Request, resumes: bool
+        self, problem: Problem, head: Head, request: Request, earlier: Earlier | None
     ) -> tuple[Plan, Findings]:
-        earlier = None
-        if resumes:
+        if earlier:
             last = self._resumption
-            state = State(model_of(self).theta, last.solver, last.n_epochs)
-            decay = getattr(self, "decay_balance_", None)
-            balance = Balance(self.value_balance_, self.tangent_balance_, decay)
-            earlier = Earlier(state, last.choices, balance, last.n_rows)
             seed, sizes = last.seed, first_of(request.sizes, self._architecture.sizes)
         else:
             seed, sizes = (
@@ -260,10 +309,18 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             architecture = default_architecture(problem, request, of_sizes)
         else:
             architecture = self._architecture_for(d, head, sizes)
+        if not (earlier and request.is_partial) or self._resumption.looks:
+            _check_own_layers(problem, architecture, seed)
         return choose(problem, architecture, request, seed, earlier)
 
     def _attributes(
-        self, data: Data, plan: Plan, request: Request, findings: Findings, state: State
+        self,
+        data: Data,
+        plan: Plan,
+        request: Request,
+        findings: Findings,
+        stream: Stream | None,
+        state: State,
     ) -> dict[str, Any]:
         """Return what makes this estimator a fitted one, at some state of a run."""
         problem, settings = plan.problem, plan.settings
@@ -276,6 +333,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             Choices.of(settings, request),
             state.solver,
             state.n_epochs,
+            stream,
         )
         return (
             data.columns

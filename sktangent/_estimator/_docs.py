@@ -16,7 +16,8 @@ activation : str, Activation or list of these, default="silu"
 _INPUT_LAYERS = """\
 input_layers : list of Layer, default=None
     Your own :class:`~sktangent.engine.Layer` objects, such as a convolution, to go
-    before the hidden layers. They get flat rows, with one unit for all columns."""
+    before the hidden layers. They get flat rows, with one unit for all columns, and
+    are checked on a few rows before training."""
 
 _TRAINING = """\
 invariance : callable, default=None
@@ -41,7 +42,8 @@ default="auto"
 momentum : float, default=0.9
     SGD's momentum.
 batch_size : int or "auto", default="auto"
-    The rows in one step of Adam or SGD.
+    The rows in one step of Adam or SGD. The other solvers use all rows, and warn if
+    this, `learning_rate_init` or `learning_rate` is given.
 max_iter : int or "auto", default="auto"
     The most epochs, or iterations of L-BFGS or Gauss–Newton.
 tol : float or "auto", default="auto"

@@ -10,8 +10,10 @@ from .._model._heads import Task
 from .._model._layer_checks import check_sizes
 from .._selection._request import Request
 from .._training._descent import SCHEDULES
+from .._training._settings import Settings
 from .._training._train import SOLVERS
 from .._utils._checks import check_choice, check_flag, check_number, is_auto
+from .._utils._warning import warn
 
 
 def request_of(estimator: Any, is_partial: bool) -> Request:
@@ -67,3 +69,19 @@ def request_of(estimator: Any, is_partial: bool) -> Request:
     if request.rate or request.schedule or request.batch_size:
         return replace(request, solver=request.solver or "adam")
     return request
+
+
+def warn_of_unused(request: Request, settings: Settings) -> None:
+    """Warn of given values that mean nothing to the given solver."""
+    given = {
+        "batch_size": request.batch_size,
+        "learning_rate_init": request.rate,
+        "learning_rate": request.schedule,
+    }
+    unused = [f"{name}={value!r}" for name, value in given.items() if value]
+    if unused and not settings.takes_batches:
+        warn(
+            f"solver={settings.solver!r} works on all rows at once and finds its own "
+            f"steps, so it does not use {' or '.join(unused)}. Leave that on 'auto', "
+            "or use solver='adam'."
+        )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data._stream import Stream
 from .._model._architecture import Architecture
 from .._model._heads import Head, Task
 from .._selection._request import Choices
@@ -40,6 +41,7 @@ def to_plain(state: dict[str, Any]) -> dict[str, Any]:
         "moments": np.array(moments) if moments else None,
         "n_steps": n_steps,
         "n_epochs": last.n_epochs,
+        "stream": last.stream and last.stream._asdict(),
     }
     if head.task is Task.RECONSTRUCTION:
         description["tying"] = head.tying
@@ -81,5 +83,6 @@ def to_typed(state: dict[str, Any], task: Task) -> dict[str, Any]:
         choices,
         solver,
         last["n_epochs"],
+        last["stream"] and Stream(**last["stream"]),
     )
     return state | {"_architecture": architecture, "_resumption": resumption}

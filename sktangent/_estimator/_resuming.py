@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from .._data._stream import Stream
 from .._model._architecture import Architecture
 from .._selection._request import Choices
 from .._training._state import SolverState
+from ..engine import Network
 from ..engine._layer import Array
 
 
@@ -20,6 +22,13 @@ class Resumption(NamedTuple):
     choices: Choices
     solver: SolverState | None
     n_epochs: int
+    # Only a model that has known nothing but `partial_fit` may revise its scaling.
+    stream: Stream | None
+
+    @property
+    def looks(self) -> bool:
+        """Whether a stream's next call makes the dearer checks: ever fewer do."""
+        return self.n_epochs.bit_count() <= 1
 
 
 def check_unchanged(
@@ -36,11 +45,18 @@ def check_unchanged(
         ("activations", list(old.activations), list(new.activations)),
         ("standardize", *standardize),
     ]:
-        if _outline(before) != _outline(after):
+        is_reshaped = name == "input_layers" and _shapes(old) != _shapes(new)
+        if is_reshaped or _outline(before) != _outline(after):
             raise ValueError(
                 f"Training cannot continue, because {name} changed from {before} to "
                 f"{after}. Change it back, or start anew with fit and warm_start=False."
             )
+
+
+def _shapes(architecture: Architecture) -> list[Any]:
+    """Return what the parameters of the input layers are bound to."""
+    network = Network(architecture.input_layers, (architecture.n_features,))
+    return [network.shapes, network._layout.slots, network._layout.read]
 
 
 def _outline(value: Any) -> Any:

@@ -42,12 +42,16 @@ class Targets(NamedTuple):
 
 
 class Data(NamedTuple):
-    """A fit's checked arguments. `columns` are the attributes that describe X."""
+    """A fit's checked arguments. `columns` are the attributes that describe X.
+
+    `y` is as the user gave it, with its columns in the model's order.
+    """
 
     X: Any
     targets: Targets
     tangents: list[Tangents]
     columns: dict[str, Any]
+    y: Any = None
 
 
 def read_rows(estimator: Any, X: Any, **options: Any) -> Any:

@@ -24,7 +24,13 @@ else:  # Callbacks came with scikit-learn 1.9.
         return method
 
 
-__all__ = ["CallbackSupportMixin", "progress_bar", "watching", "with_callbacks"]
+__all__ = [
+    "CallbackSupportMixin",
+    "part_fits",
+    "progress_bar",
+    "watching",
+    "with_callbacks",
+]
 
 
 @contextlib.contextmanager
@@ -32,12 +38,16 @@ def watching(
     estimator: Any,
     plan: Plan,
     attributes: Callable[[State], dict[str, Any]],
-    **data: Any,
+    X: Any,
+    y: Any,
+    weights: Any,
 ) -> Iterator[Watch]:
     """Yield the function that a run calls after each iteration.
 
-    `attributes` makes the estimator of the moment, and `data` are the fit's X and y.
+    `attributes` makes the estimator of the moment. The rest are the fit's arguments.
     """
+    metadata = None if weights is None else {"sample_weight": weights}
+    data = {"X": X, "y": y, "metadata": metadata}
     total, theta = plan.settings.max_iter, plan.start.theta
 
     def of_the_moment() -> dict[str, Any]:
@@ -114,3 +124,28 @@ def _callbacks(
     yield notify
     # By now the fit is published, so the estimator needs nothing more.
     root.call_on_fit_task_end(**arguments | {"reconstruction_attributes": {}})
+
+
+@contextlib.contextmanager
+def part_fits(
+    estimator: Any, n_parts: int, X: Any, y: Any
+) -> Iterator[Callable[[str, Any], contextlib.AbstractContextManager[Any]]]:
+    """Yield a function that opens a named task, in which a part gets the callbacks."""
+    if not hasattr(estimator, "set_callbacks"):
+        yield lambda name, part: contextlib.nullcontext()
+        return
+    root = estimator._init_callback_context(max_subtasks=n_parts)
+    root.call_on_fit_task_begin(estimator=estimator, X=X, y=y)
+
+    @contextlib.contextmanager
+    def fitting(name: str, part: Any) -> Iterator[None]:
+        task = root.subcontext(task_name=name)
+        with task.propagate_callback_context(part):
+            task.call_on_fit_task_begin(estimator=estimator)
+            yield
+            task.call_on_fit_task_end(estimator=estimator)
+
+    yield fitting
+    root.call_on_fit_task_end(
+        estimator=estimator, X=X, y=y, reconstruction_attributes={}
+    )

@@ -13,6 +13,10 @@ from .._data._scaling import Scale, scaled_sparse
 from .._utils._memory import check_result_fits, row_chunks
 from ..engine import Affine, Network
 from ..engine._layer import Array, Parameters
+from ._probe import check_for_hessian, has_own_layers
+
+# With an offset of more units than this, float32 would lose an output's last digits.
+_MOST_OFFSET = 1000
 
 
 class RawMap(NamedTuple):
@@ -27,7 +31,13 @@ class RawMap(NamedTuple):
 
     def value(self, X: Any) -> Array:
         """Return the outputs, (n, m)."""
-        return self._over_rows(X, 1, self.network.shapes[-1], self._value)
+        shape, outputs = self.network.shapes[-1], self.outputs
+        is_wide = (
+            self.dtype.char == "f"
+            and outputs is not None
+            and (np.abs(outputs.offset) > _MOST_OFFSET * outputs.scale).any()
+        )
+        return self._over_rows(X, 1, shape, self._value, bool(is_wide))
 
     def value_through(
         self, last: Callable[[Array], Array], width: int, X: Any
@@ -61,6 +71,9 @@ class RawMap(NamedTuple):
     def hessian(self, X: Any) -> Array:
         """Return the second partial derivatives, (n, m, d, d)."""
         (d,), (m,) = self.network.shapes[0], self.network.shapes[-1]
+        if has_own_layers(self.network):
+            x = dense(self._scaled(dense(X[:3]), float))
+            check_for_hessian(self.network, self.parameters, x)
         return self._over_rows(X, 4 * d, (m, d, d), self._hessian)
 
     def _hessian(self, x: Any, rows: slice | None) -> Array:
@@ -99,15 +112,20 @@ class RawMap(NamedTuple):
         return any(type(layer) is Affine for layer in self.network.layers[:1])
 
     def _over_rows(
-        self, X: Any, n_jets: int, shape: tuple[int, ...], chunk: Callable[..., Array]
+        self,
+        X: Any,
+        n_jets: int,
+        shape: tuple[int, ...],
+        chunk: Callable[..., Array],
+        is_wide: bool = False,
     ) -> Array:
         n, d = X.shape
         dtype = X.dtype if X.dtype == np.float64 else self.dtype
-        size = math.prod(shape)
+        size, shown = math.prod(shape), np.dtype(float) if is_wide else dtype
         if n == 1 and size < 1 << 20:
-            return chunk(self._scaled(X, dtype), slice(1)).astype(dtype, copy=False)
-        check_result_fits((n, *shape), dtype)
-        result = np.empty((n, *shape), dtype)
+            return chunk(self._scaled(X, dtype), slice(1)).astype(shown, copy=False)
+        check_result_fits((n, *shape), shown)
+        result = np.empty((n, *shape), shown)
         stays_sparse = sparse.issparse(X) and n_jets == 1 and self._starts_affine()
         width = X.nnz / n if stays_sparse else d
         for rows in row_chunks(n, n_jets * (self.row_size + width) + size):

@@ -9,6 +9,7 @@ import numpy as np
 from .._data._problem import Problem
 from .._data._scaling import Columns, Scaling, scale_of_known, with_units_from_targets
 from .._data._source import Source
+from .._estimator._units import round_off
 from .._estimator._validation import (
     Data,
     Targets,
@@ -82,6 +83,7 @@ def scaled_problem(data: Data, earlier: Committee | None) -> Problem:
     X, (values, weights, *_) = data.X, data.targets
     assert values is not None
     known, columns = ~np.isnan(values), Columns.of(X, weights)
+    columns = columns.without(round_off(data, columns))
     outputs = scale_of_known(
         values, known * (1.0 if weights is None else weights[:, None])
     )

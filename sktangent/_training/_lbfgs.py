@@ -17,6 +17,10 @@ from ._settings import Settings
 from ._state import LBFGSState, State
 
 LBFGS_MEMORY = 30
+# SciPy's status for an end that is neither convergence nor a limit.
+_ABNORMAL = 2
+# No slope counts as flat above this, in scaled units.
+_FLAT = 1e-3
 
 
 def lbfgs(
@@ -55,7 +59,7 @@ def lbfgs(
         options |= {"maxfun": np.iinfo(np.int32).max, "ftol": 0, "gtol": 0}
         first = accepted.astype(float)
         with one_scipy_thread():
-            minimize(
+            outcome = minimize(
                 function,
                 first,
                 (),
@@ -67,8 +71,20 @@ def lbfgs(
         theta[:] = accepted
         if monitor.is_stopped or done in (before, settings.max_iter):
             break
+    has_given_up = outcome.status == _ABNORMAL and not monitor.is_stopped
+    if has_given_up or not done:
+        loss, gradient = function(accepted)
+        # A line search also fails at a minimum, where round-off hides any descent.
+        floor = max(_FLAT, 10 * np.finfo(theta.dtype).eps ** 0.5) * max(loss, 1) ** 0.5
+        if has_given_up and (steepest := np.abs(gradient).max()) > floor:
+            monitor.failure = (
+                f"L-BFGS gave up after {done} iterations, with a gradient of "
+                f"{steepest:.2g} left: its line search failed (SciPy says "
+                f"{outcome.message.strip(': ')!r}). The usual cause is a kink, as with "
+                "'relu' or 'absolute_error'. Use solver='adam', or a smooth activation "
+                "and loss."
+            )
     if not done:
-        function(accepted)
         monitor.report(terms)
     monitor.is_stopped |= done < settings.max_iter
     return State(theta, LBFGSState(), start.n_epochs)

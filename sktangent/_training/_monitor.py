@@ -55,6 +55,7 @@ class Monitor:
         self.history: list[Terms] = []
         self.validation_losses: list[float] = []
         self.is_stopped = False
+        self.failure: str | None = None
         self.rate = settings.rate / settings.fading
         self.best = theta
         self._mark, self._stalled = math.inf, 0

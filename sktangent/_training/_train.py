@@ -26,12 +26,16 @@ SOLVERS = {
 
 
 class Result(NamedTuple):
-    """A run's end and its record. `is_stopped` is False if `max_iter` ended it."""
+    """A run's end and its record. `is_stopped` is False if `max_iter` ended it.
+
+    `failure` says why the solver gave up short of a minimum, if it did.
+    """
 
     state: State
     history: list[Terms]
     validation_losses: list[float]
     is_stopped: bool
+    failure: str | None = None
 
     @property
     def was_cut_short(self) -> bool:
@@ -69,7 +73,13 @@ def train(
         if settings.takes_batches:
             _check_no_blow_up(problem, settings, start.theta, theta, monitor.history)
     state = state._replace(theta=monitor.best)
-    return Result(state, monitor.history, monitor.validation_losses, monitor.is_stopped)
+    return Result(
+        state,
+        monitor.history,
+        monitor.validation_losses,
+        monitor.is_stopped,
+        monitor.failure,
+    )
 
 
 def first_state(problem: Problem, settings: Settings) -> State:

@@ -11,20 +11,18 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any
 
 import scipy
+from threadpoolctl import ThreadpoolController
 
-# The limit is the whole process's, so of several fits at once the last one lifts it.
-_lock, _limit, _n_holders = threading.Lock(), ExitStack(), 0
+# The limit is the whole process's, and threadpoolctl lets only the thread that set it
+# lift it. So that thread alone holds it, once for each of its open blocks.
+_lock, _limit = threading.Lock(), ExitStack()
+_holders: list[threading.Thread] = []
 
 
 @cache
-def _pools() -> Any:
-    try:
-        from threadpoolctl import ThreadpoolController
-    except ImportError:
-        return None
+def _pools() -> ThreadpoolController:
     pools = ThreadpoolController()
     # A wheel keeps its libraries in scipy.libs or in scipy/.dylibs.
     home = os.path.realpath(scipy.__path__[0])
@@ -34,16 +32,17 @@ def _pools() -> Any:
 
 @contextmanager
 def one_scipy_thread() -> Iterator[None]:
-    """Limit SciPy's own BLAS inside the block, if threadpoolctl is installed."""
-    global _n_holders
+    """Limit SciPy's own BLAS inside the block, unless another thread is doing so."""
     with _lock:
-        if not _n_holders and _pools() is not None:
+        if not _holders:
             _limit.enter_context(_pools().limit(limits=1, user_api="blas"))
-        _n_holders += 1
+        if holds := not _holders or _holders[0] is threading.current_thread():
+            _holders.append(threading.current_thread())
     try:
         yield
     finally:
         with _lock:
-            _n_holders -= 1
-            if not _n_holders:
-                _limit.close()
+            if holds:
+                _holders.pop()
+                if not _holders:
+                    _limit.close()

@@ -1,0 +1,109 @@
+"""Tell a column that varies by round-off from one that varies in a small unit.
+
+Their numbers can be the same. Only the first has no bearing on y.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from .._utils._tables import dense
+from ..engine._batch import Pairs
+from ..engine._layer import Array
+from ._scaling import Columns, scale_of_known
+
+# Across its range, a column of round-off moves y by less than this many deviations.
+_LEAST_EFFECT = 1e-5
+_FEWEST_ROWS, _MOST_ROWS, _MOST_GROUPS = 8, 200, 16
+# The gain in log evidence that a column of noise hardly ever brings.
+_MARGIN = 4.0
+
+
+class Verdict(NamedTuple):
+    """Masks of the columns taken for `round_off`, and of those that are a `guess`."""
+
+    round_off: Array
+    guess: Array
+
+
+def judged(
+    X: Any,
+    Y: Array,
+    weights: Array | None,
+    pairs: Pairs | None,
+    columns: Columns,
+    asked: Any = True,
+) -> Verdict:
+    """Judge the doubtful columns: by their known derivatives, or else by the values."""
+    doubtful = columns.doubtful & asked
+    if not doubtful.any():
+        return Verdict(doubtful, doubtful)
+    weights = np.ones(len(Y)) if weights is None else weights
+    outputs = scale_of_known(Y := Y.astype(float), ~np.isnan(Y) * weights[:, None])
+    effects = np.full(len(doubtful), np.nan)
+    if pairs is not None and pairs.targets is not None:
+        slopes = _slopes(pairs, weights > 0, doubtful, outputs.scale)
+        effects[doubtful] = slopes * (columns.high - columns.low)[doubtful]
+    round_off, open_ = effects < _LEAST_EFFECT, doubtful & np.isnan(effects)
+    others = ~(columns.constant | round_off | open_)
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(weights))[:_MOST_ROWS]
+    # Where nothing else varies, nothing else can explain y.
+    if not (open_.any() and others.any()):
+        return Verdict(round_off, np.zeros_like(open_))
+    if len(rows) < _FEWEST_ROWS:
+        return Verdict(round_off, open_)
+    x, y = columns.separate_scale().apply(X[rows]), outputs.apply(dense(Y[rows]))
+    idle = np.zeros_like(open_)
+    idle[open_] = ~_bears_on(np.nan_to_num(y), x[:, others], x[:, open_])
+    return Verdict(round_off | idle, idle)
+
+
+def _slopes(pairs: Pairs, rows: Array, columns: Array, units: Array) -> Array:
+    """Return the mean size of each column's partials, or NaN if they are unknown."""
+    v, targets, weights = pairs
+    assert targets is not None
+    slopes = []
+    for j in np.flatnonzero(columns):
+        if v is None:
+            run = np.arange(targets.shape[1])[None] == j
+        else:  # Only a direction along the column alone tells its slope.
+            run = np.abs(v[:, :, j]) * (np.count_nonzero(v, axis=2) == 1)
+        run = run * rows[:, None] * (1.0 if weights is None else weights > 0)
+        sizes = np.abs(targets[run > 0][:, -len(units) :]) / run[run > 0][:, None]
+        counts = np.isfinite(sizes).sum(axis=0)
+        means = np.nansum(sizes, axis=0) / counts.clip(1) / units
+        # An output with unknown partials could still depend on the column.
+        is_told = counts.all() or means.max() > 0
+        slopes.append(means.max() if is_told else np.nan)
+    return np.array(slopes)
+
+
+def _bears_on(y: Array, others: Array, suspects: Array) -> Array:
+    """Return the mask of the suspects that help a Gaussian process to explain y."""
+    k, width = suspects.shape[1], others.shape[1] + suspects.shape[1]
+    groups = np.array_split(np.arange(k), min(k, _MOST_GROUPS))
+    gaps = [cdist(suspects[:, g], suspects[:, g], "sqeuclidean") for g in groups]
+    # All start in, so that columns that act only together are seen.
+    total = cdist(others, others, "sqeuclidean") + sum(gaps)
+    counts, margin = np.zeros(k, bool), min(_MARGIN, len(y) / 10)
+    for group, gap in zip(groups, gaps, strict=True):
+        levels = np.array([0, 0.003, 0.1, 1])
+        scores = [_evidence((total + (a - 1) * gap) / width, y) for a in levels]
+        level = levels[np.argmax(scores - margin * (levels > 0))]
+        total += (level - 1) * gap
+        counts[group] = level > 0
+    return counts
+
+
+def _evidence(squares: Array, y: Array) -> float:
+    """Return the log evidence, each output at its best reach, size and noise."""
+    noises, costs = np.geomspace(1e-8, 100, 16)[:, None], []
+    for reach in (0.5, 2, 8, 32):
+        spectrum, axes = np.linalg.eigh(np.exp(-squares / reach))
+        variances = spectrum.clip(0) + noises
+        misfits = (1 / variances) @ (axes.T @ y) ** 2 + 1e-300
+        costs.append(len(y) * np.log(misfits) + np.log(variances).sum(axis=1)[:, None])
+    return float(-np.concatenate(costs).min(axis=0).sum() / 2)
