@@ -16,7 +16,7 @@ from ..engine._layer import Array
 from ._scaling import Columns, scale_of_known
 
 # Across its range, a column of round-off moves y by less than this many deviations.
-_LEAST_EFFECT = 1e-5
+_LEAST_EFFECT = 1e-3
 _FEWEST_ROWS, _MOST_ROWS, _MOST_GROUPS = 8, 200, 16
 # The gain in log evidence that a column of noise hardly ever brings.
 _MARGIN = 4.0
@@ -46,7 +46,9 @@ def judged(
     effects = np.full(len(doubtful), np.nan)
     if pairs is not None and pairs.targets is not None:
         slopes = _slopes(pairs, weights > 0, doubtful, outputs.scale)
-        effects[doubtful] = slopes * (columns.high - columns.low)[doubtful]
+        found = slopes * (columns.high - columns.low)[doubtful, None]
+        # One output can show that a column counts; only all, that it does not.
+        effects[doubtful] = np.where((found >= _LEAST_EFFECT).any(1), 1, found.max(1))
     round_off, open_ = effects < _LEAST_EFFECT, doubtful & np.isnan(effects)
     others = ~(columns.constant | round_off | open_)
     rows = np.random.default_rng(0).permutation(np.flatnonzero(weights))[:_MOST_ROWS]
@@ -62,7 +64,7 @@ def judged(
 
 
 def _slopes(pairs: Pairs, rows: Array, columns: Array, units: Array) -> Array:
-    """Return the mean size of each column's partials, or NaN if they are unknown."""
+    """Return the partials' mean size, (columns, outputs), with NaN where unknown."""
     v, targets, weights = pairs
     assert targets is not None
     slopes = []
@@ -74,10 +76,9 @@ def _slopes(pairs: Pairs, rows: Array, columns: Array, units: Array) -> Array:
         run = run * rows[:, None] * (1.0 if weights is None else weights > 0)
         sizes = np.abs(targets[run > 0][:, -len(units) :]) / run[run > 0][:, None]
         counts = np.isfinite(sizes).sum(axis=0)
-        means = np.nansum(sizes, axis=0) / counts.clip(1) / units
-        # An output with unknown partials could still depend on the column.
-        is_told = counts.all() or means.max() > 0
-        slopes.append(means.max() if is_told else np.nan)
+        slopes.append(
+            np.nansum(sizes, axis=0) / np.where(counts, counts, np.nan) / units
+        )
     return np.array(slopes)
 
 

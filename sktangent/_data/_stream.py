@@ -14,68 +14,77 @@ from ._scaling import Columns
 # A scaling is outgrown once this share of all rows lay this many units off in one
 # column. Among the rows that it was taken from, at most 1/16 can.
 _SHARE, _FAR = 0.1, 4
+# Or once the first batch is less than that share, and the rest this much narrower.
+_NARROW = 8
 
 
 class Stream(NamedTuple):
     """The columns of X, and then those of real targets, over all rows so far.
 
+    `first` and `later` hold the `Columns` of the first batch and of all the others.
     `n_far` counts the rows outside `bounds`, (2, width), since those were set.
     """
 
+    n_first: int
     n_rows: int
-    weight: float
-    statistics: Array
+    first: Array
+    later: Array
     bounds: Array
     n_far: Array
 
     @classmethod
     def of(cls, tables: list[Any], weights: Array | None) -> Stream:
         """Return the record of a first batch."""
-        weights = np.ones(tables[0].shape[0]) if weights is None else weights
-        statistics = np.hstack([Columns.of(table, weights) for table in tables])
-        n_rows, n_far = int(np.count_nonzero(weights)), np.zeros(statistics.shape[1])
-        return cls(n_rows, float(weights.sum()), statistics, _bounds(statistics), n_far)
-
-    def columns(self, span: slice) -> Columns:
-        """Return the statistics of some columns."""
-        return Columns(*self.statistics[:, span])
+        first = np.hstack([Columns.of(table, weights) for table in tables])
+        n = tables[0].shape[0] if weights is None else int(np.count_nonzero(weights))
+        return cls(n, n, first, first, _bounds(first), np.zeros(first.shape[1]))
 
     def after(self, tables: list[Any], weights: Array | None) -> Stream:
         """Return the record with one more batch."""
         batch = Stream.of(tables, weights)
-        old, new = Columns(*self.statistics), Columns(*batch.statistics)
-        share, gap = batch.weight / (self.weight + batch.weight), new.mean - old.mean
-        parts = [old.deviation, new.deviation, gap]
-        factors = np.sqrt([1 - share, share, share * (1 - share)])
-        pooled = Columns(
-            old.mean + share * gap,
-            np.hypot.reduce(factors[:, None] * parts),
-            np.minimum(old.low, new.low),
-            np.maximum(old.high, new.high),
-        )
+        n_rows, later = self.n_rows + batch.n_rows, batch.first
+        if self.n_rows > self.n_first:
+            later = _pooled(self.later, later, batch.n_rows / (n_rows - self.n_first))
         starts = np.cumsum([table.shape[1] for table in tables[:-1]], dtype=int)
-        n_far = [
+        counts = [
             _count_outside(table if weights is None else table[weights > 0], *bounds)
             for table, bounds in zip(
                 tables, np.hsplit(self.bounds, starts), strict=True
             )
         ]
-        return Stream(
-            self.n_rows + batch.n_rows,
-            self.weight + batch.weight,
-            np.array(pooled),
-            self.bounds,
-            self.n_far + np.concatenate(n_far),
-        )
+        n_far = self.n_far + np.concatenate(counts)
+        return self._replace(n_rows=n_rows, later=later, n_far=n_far)
+
+    @property
+    def _statistics(self) -> Array:
+        share = self.n_first / self.n_rows
+        return self.later if share < _SHARE else _pooled(self.later, self.first, share)
+
+    def columns(self, span: slice) -> Columns:
+        """Return the statistics of some columns, without a start that is long past."""
+        return Columns(*self._statistics[:, span])
 
     @property
     def is_outgrown(self) -> bool:
         """Whether the rows that set the bounds have proved untypical."""
-        return bool(self.n_far.max() > _SHARE * self.n_rows)
+        columns = self.columns(slice(None))
+        reach = (self.bounds[1] - self.bounds[0]) / 2
+        is_narrow = _NARROW * _FAR * columns.separate_scale().scale < reach
+        is_far = self.n_far > _SHARE * self.n_rows
+        return bool((is_far | (is_narrow & ~columns.constant)).any())
 
     def settled(self) -> Stream:
-        """Return the record with bounds from all rows so far."""
-        return self._replace(bounds=_bounds(self.statistics), n_far=0 * self.n_far)
+        """Return the record with bounds from the rows so far."""
+        return self._replace(bounds=_bounds(self._statistics), n_far=0 * self.n_far)
+
+
+def _pooled(some: Array, others: Array, share: float) -> Array:
+    """Return the statistics of two sets of rows, given the share of the second."""
+    a, b = Columns(*some), Columns(*others)
+    gap, factors = b.mean - a.mean, np.sqrt([1 - share, share, share * (1 - share)])
+    deviation = np.hypot.reduce(factors[:, None] * [a.deviation, b.deviation, gap])
+    low, high = np.minimum(a.low, b.low), np.maximum(a.high, b.high)
+    return np.array([a.mean + share * gap, deviation, low, high])
 
 
 def _bounds(statistics: Array) -> Array:

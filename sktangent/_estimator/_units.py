@@ -112,7 +112,7 @@ def with_late_columns(kept: Scaling, data: Data, idle: Array, looks: bool) -> Sc
 
     One that may vary by round-off waits for a call that `looks` into it.
     """
-    if not (waiting := kept.constant & idle).any():
+    if not (kept.constant.any() and (waiting := kept.constant & idle).any()):
         return kept
     columns = Columns.of(data.X, data.targets.weights).widened_to(kept.inputs.offset)
     waiting &= ~columns.constant
@@ -128,7 +128,8 @@ def _warn_if_far_apart(columns: Columns, data: Data) -> None:
     # A pixel at an image's edge is narrow too, but it rests at the background.
     rest = np.minimum(columns.mean - columns.low, columns.high - columns.mean)
     narrow = (_FAR_APART * spans < spans.max()) & (rest > spans / 8)
-    if (narrow := narrow & ~columns.constant & ~columns.doubtful).any():
+    narrow &= ~columns.constant & ~columns.doubtful
+    if narrow.mean() >= 0.01:
         warn(
             "With input_layers all columns get one scale, as pixels need, and their "
             f"units seem far apart: the range of {_named(spans == spans.max(), data)} "

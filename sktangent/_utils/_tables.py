@@ -169,7 +169,7 @@ def take_rows(data: Any, rows: Any) -> Any:
 def column(data: Any, j: int) -> Array:
     """Return column j of a dense table."""
     if _is_arrow(data):
-        return data.column(int(j)).to_numpy(zero_copy_only=False)
+        return np.asarray(data.column(int(j)))
     return np.asarray(data.iloc[:, j] if hasattr(data, "iloc") else data[:, j])
 
 

@@ -114,7 +114,7 @@ def test_integer_weights_equal_repeated_rows(counts, kind, solver):
     X, y, tangents = task(kind, 20)
     counts = np.array(counts + [1] * 11)
     rows = np.repeat(np.arange(20), counts)[::-1]
-    model = small(kind, solver=solver, batch_size=4)
+    model = small(kind, solver=solver, batch_size="auto" if solver == "lbfgs" else 4)
     weighted = outputs(model.fit(X, y, counts, tangents), X)
     assert_allclose(
         outputs(model.fit(X[rows], y[rows], None, tangents[rows]), X), weighted

@@ -8,7 +8,11 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
 from support import KINDS, SHORT, response, small, task
 
-from sktangent import TangentMLPRegressor, make_tangent_pipeline
+from sktangent import (
+    ManifoldTangentClassifier,
+    TangentMLPRegressor,
+    make_tangent_pipeline,
+)
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 X, y, TANGENTS = task(TangentMLPRegressor)
@@ -97,3 +101,29 @@ def test_scikit_learns_bar_and_monitor_inside_a_search(in_pipeline, callback, ca
     log = logs.data_as_pandas if first == "scoring" else logs.train_scores_as_pandas
     assert (log["task_name"] == "iteration").sum() == 3 * 5
     assert np.isclose(log["r2"], search.score(X, y)).any()
+
+
+def test_a_monitor_scores_with_the_weights(callback):
+    seen, weights = [], np.arange(60.0)
+
+    def note(self, estimator, context, *, metadata=None):
+        seen.append(metadata)
+
+    spy = type("Spy", (Spy, callback.FitCallback), {"on_fit_task_end": note})()
+    small().set_callbacks(spy).fit(X, y, weights, TANGENTS)
+    assert [list(metadata) for metadata in seen] == [["sample_weight"]] * 6
+    assert_array_equal(seen[0]["sample_weight"], weights)
+
+
+@pytest.mark.parametrize("depth", [0, 1, None])
+def test_callbacks_reach_the_manifolds_parts_to_their_depth(depth, callback):
+    seen = set()
+
+    def note(self, estimator, context):
+        seen.add(type(estimator))
+
+    members = {"on_fit_task_end": note, "max_propagation_depth": depth}
+    spy = type("Spy", (Spy, callback.AutoPropagatedCallback), members)()
+    model = ManifoldTangentClassifier(small(KINDS[2]), small(KINDS[1]))
+    model.set_callbacks(spy).fit(X, y > y.mean())
+    assert seen == {ManifoldTangentClassifier, *KINDS[1:] * (depth != 0)}

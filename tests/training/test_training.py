@@ -174,6 +174,7 @@ def test_early_stopping_gives_a_useful_model(case):
     assert len(model.validation_scores_) == model.n_iter_
 
 
+@pytest.mark.filterwarnings("ignore:solver='lbfgs' works on all rows")
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
 def test_early_stopping_restores_the_best_iteration(solver):
     rng = np.random.default_rng(0)

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -14,7 +16,10 @@ def blas_threads():
 
 @pytest.fixture(autouse=True)
 def two_threads():
-    with threadpool_limits(2, "blas"):
+    # A thread that has ended leaves threadpoolctl's control to the next one.
+    with ThreadPoolExecutor(1) as pool:
+        limit = pool.submit(threadpool_limits, 2, "blas").result()
+    with limit:
         if blas_threads() != [2, 2]:
             pytest.skip("NumPy and SciPy do not have a thread pool each.")
         yield
@@ -45,3 +50,16 @@ def test_overlapping_fits_end_with_the_threads_that_they_began_with():
     during = blas_threads()
     second.__exit__(None, None, None)
     assert (during, blas_threads()) == ([1, 2], [2, 2])
+
+
+@pytest.mark.parametrize("exits", [(0, 1), (1, 0)])
+def test_the_limit_is_lifted_whichever_thread_ends_last(exits):
+    blocks = one_scipy_thread(), one_scipy_thread()
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        workers = first, second
+        for worker, block in zip(workers, blocks, strict=True):
+            worker.submit(block.__enter__).result()
+        during = blas_threads()
+        for i in exits:
+            workers[i].submit(blocks[i].__exit__, None, None, None).result()
+        assert (during, blas_threads()) == ([1, 2], [2, 2])
