@@ -4,10 +4,12 @@ from ._curves import TrainingCurveDisplay
 from ._image import ImageTangentDisplay
 from ._parity import ParityDisplay
 from ._sensitivity import SensitivityDisplay
+from ._spectrum import SpectrumDisplay
 
 __all__ = [
     "ImageTangentDisplay",
     "ParityDisplay",
     "SensitivityDisplay",
+    "SpectrumDisplay",
     "TrainingCurveDisplay",
 ]
