@@ -1,0 +1,1 @@
+"""From a fitted model to one small program, and from that to ONNX or C."""

@@ -1,0 +1,161 @@
+"""Each estimator as a map of the intermediate form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import (
+    MaxAbsScaler,
+    MinMaxScaler,
+    RobustScaler,
+    StandardScaler,
+)
+from sklearn.utils.validation import check_is_fitted
+
+from .._autoencoder import TiedAutoencoder
+from .._classifier import TangentMLPClassifier
+from .._differential_pca import DifferentialPCA
+from .._estimator._attributes import model_of
+from .._model._raw_map import RawMap
+from .._pipeline import TangentPipeline
+from .._regressor import TangentMLPRegressor
+from .._surrogate import TangentSurrogate
+from ..engine import Logistic
+from ._layers import (
+    Map,
+    affine,
+    chained,
+    known_class,
+    layer_map,
+    scaled,
+    summed,
+    unscaled,
+)
+from ._program import Program, Vector
+
+_PREDICTIONS = ("predict", "predict_proba", "predict_jacobian")
+
+
+def _raw(raw: RawMap) -> list[Map]:
+    layers = map(layer_map, raw.network.layers, raw.parameters, raw.network.shapes)
+    first = [] if raw.inputs is None else [partial(scaled, *raw.inputs)]
+    last = [] if raw.outputs is None else [partial(unscaled, *raw.outputs)]
+    return [*first, *layers, *last]
+
+
+def _network(model: Any) -> list[Map]:
+    return _raw(model_of(model).predictor)
+
+
+def _classifier(model: TangentMLPClassifier) -> list[Map]:
+    if not model._is_binary:
+        return _network(model)
+    # 1 − p would lose the digits of a small probability.
+    both = partial(affine, np.array([[-1.0, 1.0]]), 0)
+    return [*_raw(model_of(model).logits), both, layer_map(Logistic(), [], (2,))]
+
+
+def _surrogate(model: TangentSurrogate) -> list[Map]:
+    offset = model._committee.outputs.offset
+    parts = []
+    for raw, outputs, factors in model._committee.maps:
+        placed = np.eye(len(offset))[outputs] * factors[:, None]
+        parts.append(partial(chained, [*_raw(raw), partial(affine, placed, 0)]))
+    return [partial(summed, parts), partial(unscaled, offset, 1)]
+
+
+def _standard_scaler(step: StandardScaler) -> list[Map]:
+    offset = step.mean_ if step.with_mean else 0
+    return [partial(scaled, offset, step.scale_ if step.with_std else 1)]
+
+
+def _robust_scaler(step: RobustScaler) -> list[Map]:
+    offset = step.center_ if step.with_centering else 0
+    return [partial(scaled, offset, step.scale_ if step.with_scaling else 1)]
+
+
+def _projection(step: Any) -> list[Map]:
+    maps: list[Map] = [
+        partial(scaled, step.mean_, 1),
+        partial(affine, step.components_.T, 0),
+    ]
+    if getattr(step, "whiten", False):
+        scale = np.sqrt(step.explained_variance_)
+        maps.append(partial(scaled, 0, scale.clip(np.finfo(scale.dtype).eps)))
+    return maps
+
+
+_MODELS: dict[type, Callable[[Any], list[Map]]] = {
+    TangentMLPRegressor: _network,
+    TangentMLPClassifier: _classifier,
+    TiedAutoencoder: _network,
+    TangentSurrogate: _surrogate,
+}
+_STEPS: dict[type, Callable[[Any], list[Map]]] = {
+    StandardScaler: _standard_scaler,
+    RobustScaler: _robust_scaler,
+    MinMaxScaler: lambda step: [partial(unscaled, step.min_, step.scale_)],
+    MaxAbsScaler: lambda step: [partial(scaled, 0, step.scale_)],
+    PCA: _projection,
+    DifferentialPCA: _projection,
+}
+
+
+def _listed(classes: Any) -> str:
+    return ", ".join(cls.__name__ for cls in classes)
+
+
+def _flattened(model: Any) -> Iterator[Any]:
+    """Yield a pipeline's estimators, or a lone one."""
+    if not isinstance(model, Pipeline):
+        yield model
+        return
+    methods, remedy = (*_PREDICTIONS, "transform"), "Use a TangentPipeline."
+    known_class(model, [Pipeline, TangentPipeline], methods, remedy)
+    for _, step in model.steps:
+        if step is not None and not isinstance(step, str):
+            yield from _flattened(step)
+
+
+def _step_maps(step: Any) -> list[Map]:
+    remedy = (
+        f"Of a pipeline's steps, {_listed(_STEPS)} can be. Export the pipeline's last "
+        "step, and transform the rows before they reach it."
+    )
+    base = known_class(step, _STEPS, ["transform"], remedy)
+    if getattr(step, "clip", False):
+        raise TypeError(f"{base.__name__} cannot be exported with clip=True. {remedy}")
+    check_is_fitted(step)
+    return _STEPS[base](step)
+
+
+def program_of(model: Any) -> Program:
+    """Return the program of a fitted estimator, or refuse it by name."""
+    *steps, last = list(_flattened(model)) or [model]
+    remedy = (
+        f"model must be one of {_listed(_MODELS)}, or a pipeline that ends in one. Of "
+        "a search, pass best_estimator_; of a ManifoldTangentClassifier, classifier_."
+    )
+    base = known_class(last, _MODELS, _PREDICTIONS, remedy)
+    check_is_fitted(last)
+    maps = [f for step in steps for f in _step_maps(step)] + _MODELS[base](last)
+    first = [*steps, last][0]
+    x = Vector("input", first.n_features_in_)
+    y, derivative, adjoint = chained(maps, x)
+    # One pass for each output or for each feature, whichever are fewer.
+    is_reverse = y.width <= x.width
+    seed = Vector("seed", min(x.width, y.width))
+    return Program(
+        x,
+        y,
+        adjoint(seed) if is_reverse else derivative(seed),
+        is_reverse,
+        getattr(last, "_is_flat", False),
+        [str(name) for name in getattr(first, "feature_names_in_", [])],
+        [str(label) for label in getattr(last, "classes_", [])],
+    )

@@ -1,0 +1,135 @@
+"""The intermediate form: straight-line arithmetic on the vectors of one row."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine._layer import Array
+
+_SERIALS = itertools.count()
+
+
+class Vector:
+    """The `width` numbers that an operation gives. A width of one broadcasts.
+
+    The operations are those of `elementwise`, and:
+
+    - "input": the row.
+    - "constant": `data`.
+    - "product": the operand times the matrix `data`.
+    - "largest": the operand's largest entry.
+    - "seed": each unit vector in turn. What depends on it `is_seeded`.
+    """
+
+    # Makes NumPy leave `array * vector` to this class.
+    __array_ufunc__ = None
+
+    def __init__(
+        self, operation: str, width: int, *operands: Vector, data: Any = None
+    ) -> None:
+        self.operation, self.width, self.operands = operation, width, operands
+        self.data: Array = data
+        self.is_seeded: bool = operation == "seed" or any(v.is_seeded for v in operands)
+        self.serial = next(_SERIALS)
+
+    def __add__(self, other: Any) -> Vector:
+        return elementwise("add", self, other)
+
+    def __sub__(self, other: Any) -> Vector:
+        return elementwise("subtract", self, other)
+
+    def __rsub__(self, other: Any) -> Vector:
+        return elementwise("subtract", other, self)
+
+    def __mul__(self, other: Any) -> Vector:
+        return elementwise("multiply", self, other)
+
+    def __truediv__(self, other: Any) -> Vector:
+        return elementwise("divide", self, other)
+
+    def __neg__(self) -> Vector:
+        return self * -1
+
+    def __matmul__(self, matrix: Array) -> Vector:
+        return Vector("product", matrix.shape[1], self, data=_finite(matrix))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def sum(self) -> Vector:
+        """Return the sum of the entries."""
+        return self @ np.ones((self.width, 1))
+
+
+def elementwise(operation: str, *operands: Any) -> Vector:
+    """Apply an operation to vectors, arrays or numbers.
+
+    Of two operands: add, subtract, multiply, divide, max, min, and greater, which gives
+    0 or 1. Of one: abs, exp, expm1, log1p, sin, sqrt and tanh.
+    """
+    vectors = [
+        v
+        if isinstance(v, Vector)
+        else Vector("constant", np.size(v), data=_finite(v).reshape(1, -1))
+        for v in operands
+    ]
+    return Vector(operation, max(v.width for v in vectors), *vectors)
+
+
+def _finite(numbers: Any) -> Array:
+    array = np.asarray(numbers, float)
+    if not np.isfinite(array).all():
+        raise ValueError(
+            "model cannot be exported: a parameter or a scale is NaN or infinite. Fit "
+            "it again."
+        )
+    return array
+
+
+class Program(NamedTuple):
+    """A model's prediction `y` at the row `x`, with the names of their entries.
+
+    At seed k, `slopes` is the Jacobian's row k if `is_reverse`, or else its column k.
+    `is_flat` tells that the prediction has no axis of outputs.
+    """
+
+    x: Vector
+    y: Vector
+    slopes: Vector
+    is_reverse: bool
+    is_flat: bool
+    features: list[str]
+    classes: list[str]
+
+
+def needed(*results: Vector) -> list[Vector]:
+    """Return all that the results take, in the order in which it was written."""
+    found, waiting = set(results), list(results)
+    while waiting:
+        new = set(waiting.pop().operands) - found
+        found |= new
+        waiting += new
+    return sorted(found, key=lambda vector: vector.serial)
+
+
+class Tables:
+    """The data of some vectors, with each matrix held once, transposed or not."""
+
+    def __init__(self, vectors: Iterable[Vector]) -> None:
+        self.arrays: dict[str, Array] = {}
+        # For each vector, its table's name and whether it reads the transpose.
+        self.of: dict[Vector, tuple[str, bool]] = {}
+        known: dict[Any, tuple[str, bool]] = {}
+        for vector in vectors:
+            if (data := vector.data) is None:
+                continue
+            key = vector.operation, data.shape, data.tobytes()
+            if key not in known:
+                name = f"c{len(self.arrays)}"
+                self.arrays[name] = data
+                known[vector.operation, data.T.shape, data.T.tobytes()] = name, True
+                known[key] = name, False
+            self.of[vector] = known[key]
