@@ -1,12 +1,15 @@
 """Neural networks that learn from derivatives as well as values."""
 
+from . import export as export
 from ._autoencoder import TiedAutoencoder
 from ._classifier import TangentMLPClassifier
 from ._diagnostics import check_derivatives
+from ._differential_pca import DifferentialPCA
 from ._displays import (
     ImageTangentDisplay,
     ParityDisplay,
     SensitivityDisplay,
+    SpectrumDisplay,
     TrainingCurveDisplay,
 )
 from ._image import ImageInvariance, ImageSmoother
@@ -21,12 +24,14 @@ from ._tangents import Tangents
 __version__ = "1.0.0"
 
 __all__ = [
+    "DifferentialPCA",
     "ImageInvariance",
     "ImageSmoother",
     "ImageTangentDisplay",
     "ManifoldTangentClassifier",
     "ParityDisplay",
     "SensitivityDisplay",
+    "SpectrumDisplay",
     "TangentMLPClassifier",
     "TangentMLPRegressor",
     "TangentPipeline",
