@@ -99,7 +99,7 @@ def test_outputs_have_the_shapes_of_the_predictions(shape):
     ids=["binary", "multiclass", "multilabel"],
 )
 def test_classifier(labels):
-    assert_exported(small(TangentMLPClassifier).fit(X, labels), level="-O2")
+    assert_exported(small(TangentMLPClassifier).fit(X, labels))
 
 
 def test_small_probabilities_keep_their_digits():
@@ -141,7 +141,8 @@ def test_input_layers():
             return [2 * a for a in super().initial_parameters(input_shape, rng)]
 
     layers = [Wide(6), Reshape((2, 3)), Tanh(), Reshape((6,)), Tied(3, 0), SiLU()]
-    assert_exported(small(input_layers=layers).fit(X, y))
+    rows = X / X.std(axis=0)
+    assert_exported(small(input_layers=layers).fit(rows, y), rows)
 
 
 @pytest.mark.parametrize("m", [1, 2])
@@ -305,7 +306,7 @@ class Shifted(preprocessing.StandardScaler):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_cannot_be_exported_is_named(model, message):
-    model.fit(X, y)
+    model.fit(X / X.std(axis=0), y)
     for export in EXPORTS:
         with pytest.raises(TypeError, match=message):
             export(model)
