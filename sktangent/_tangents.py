@@ -128,7 +128,8 @@ class Tangents:
                     "directions holds a zero vector whose target is not zero, and no "
                     "function has such a derivative. Set that target to NaN."
                 )
-            _warn_if_unknown(self.targets, "targets")
+            if v.any():  # A pipeline zeroes the directions that a fold does not use.
+                _warn_if_unknown(self.targets, "targets")
 
     @classmethod
     def from_jacobian(

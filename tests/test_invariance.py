@@ -31,7 +31,7 @@ def stretch(X, amount):
 def test_a_field_equals_its_directions_and_combines_with_tangents(kind, solver):
     X, y, _ = task(kind)
     other = np.random.default_rng(0).standard_normal((60, 1, 3)) * X.std(axis=0)
-    model = small(kind, solver=solver, batch_size=16)
+    model = small(kind, solver=solver, batch_size=16 if solver == "adam" else "auto")
     expected = response(model.fit(X, y, tangents=np.hstack([other, X[:, None]])))(X)
     model.set_params(invariance=TransformationInvariance(stretch, step=1e-5))
     model = pickle.loads(pickle.dumps(clone(model)))

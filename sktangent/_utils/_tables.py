@@ -28,7 +28,8 @@ def column_labels(frame: Any) -> list[Any]:
     return list(frame.column_names if _is_arrow(frame) else frame.columns)
 
 
-def _column_types(frame: Any) -> list[Any]:
+def column_types(frame: Any) -> list[Any]:
+    """Return the types of a frame's columns, in its own library's terms."""
     return list(frame.schema.types if _is_arrow(frame) else frame.dtypes)
 
 
@@ -54,15 +55,15 @@ def _with_mask(data: Any) -> Any:
 def unmasked(data: Any) -> Any:
     """Return the data with NaN in their masked cells. NumPy would drop the mask."""
     data = _with_mask(data)
-    if not np.ma.isMaskedArray(data):
+    if not isinstance(data, np.ma.MaskedArray):
         return data
     if not np.ma.is_masked(data):
         return data.data
     kind = data.dtype.kind
     if kind in "mM":
-        return data.filled(np.array("NaT", data.dtype))
+        return data.filled(data.dtype.type("NaT"))
     wide = data if kind in "fc" else data.astype(float if kind in "biu" else object)
-    return wide.filled(np.nan)
+    return np.ma.filled(wide, np.nan)
 
 
 def _is_missing(value: Any) -> bool:
@@ -204,7 +205,7 @@ def in_float64(data: Any) -> Any:
     """Return a table, of the same kind, whose floats are all float64."""
     if not is_frame(data):
         return data.astype(float) if data.dtype.kind == "f" else data
-    for j, dtype in enumerate(_column_types(data)):
+    for j, dtype in enumerate(column_types(data)):
         if str(dtype).lower().startswith("float32") or str(dtype) == "float":
             data = with_column(data, j, _coded_column(column(data, j)))
     return data
@@ -230,7 +231,7 @@ def reject_text(data: Any, name: str) -> None:
     if is_frame(data):
         found = [
             (f"column {column_label(data, j)}", _first_text(column(data, j)))
-            for j, dtype in enumerate(_column_types(data))
+            for j, dtype in enumerate(column_types(data))
             if getattr(dtype, "kind", "O") not in "biuf"
         ]
     elif hasattr(data, "to_numpy") and hasattr(data, "name"):

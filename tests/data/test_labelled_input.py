@@ -230,6 +230,7 @@ def test_a_gap_in_y_or_the_weights_is_refused_and_located(model):
     cases = [
         (hidden(LABELS, 5), "a masked cell"),
         (hidden(LABELS.astype("m8[s]"), 5).filled(), "NaT"),
+        (hidden(LABELS.astype("m8[s]"), 5), "a masked cell"),
         (pd.Series(LABELS, dtype="Int64").mask(np.arange(12) == 5), "NaN"),
     ]
     if not isinstance(model, TangentMLPRegressor):
