@@ -35,9 +35,9 @@ class RawMap(NamedTuple):
         is_wide = (
             self.dtype.char == "f"
             and outputs is not None
-            and (np.abs(outputs.offset) > _MOST_OFFSET * outputs.scale).any()
+            and max(map(abs, (outputs.offset / outputs.scale).tolist())) > _MOST_OFFSET
         )
-        return self._over_rows(X, 1, shape, self._value, bool(is_wide))
+        return self._over_rows(X, 1, shape, self._value, is_wide)
 
     def value_through(
         self, last: Callable[[Array], Array], width: int, X: Any
