@@ -23,7 +23,7 @@ from .._model._probe import check_for_training, has_own_layers
 from .._selection._choose import Plan, choose
 from .._selection._findings import Findings
 from .._selection._request import Choices, Earlier, Request, first_of
-from .._selection._rules import default_architecture
+from .._selection._rules import default_architectures
 from .._tangents import Tangents, as_tangents
 from .._training._state import State
 from .._training._train import Result, train
@@ -306,12 +306,12 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             return self._architecture_for(d, head, sizes)
 
         if sizes is None:
-            architecture = default_architecture(problem, request, of_sizes)
+            networks = default_architectures(problem, request, of_sizes)
         else:
-            architecture = self._architecture_for(d, head, sizes)
+            networks = [self._architecture_for(d, head, sizes)]
         if not (earlier and request.is_partial) or self._resumption.looks:
-            _check_own_layers(problem, architecture, seed)
-        return choose(problem, architecture, request, seed, earlier)
+            _check_own_layers(problem, networks[0], seed)
+        return choose(problem, networks, request, seed, earlier)
 
     def _attributes(
         self,

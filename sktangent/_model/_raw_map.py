@@ -11,6 +11,7 @@ from scipy import sparse
 
 from .._data._scaling import Scale, scaled_sparse
 from .._utils._memory import check_result_fits, row_chunks
+from .._utils._tables import dense
 from ..engine import Affine, Network
 from ..engine._layer import Array, Parameters
 from ._probe import check_for_hessian, has_own_layers

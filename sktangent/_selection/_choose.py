@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,12 +35,16 @@ class Plan(NamedTuple):
 
 def choose(
     problem: Problem,
-    architecture: Architecture,
+    architectures: Sequence[Architecture],
     request: Request,
     seed: int,
     earlier: Earlier | None = None,
 ) -> tuple[Plan, Findings]:
-    """Take what is given, then what an earlier fit chose, and find the rest."""
+    """Take what is given, then what an earlier fit chose, and find the rest.
+
+    The first of the architectures is taken, unless the evidence prefers another.
+    """
+    architecture = architectures[0]
     settings = _without_trials(problem, architecture, request, earlier).but(seed=seed)
     rng, validation = np.random.default_rng(seed), None
     if request.held_out:
@@ -62,12 +67,13 @@ def choose(
         problem, screening, findings = screened(problem, rescales)
         plan = plan._replace(problem=problem)
         if not is_known:
-            plan = _by_evidence(plan, request, screening, earlier, rng)
+            plan = _by_evidence(plan, architectures, request, screening, earlier, rng)
     return plan, findings
 
 
 def _by_evidence(
     plan: Plan,
+    architectures: Sequence[Architecture],
     request: Request,
     screening: Screening | None,
     earlier: Earlier | None,
@@ -75,7 +81,7 @@ def _by_evidence(
 ) -> Plan:
     theta = earlier.state.theta if earlier else None
     settings, ahead = weigh_by_evidence(
-        plan.problem, plan.settings, request, screening, theta
+        plan.problem, plan.settings, architectures, request, screening, theta
     )
     if settings.solver == "lbfgs" and not (ahead or earlier) and request.alpha is None:
         settings = second_opinion(plan.problem, settings, plan.settings, rng)

@@ -22,17 +22,17 @@ LBFGS_SWEEP = 1.5e7
 _SMALL_WIDTH = 20
 
 
-def default_architecture(
+def default_architectures(
     problem: Problem,
     request: Request,
     of_sizes: Callable[[tuple[int, ...]], Architecture],
-) -> Architecture:
-    """Return the network that suits the data: a small one if Gauss–Newton takes it."""
+) -> list[Architecture]:
+    """Return the network that suits the data; for Gauss–Newton, a shallow one too."""
     first = min(max(2 * problem.source.X.shape[1], _SMALL_WIDTH), 64)
     small = of_sizes((first, *[_SMALL_WIDTH] * 3))
     if (request.solver or default_solver(problem, small, request)) == "gauss-newton":
-        return small
-    return of_sizes(_default_sizes(problem, small.head))
+        return [small, of_sizes((first, _SMALL_WIDTH))]
+    return [of_sizes(_default_sizes(problem, small.head))]
 
 
 def _default_sizes(problem: Problem, head: Head) -> tuple[int, ...]:

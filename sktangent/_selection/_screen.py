@@ -123,6 +123,18 @@ def _beyond_gap(surprises: Array, known: Array) -> Array:
     return wild & known
 
 
+def _most_surprising(surprises: Array, errors: Array, known: Array) -> Array:
+    """Return a suspect of each channel, if a network that bent to it may hide a gap."""
+    is_top = known & (surprises == surprises.max(axis=0))
+    rest = _rms(surprises, known & ~is_top)
+    return (
+        is_top
+        & (surprises > np.maximum(4 * rest, 2))
+        & (np.abs(errors) > 1)
+        & (known.sum(axis=0) >= 8)
+    )
+
+
 def _steepness_factors(observations: Observations) -> Array:
     """Return weights for slopes that span decades.
 
@@ -149,16 +161,22 @@ def screen(
     found = Screening.clean(observations)
     steepness = _steepness_factors(observations)
     trust = steepness * repeat_factors(observations)[:, None, None]
-    wild, is_measured = found.wild, np.append(True, observations.is_target)
+    suspects, is_measured = found.wild, np.append(True, observations.is_target)
+    looks = []
     for is_last in (False, False, False, True):
-        look = _Look(observe(trust * ~wild))
+        look = _Look(observe(trust * ~suspects))
         errors, surprises = look.left_out()
-        more = _beyond_gap(surprises, look.energy.known & is_measured[:, None])
+        looks.append((look, errors))
+        known = look.energy.known & is_measured[:, None]
+        more = _beyond_gap(surprises, known)
+        if look.is_flexible and not more.any():
+            more = _most_surprising(surprises, errors, known)
         if is_last or not more.any():
             break
-        wild = wild | more
-    if wild.any():
-        wild = _confirmed(wild, look, errors, observations.weights * trust)
+        suspects = suspects | more
+    wild = _confirmed(suspects, look, errors, observations.weights * trust)
+    if not wild.any():
+        look, errors = looks[0]
     seen, count = look.energy.precisions.noise**-0.5, _redundancy(look)
     # A larger network may find less noise, so its search starts lower.
     noise = np.maximum(seen.clip(max=look.start), seen / 2).clip(FIRST_NOISE)

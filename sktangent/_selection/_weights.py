@@ -7,6 +7,7 @@ derivatives' precision over β, and λ the parameters' precision over n·β.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -30,6 +31,8 @@ from ._screen import Screening
 OWN_PARAMETERS = 3000
 # A prior for all parameters alike starts here.
 _FIRST_PRECISION = 10.0
+# Under so much noise in the values, a shallow network does as well as a deep one.
+_NOISE_HIDES_DEPTH = 0.1
 # Another solver gets its weights from a sample, and stops at a misfit of its own.
 _SAMPLE = 20_000
 _MISFIT = {"lbfgs": 1e-4, "adam": 1e-2}
@@ -84,55 +87,61 @@ def _geometric_mean(numbers: Array) -> float:
 def weigh_by_evidence(
     problem: Problem,
     settings: Settings,
+    architectures: Sequence[Architecture],
     request: Request,
     screening: Screening | None,
     earlier: Array | None,
 ) -> tuple[Settings, State | None]:
     """Return the settings with what was not given, and a head start if there is one.
 
-    Gauss–Newton goes on from the `earlier` θ of a warm start.
+    The `architectures` run from deep to shallow. Gauss–Newton goes on from the
+    `earlier` θ of a warm start.
     """
     observations = Observations.of(problem, settings.seed)
     screening = screening or Screening.clean(observations)
-    architecture, is_newton = settings.architecture, settings.solver == "gauss-newton"
-    is_small = architecture.layout.size <= OWN_PARAMETERS and architecture.is_smooth
-    is_own = is_newton or (is_small and not architecture.input_layers)
-    if not is_own:
-        head = architecture.head
-        architecture = Architecture(
-            architecture.n_features, (16, 16, 16), ("silu",) * 3, head
-        )
-    network, noise = (
-        architecture.trained,
-        _first_noise(request, observations, screening),
-    )
-    prior, groups = first_prior(network)
-    if not is_newton:  # The other solvers have one λ for all parameters.
-        prior, groups = np.full_like(prior, _FIRST_PRECISION), np.zeros_like(groups)
+    first, is_newton = architectures[0], settings.solver == "gauss-newton"
+    is_small = first.layout.size <= OWN_PARAMETERS and first.is_smooth
+    is_own = is_newton or (is_small and not first.input_layers)
+    if not is_newton:
         observations = observations.take(observations.sample(_SAMPLE))
-    if request.alpha is not None:
-        precision = max(request.alpha, 1e-14) * observations.n_rows * noise[0, 0]
-        prior = np.full_like(prior, precision)
-    theta = architecture.initial_parameters(
-        settings.seed, float, problem.source.scaling.constant, True
-    )
-    start = Mode(
-        earlier.astype(float) if is_newton and earlier is not None else theta,
-        Precisions(noise, prior),
-    )
-    is_held = screening.is_doubted | (screening.shared_noise > 0)
-    ties = _ties(request, observations, is_held, groups)
     # Up to EXACT_STEPS a round is cheap, and lowers the noise of exact data threefold.
     is_cheap = observations.size <= EXACT_STEPS
     effort = Effort((12 if is_cheap else 5) if is_newton else (6 if is_cheap else 3))
+    if not is_own:
+        architectures = [
+            Architecture(first.n_features, (16,) * 3, ("silu",) * 3, first.head)
+        ]
+    elif not is_cheap:
+        is_noisy = (screening.first_noise[0] < _NOISE_HIDES_DEPTH**-2).all()
+        architectures = [architectures[-1] if is_noisy else first]
+    noise = _first_noise(request, observations, screening)
+    is_held = screening.is_doubted | (screening.shared_noise > 0)
+
+    def mode_of(architecture: Architecture) -> Mode:
+        prior, groups = first_prior(architecture.trained)
+        if not is_newton:  # The other solvers have one λ for all parameters.
+            prior, groups = np.full_like(prior, _FIRST_PRECISION), np.zeros_like(groups)
+        if request.alpha is not None:
+            prior[:] = max(request.alpha, 1e-14) * observations.n_rows * noise[0, 0]
+        constant = problem.source.scaling.constant
+        theta = architecture.initial_parameters(settings.seed, float, constant, True)
+        theta = earlier.astype(float) if is_newton and earlier is not None else theta
+        start = Mode(theta, Precisions(noise, prior))
+        ties = _ties(request, observations, is_held, groups)
+        return maximize_evidence(
+            architecture.trained, observations, start, ties, effort
+        )
+
     try:
-        mode = maximize_evidence(network, observations, start, ties, effort)
+        modes = [(mode_of(one), one) for one in architectures]
     except FloatingPointError:
         raise diverged(settings) from None
+    mode, best = max(modes, key=lambda pair: pair[0].log_evidence)
     settings = _weighed(settings, request, observations, mode, len(problem))
     if not is_own or settings.takes_batches or (earlier is not None and not is_newton):
         return settings, None
-    return settings, State(mode.theta.astype(problem.source.dtype), GaussNewtonState())
+    state = State(mode.theta.astype(problem.source.dtype), GaussNewtonState())
+    return settings.but(architecture=best), state
 
 
 def _weighed(

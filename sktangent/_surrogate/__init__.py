@@ -20,6 +20,7 @@ from .._estimator._validation import (
     report_findings,
     require_y,
     row_weights,
+    scored,
 )
 from .._model._layer_checks import check_sizes
 from .._selection._findings import screened
@@ -195,10 +196,11 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
         columns = {
             name: np.ravel(value).tolist() for name, value in data.columns.items()
         }
+        names = data.targets.attributes["_output_names"]
         settings = str(self.n_members), str(self.hidden_layer_sizes)
         return {
             "n_rows": len(data.X),
-            "form": [columns, data.targets.head.n_outputs, forms, settings],
+            "form": [columns, data.targets.head.n_outputs, forms, settings, names],
         }
 
     def _resumes(self, data: Data) -> bool:
@@ -356,6 +358,7 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
         -------
         float
         """
+        y, sample_weight = scored(self, X, y, sample_weight, allow_nan=True)
         rows = self._rows(X)
         found, weights = self._committee.value(rows), row_weights(sample_weight, rows)
         values = require_y(self, as_floats(y, "y", True), rows).reshape(len(rows), -1)
