@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +69,9 @@ def _listed(items: list[str]) -> str:
 
 
 def screened(
-    problem: Problem, rescales: bool
+    problem: Problem,
+    rescales: bool,
+    earlier: Callable[[Array, Array], Array] | None = None,
 ) -> tuple[Problem, Screening | None, Findings]:
     """Return the problem without wild observations and repeats, and the findings."""
     source = problem.source
@@ -85,7 +87,7 @@ def screened(
             else problem.trusting(trust[:, places], rescales)
         )
 
-    found = screen(first, lambda trust: Observations.of(under(trust)))
+    found = screen(first, lambda trust: Observations.of(under(trust)), earlier)
     wild = [
         (int(row), int(place), int(output))
         for position, place, output in np.argwhere(found.wild)

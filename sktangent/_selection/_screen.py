@@ -29,6 +29,8 @@ _STARTS = FIRST_NOISE, 0.15, 0.5
 # of Monte Carlo payoffs, have no such gap, and trimming them would bias the mean.
 _GAP, _WILD = 4.0, 15.0
 _MOST_WILD = 0.1
+# Nor is anything wild that a fit misses by less than this, in scaled units.
+_LEAST_MISS = 0.5
 
 
 class Screening(NamedTuple):
@@ -152,15 +154,24 @@ def _steepness_factors(observations: Observations) -> Array:
 
 
 def screen(
-    observations: Observations, observe: Callable[[Array], Observations]
+    observations: Observations,
+    observe: Callable[[Array], Observations],
+    earlier: Callable[[Array, Array], Array] | None = None,
 ) -> Screening:
     """Find repeated rows, wild observations, contradictions and a first noise.
 
-    `observe` gives the observations under a trust, in units that suit those left.
+    `observe` gives the observations under a trust, in units that suit those left. If an
+    `earlier` model's responses are near all of them, no network is needed.
     """
     found = Screening.clean(observations)
     steepness = _steepness_factors(observations)
     trust = steepness * repeat_factors(observations)[:, None, None]
+    if earlier:
+        x, v, targets, weights, _ = observations
+        misses = np.abs(earlier(x, v) - targets) * (weights > 0)
+        if misses.max() < _LEAST_MISS:
+            noise = _rms(misses, weights).clip(FIRST_NOISE)
+            return found._replace(trust=trust, first_noise=noise**-2)
     suspects, is_measured = found.wild, np.append(True, observations.is_target)
     looks = []
     for is_last in (False, False, False, True):
@@ -200,7 +211,7 @@ def _confirmed(wild: Array, look: _Look, errors: Array, weights: Array) -> Array
     misses = np.abs(look.responses(look.observations) - look.observations.targets)
     usual = _rms(errors, look.observations.weights)
     return wild & (
-        misses * np.sqrt(weights.clip(max=1)) > np.maximum(_WILD * usual, 0.5)
+        misses * np.sqrt(weights.clip(max=1)) > np.maximum(_WILD * usual, _LEAST_MISS)
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from .._data._observations import Observations
 from .._estimator._storage import Stored, publish
@@ -26,13 +27,16 @@ from .._model._layer_checks import check_sizes
 from .._selection._findings import screened
 from .._tangents import Tangents, as_directions
 from .._utils._checks import check_flag, check_number
-from .._utils._tables import as_floats, dense
+from .._utils._tables import as_floats, as_table, dense, take_rows
+from .._utils._threads import one_scipy_thread
 from .._utils._warning import warn
 from ..engine._layer import Array
+from ._asking import as_frame, checked_box, checked_goal, frame_library
 from ._committee import Committee
 from ._fitting import Wishes, raced, refreshed
 from ._input import scaled_problem, validated
 from ._plain import committee_from_plain, committee_to_plain
+from ._planning import MOST_RESPONSES, Planner, Runs
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -47,7 +51,7 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
     It is a committee of small networks and Gaussian processes, weighted by their
     evidence. Each learns the noise of the values and of the derivatives, and most
     learn a warp of each input and output. It takes up to 128 features, 64 outputs and
-    3,000,000 known numbers, and keeps some of its training rows.
+    3,000,000 known numbers, and keeps its training rows.
 
     Parameters
     ----------
@@ -102,6 +106,8 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
     n_features_in_: int
     _committee: Committee
     _is_flat: bool
+    _output_names: list[Any] | None
+    _runs: dict[str, Any]
     _race: dict[str, Any]
     noise_: Array
 
@@ -169,7 +175,9 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
         data = validated(self, X, y, sample_weight, tangents)
         earlier = self._committee if self._resumes(data) else None
         problem, screening, findings = screened(
-            scaled_problem(data, earlier), not earlier
+            scaled_problem(data, earlier),
+            not earlier,
+            earlier.responses if earlier else None,
         )
         assert screening is not None
         observations, scaling = Observations.of(problem), problem.source.scaling
@@ -182,6 +190,12 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
             "expected_error_": error,
             "outliers_": findings.rows,
             "_committee": committee,
+            "_runs": {
+                "X": np.array(data.X),
+                "has_failed": np.isnan(np.asarray(data.targets.values)).all(axis=1),
+                "library": frame_library(X),
+                "seed": wishes.seed,
+            },
             "_race": self._race if earlier else self._outline(data),
         }
         report_findings(findings, data, y)
@@ -339,6 +353,59 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
         if not return_std:
             return mean
         return mean, self._shown(self._committee.deviation(X, v), 2)
+
+    def suggest(
+        self,
+        bounds: ArrayLike | Mapping[Any, Any] | None = None,
+        n_points: int = 1,
+        *,
+        goal: str = "accuracy",
+        output: int | str = 0,
+        constraints: Mapping[Any, Any] | None = None,
+        candidates: ArrayLike | None = None,
+    ) -> Any:
+        """Return the rows to run next. None was in the last fit, even as a failed run.
+
+        The choice allows for the derivatives that the new runs will bring.
+
+        Parameters
+        ----------
+        bounds : array-like of shape (d, 2) or dict, optional
+            A (low, high) for each feature, or for some by name. The default is the
+            range of the training rows; with `candidates`, no limit.
+        n_points : int, default=1
+            The number of rows. Times the numbers in one output's run, up to 2,000.
+        goal : {"accuracy", "minimize", "maximize"}, default="accuracy"
+            Lower the error of all outputs over the region, or improve on the best run.
+        output : int or str, default=0
+            The output to optimise, by position or name.
+        constraints : dict, optional
+            A (low, high) for some outputs, where None is no limit.
+        candidates : array-like of shape (n, d), optional
+            The rows to choose among.
+
+        Returns
+        -------
+        ndarray or DataFrame of shape (n_points, d)
+            In raw units, and in the form of the training rows or of `candidates`.
+        """
+        check_is_fitted(self)
+        committee, X = self._committee, self._runs["X"]
+        names = list(getattr(self, "feature_names_in_", [])) or None
+        m = len(committee.outputs.scale)
+        aim = checked_goal(goal, output, constraints, self._output_names, m)
+        rng = np.random.default_rng([self._runs["seed"], len(X)])
+        planner = Planner(committee, Runs(X, self._runs["has_failed"]), aim, rng)
+        most = MOST_RESPONSES // (2 * planner.width)
+        n_points = check_number(n_points, "n_points", 1, most + 1, integer=True)
+        with one_scipy_thread():
+            if candidates is None:
+                box = checked_box(bounds, np.c_[X.min(axis=0), X.max(axis=0)], names)
+                found = planner.in_box(box, n_points)
+                return as_frame(found, self._runs["library"], names)
+            pool = self._rows(candidates).astype(float)
+            box = checked_box(bounds, np.c_[pool.min(axis=0), pool.max(axis=0)], names)
+            return take_rows(as_table(candidates), planner.in_pool(pool, box, n_points))
 
     def score(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None

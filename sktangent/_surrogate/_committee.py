@@ -22,10 +22,10 @@ from ._member import Member
 _TEMPER = 2.0
 _LEAST_WEIGHT = 0.01
 _LEFT_OUT_ROWS = 200
-# The error bars are widened by _WIDENING · z^_FOLLOWING, where z is the root mean
-# square of left-out errors over their deviations. Such errors come from a linearised
-# model and flatter it, so the two numbers were fitted to the benchmark's tuning cases.
-_WIDENING, _FOLLOWING = 1.4, 0.7
+# The error bars, and the error to expect, are widened by a·z^b, where z is the root
+# mean square of left-out errors over their deviations. Such errors come from a
+# linearised model and flatter it, so (a, b) come from the benchmark's tuning cases.
+_BARS, _EXPECTED = (2.3, 0.3), (1.7, 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +82,11 @@ class Committee:
         # A few rows say little, so z starts from that of five honest ones.
         n_rows = known[rows].sum(axis=0)
         z = np.sqrt((n_rows * z**2 + 5 * 0.5**2) / (n_rows + 5))
-        widening = _WIDENING * z.clip(0.2, 10) ** _FOLLOWING
-        expected = widening * np.sqrt(over_rows(variance)) * scaling.outputs.scale
+        # Past one, the model has been caught out, and z counts in full.
+        widening, expected = (
+            a * z.clip(0.2, 1) ** b * z.clip(1, 10) for a, b in (_BARS, _EXPECTED)
+        )
+        expected *= np.sqrt(over_rows(variance)) * scaling.outputs.scale
         return cls(
             members, weights, scaling.inputs, scaling.outputs, widening
         ), expected
@@ -147,12 +150,27 @@ class Committee:
                 found[rows] = self.variance(x, along, places)
         return np.sqrt(found) * self.outputs.scale
 
+    def responses(self, x: Array, v: Array) -> Array:
+        """Return the values and the derivatives along v, in scaled units."""
+        return np.tensordot(self.weights, [m.responses(x, v) for m in self.members], 1)
+
     def variance(self, x: Array, v: Array, places: slice) -> Array:
         """Return the members' variances plus their disagreement, in scaled units."""
         means = np.array([member.responses(x, v)[:, places] for member in self.members])
         own = np.array([member.variances(x, v, places) for member in self.members])
         apart = (means - np.tensordot(self.weights, means, 1)) ** 2
         return self.widening**2 * np.tensordot(self.weights, own + apart, 1)
+
+    def covariance(self, X: Array, v: Array, others: Array, output: int) -> Array:
+        """Return `Member.covariance` of the mixture, at raw rows, in scaled units."""
+        x, others = self.inputs.apply(X), self.inputs.apply(others)
+        total, means = np.zeros(1), []
+        for member, weight in zip(self.members, self.weights, strict=True):
+            total = total + weight * member.covariance(x, v, others, output)
+            found = member.responses(x, v), member.responses(others, v[:, :0])
+            means.append(np.concatenate([some[..., output].ravel() for some in found]))
+        apart = (means - self.weights @ means) * np.sqrt(self.weights)[:, None]
+        return self.widening[output] ** 2 * (total + apart.T @ apart)
 
     @property
     def noise(self) -> Array:

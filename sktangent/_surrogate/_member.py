@@ -81,6 +81,14 @@ class Member(ABC):
         """Return the posterior variances of `responses(x, v)[:, places]`."""
 
     @abstractmethod
+    def covariance(self, x: Array, v: Array, others: Array, output: int) -> Array:
+        """Return one output's posterior covariance matrix.
+
+        Its entries are each row of x with its derivatives along v, then the values
+        at `others`.
+        """
+
+    @abstractmethod
     def left_out(self, rows: Array) -> tuple[Array, Array]:
         """Return the residuals and variances of values, had their row been unseen."""
 

@@ -153,6 +153,13 @@ class NetworkMember(Member):
         S = observation_gradients(self.network, theta, x, v, asked) / self._energy.root
         return self._curvature.variances(S).reshape(len(x), -1, m)
 
+    def covariance(self, x: Array, v: Array, others: Array, output: int) -> Array:
+        rows = np.vstack([x, others])
+        asked = np.zeros((len(rows), 1 + v.shape[1], len(self.frame.least)))
+        asked[: len(x), :, output] = asked[:, 0, output] = 1
+        S = observation_gradients(self.network, self.mode.theta, rows, v, asked)
+        return self._curvature.covariance(S / self._energy.root)
+
     def left_out(self, rows: Array) -> tuple[Array, Array]:
         energy, theta = self._energy, self.mode.theta
         r = self._curvature.settled(

@@ -155,6 +155,23 @@ class Process:
         bent = (jet.f_xx * z[:, 1:]) ** 2 * variances[:, :1]
         return jet.f_x**2 * variances + np.c_[np.zeros(len(x)), bent]
 
+    def posterior_covariance(self, x: Array, v: Array, others: Array) -> Array:
+        """Return `Member.covariance`, to first order."""
+        sets = [self._warped(x, v), self._warped(others, v[:, :0])]
+
+        def prior(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
+            return self._with_level(JetCovariance(self.profile, *first, *second).matrix)
+
+        crosses = [prior(some, (self.u, self.v))[:, self.known] for some in sets]
+        half = linalg.solve_triangular(self.lower, np.vstack(crosses).T, lower=True)
+        covariance = np.block([[prior(a, b) for b in sets] for a in sets])
+        covariance -= half.T @ half
+        width = 1 + v.shape[1]
+        z = np.append(crosses[0][::width] @ self.alpha, crosses[1] @ self.alpha)
+        counts = np.repeat([width, 1], [len(x), len(others)])
+        slopes = self._slopes(z[:, None]).f_x.repeat(counts)
+        return covariance * slopes * slopes[:, None]
+
     def left_out(self, rows: Array) -> tuple[Array, Array]:
         """Return the residuals and variances of values, had their row been unseen."""
         deviations = np.sqrt(self.variances + self.nugget)
@@ -324,6 +341,9 @@ class ProcessMember(Member):
     def variances(self, x: Array, v: Array, places: slice) -> Array:
         found = [process.posterior_variances(x, v) for process in self._processes]
         return np.stack(found, axis=2)[:, places]
+
+    def covariance(self, x: Array, v: Array, others: Array, output: int) -> Array:
+        return self._processes[output].posterior_covariance(x, v, others)
 
     def left_out(self, rows: Array) -> tuple[Array, Array]:
         residuals, variances = zip(

@@ -117,6 +117,13 @@ class Curvature:
         prior = _squares(S.T)
         return np.maximum(prior - _squares(self._whitened(self.A @ S.T)), 1e-15 * prior)
 
+    def covariance(self, S: Array) -> Array:
+        """Return S·H⁻¹·Sᵀ."""
+        half = self._whitened(self.A @ S.T if self.is_dual else S.T)
+        if self.is_dual:
+            return S @ S.T - half.T @ half
+        return self._factor[1] * (half.T @ half)
+
 
 def _squares(matrix: Array) -> Array:
     return np.einsum("ij,ij->j", matrix, matrix)
