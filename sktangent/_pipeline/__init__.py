@@ -11,18 +11,19 @@ from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
 from .._estimator._fitted import answering
 from .._estimator._storage import Stored
+from .._invariance import field_at
 from .._surrogate import TangentSurrogate
-from .._tangents import Tangents, as_directions, as_tangents, axes
-from .._utils._memory import check_result_fits, row_chunks
-from .._utils._tables import as_table, take_rows
+from .._tangents import Tangents, as_directions, as_tangents
+from .._utils._tables import as_table
 from ..engine._layer import Array
-from ._differences import NotDifferentiableError
-from ._pushforward import push_through, unknown_cells
-from ._transport import explained, quantities, transport
+from ._answers import derivative, hessian, in_chunks, row_size
+from ._directions import along, at_rows
+from ._fitting import Follower, learns_from_tangents, takes_tangents
+from ._links import NOTHING, Link, Note, links_of, spare, thawed
 from ._undo import all_or_nothing, snapshot
 
 if TYPE_CHECKING:
@@ -37,8 +38,10 @@ class TangentPipeline(Stored, Pipeline):
     """A pipeline whose tangents are given, and answered, in raw units.
 
     `fit` checks the tangents against the raw rows, pushes them through each fitted
-    step, and hands them to the last. A step that is not differentiable along them, or
-    that loses what their targets depend on, is an error that names it.
+    step, and hands them to the last, and to any transformer whose `fit` has a
+    `tangents` parameter. A step that is not differentiable along them, or that loses
+    what their targets depend on, is an error that names it. While the last step
+    continues from a warm start, the others stay as they were fitted.
 
     A transformer can give its own derivative with a method
     ``transform_derivative(X, directions)``, from (n, k, d) to (n, k, d_out).
@@ -68,6 +71,9 @@ class TangentPipeline(Stored, Pipeline):
     """
 
     steps: list[tuple[str, Any]]
+    memory: Any
+    # What the fit found out about each step. Derivatives can do without.
+    _notes: Note = NOTHING
 
     def __init__(
         self,
@@ -87,6 +93,8 @@ class TangentPipeline(Stored, Pipeline):
         part = super().__getitem__(index)
         if isinstance(index, slice) and index.indices(len(self))[:2] == (0, len(self)):
             part.invariance = self.invariance
+        if isinstance(index, slice) and self._notes:
+            part._notes = self._notes
         return part
 
     def fit(
@@ -149,38 +157,56 @@ class TangentPipeline(Stored, Pipeline):
             raise ValueError(
                 "invariance must be None or a callable from rows to directions."
             )
-        has_tangents = tangents is not None or self.invariance is not None
-        if has_tangents and not _takes_tangents(last):
-            raise ValueError(
-                f"The last step, {name!r} ({type(last).__name__}), takes no tangents. "
-                "End the pipeline with an estimator of sktangent, or leave them out."
-            )
-        if tangents is not None:
-            tangents = as_tangents(tangents, X, y)
-
+        sets = self._tangent_sets(X, y, tangents)
+        follower = Follower(self, self._notes, sets)
         with contextlib.ExitStack() as undo:
             undo.enter_context(all_or_nothing(self))
             for _, step in self.steps:
                 if hasattr(step, "fit"):
                     undo.enter_context(all_or_nothing(step, snapshot(step)))
-            if not has_tangents:
-                return fit(X, y, **params)
-            # A step with copy=False would overwrite the raw rows.
-            raw = X.copy() if hasattr(X, "copy") else X
-            receiver = _Receiver([(name, last)])
-            receiver.push = lambda X_last: transport(
-                self.steps[:-1], raw, X_last, y, tangents, self.invariance
-            )
-            self.steps = [*self.steps[:-1], (name, receiver)]
+            memory, self.memory = self.memory, follower
+            if sets and takes_tangents(last):
+                receiver = _Receiver([(name, last)])
+                receiver.push = lambda X_last: follower.tangents_for(X_last, y)
+                self.steps = [*self.steps[:-1], (name, receiver)]
             result = fit(X, y, **params)
             self.steps[-1] = (name, last)
+            self.memory, self._notes = memory, follower.notes
             return result
 
-    def _push(self, X: Any, v: Array) -> tuple[Any, Array]:
-        try:
-            return push_through(self.steps[:-1], X, v)
-        except NotDifferentiableError as error:
-            raise explained(error) from None
+    def _tangent_sets(self, X: Any, y: Any, tangents: Any) -> list[Tangents]:
+        """Return the given tangents and the invariances, for the raw rows."""
+        if tangents is None and self.invariance is None:
+            return []
+        name, last = self.steps[-1]
+        learners = (learns_from_tangents(step) for _, step in self.steps[:-1])
+        if not (takes_tangents(last) or any(learners)):
+            raise ValueError(
+                f"The last step, {name!r} ({type(last).__name__}), takes no tangents. "
+                "End the pipeline with an estimator of sktangent, or leave them out."
+            )
+        sets = []
+        if tangents is not None:
+            tangents = as_tangents(tangents, X, y)
+            sets = [s for s in (tangents, tangents._invariances) if s is not None]
+        if self.invariance is not None:
+            X = as_table(X)
+            sets.append(Tangents(X, field_at(self.invariance, spare(X))))
+        return sets
+
+    def _chain(self, return_std: bool = False) -> tuple[list[Link], Any]:
+        """Return the fitted transformers, a last pipeline's too, and the estimator."""
+        last = answering(self.steps[-1][1])
+        links = links_of(self.steps[:-1], self._notes)
+        if isinstance(last, TangentPipeline):
+            more, last = last._chain(return_std)
+            return links + more, last
+        if return_std and not isinstance(thawed(last), TangentSurrogate):
+            raise ValueError(
+                f"return_std=True needs error bars, and {type(last).__name__} has "
+                "none. End the pipeline with a TangentSurrogate."
+            )
+        return links, last
 
     @available_if(_last_step_has("predict_derivative"))
     def predict_derivative(
@@ -204,27 +230,14 @@ class TangentPipeline(Stored, Pipeline):
         """
         X = self._raw(X)
         v = as_directions(directions, *X.shape)
-        last, result = answering(self.steps[-1][1]), np.empty(0)
-        if return_std and not isinstance(last, TangentSurrogate | TangentPipeline):
-            raise ValueError(
-                f"return_std=True needs error bars, and {type(last).__name__} has "
-                "none. End the pipeline with a TangentSurrogate."
-            )
-        for rows in row_chunks(X.shape[0], v[0].size):
-            some, u = take_rows(X, rows), v if len(v) == 1 else v[rows]
-            pushed = self._push(some, u.astype(float))
-            if return_std:
-                part = np.stack(last.predict_derivative(*pushed, return_std=True), -1)
-            else:
-                part = last.predict_derivative(*pushed)
-            if (unknown := unknown_cells(self.steps[:-1], some)).any():
-                part[((u != 0) & unknown[:, None]).any(axis=2)] = np.nan
-            if not rows.start:
-                shape = (X.shape[0], *part.shape[1:])
-                check_result_fits(shape, part.dtype)
-                result = np.empty(shape, part.dtype)
-            result[rows] = part
-        return (result[..., 0], result[..., 1]) if return_std else result
+        links, last = self._chain(return_std)
+
+        def answer(some: Any, rows: slice) -> Array:
+            u = at_rows(v, rows).astype(float)  # type: ignore[union-attr]
+            return derivative(links, last, some, u, return_std)
+
+        found = in_chunks(answer, X, max(v[0].size, row_size(links, X)))
+        return (found[..., 0], found[..., 1]) if return_std else found
 
     @available_if(_last_step_has("predict_derivative"))
     def predict_jacobian(self, X: Any, return_std: bool = False) -> Any:
@@ -243,36 +256,47 @@ class TangentPipeline(Stored, Pipeline):
             As the last step's. It is NaN for categorical columns and imputed cells.
         """
         X = self._raw(X)
-        everything = np.ones(X.shape[1], bool)
-        try:
-            mask = quantities(self.steps[:-1], take_rows(X, slice(1)), everything)
-        except NotDifferentiableError as error:
-            raise explained(error) from None
+        links, last = self._chain(return_std)
+        v = along(np.ones(X.shape[1]))
+        found = in_chunks(
+            lambda some, _: derivative(links, last, some, v, return_std),
+            X,
+            row_size(links, X) * (v.k if return_std else 1),
+        )
+        found = found.transpose(0, *range(2, found.ndim), 1)
+        return (found[..., 0, :], found[..., 1, :]) if return_std else found
 
-        def shown(partials: Array) -> Array:
-            partials[:, ~mask] = np.nan
-            return np.moveaxis(partials, 1, -1)
+    @available_if(_last_step_has("predict_hessian"))
+    def predict_hessian(self, X: Any) -> Array:
+        """Return the second derivatives of the prediction with respect to the raw X.
 
-        found = self.predict_derivative(X, axes(everything) * mask, return_std)
-        return tuple(map(shown, found)) if return_std else shown(found)
+        They are exact through affine steps. A curved step's own share comes from
+        differences of its slopes, and a kink or jump at a row is an error.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The raw rows.
+
+        Returns
+        -------
+        ndarray
+            As the last step's. It is NaN for categorical columns and imputed cells.
+        """
+        X = self._raw(X)
+        links, last = self._chain()
+        size = row_size(links, X, order=2)
+        return in_chunks(lambda some, _: hessian(links, last, some), X, size)
 
     def _raw(self, X: Any) -> Any:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         X = as_table(X)
         if len(X.shape) != 2 or not X.shape[0]:
             raise ValueError(
                 f"X has shape {X.shape}; expected (n_samples, n_features)."
             )
-        # The steps' own checks of names, widths and values explain themselves best.
-        first = take_rows(X, slice(1))
-        push_through(self.steps[:-1], first, np.zeros((1, 1, X.shape[1])))
         return X
-
-
-def _takes_tangents(step: Any) -> bool:
-    """Tell whether a step, or an estimator inside it, has this fit parameter."""
-    parts = [step, *getattr(step, "get_params", dict)().values()]
-    return any(has_fit_parameter(part, "tangents") for part in parts)
 
 
 class _Receiver(Pipeline):

@@ -1,125 +1,284 @@
-"""The derivative of any transformer, by differences that notice kinks and jumps."""
+"""The Jacobian of any function of a table's rows, by differences in float64."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from .._utils._tables import coded, column_label, dense, in_float64, with_column
+from .._utils._memory import check_fits, row_chunks
+from .._utils._tables import (
+    coded,
+    column_label,
+    dense,
+    in_float64,
+    is_frame,
+    take_rows,
+    with_column,
+)
 from ..engine._layer import Array
+from ._directions import (
+    Columnwise,
+    Directions,
+    any_of,
+    at_rows,
+    chained,
+    compact,
+    moved_cells,
+    moving,
+    shape_of,
+)
+from ._slopes import OF_VALUES, Ladder, slopes
 
-_EPSILON = np.finfo(float).eps
-# Steps, as shares of a column's size. A row takes the first at which it is smooth.
-_STEPS = (1e-4, 1e-6, 1e-8, 1e-10)
-_AGREEMENT = 1e-7
-_ONE_SIDED_AGREEMENT = 1e-2
+# Below this many cells, moving each column alone is quicker than finding a pattern.
+_FEW_CELLS = 400
+# A Jacobian with more numbers than this is used a few rows at a time.
+_WHOLE_JACOBIAN = 4_000_000
 
 
 class NotDifferentiableError(ValueError):
     """A transformer has no derivative along the tangents."""
 
 
-def push_by_differences(
-    transform: Callable[[Any], Any], X: Any, v: Array, is_training: bool
-) -> Array:
-    """Return DT(x)·v, (n, k, d_out), from T's partial derivatives in float64.
+def is_plain_frame(X: Any) -> bool:
+    """Tell whether X is a pandas frame of NumPy's numbers, to be read all at once."""
+    return (hasattr(X, "iloc") and X.ndim == 2) and all(
+        isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(X.dtypes)
+    )
 
-    Each column gets its own step and its own boundary, which one step along v could
-    not give it. On training rows, an output that only ever jumps is refused too.
+
+def numbers(X: Any) -> Array:
+    """Return a table as a dense matrix of float64."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype == float:
+        return X
+    if is_plain_frame(X):
+        return X.to_numpy(float)
+    return dense(coded(X)).astype(float)
+
+
+class Probe:
+    """A function of a table, to be tried with other numbers in some of its columns.
+
+    `function(table, rows)` is also told which row of X each of the table's stands for.
     """
-    numbers = dense(coded(X)).astype(float)
-    X = in_float64(X)
-    outputs = _evaluate(transform, X)
-    is_lost = np.isfinite(numbers).all(axis=1) & ~np.isfinite(outputs).all(axis=1)
-    if is_training and (is_lost & v.any(axis=(1, 2))).any():
-        raise NotDifferentiableError(
-            f"it gives NaN or infinity in row {is_lost.argmax()}"
-        )
-    pushed = np.zeros((len(numbers), v.shape[1], outputs.shape[1]))
-    for j in np.flatnonzero(v.any(axis=(0, 1))).tolist():
 
-        def moved_to(values: Array, j: int = j) -> Array:
-            return _evaluate(transform, with_column(X, j, values))
+    def __init__(
+        self, function: Callable[[Any, Array], Any], X: Any, columns: Array
+    ) -> None:
+        self.function, self.X, self.columns = function, X, columns
+        self.x = numbers(X)
 
-        x, where = numbers[:, j], f"column {column_label(X, j)}"
-        wanted = v[:, :, j].any(axis=1) & ~np.isnan(x)
-        partial = _partial(moved_to, x, outputs, wanted, where)
-        is_flat = is_training and wanted.all() and not partial.any()
-        if is_flat and (np.abs(moved_to(np.roll(x, 1)) - outputs) > 0).any():
-            raise NotDifferentiableError(f"it is a step function of {where}")
-        pairs = np.flatnonzero(v[:, :, j].any(axis=0))
-        pushed[:, pairs] += v[:, pairs, j, None] * partial[:, None]
-    return pushed
+    def table(self, rows: Array, cells: Array) -> Any:
+        """Return these numbers in the container that the function expects."""
+        X = self.X
+        if not is_frame(X) and X.dtype.kind in "biuf":
+            return type(X)(cells) if sparse.issparse(X) else cells
+        if hasattr(X, "iloc") and len(self.columns) == X.shape[1]:
+            return type(X)(cells, index=X.index[rows], columns=X.columns)
+        table = in_float64(take_rows(X, rows))
+        for j in self.columns.tolist():
+            table = with_column(table, j, cells[:, j])
+        return table
 
+    def __call__(self, rows: Array, cells: Array) -> Array:
+        """Return the outputs for cells (..., len(rows), d); NaN where refused."""
+        flat = cells.reshape(-1, cells.shape[-1])
+        rows = np.concatenate([rows] * (len(flat) // len(rows)))
+        with np.errstate(all="ignore"):
+            outputs = self._tried(rows, flat)
+        return outputs.reshape(*cells.shape[:-1], -1)
 
-def _evaluate(transform: Callable[[Any], Any], X: Any) -> Array:
-    with np.errstate(all="ignore"):
-        outputs = dense(coded(transform(X.copy() if hasattr(X, "copy") else X)))
-    if outputs.dtype == np.float32:
-        raise NotDifferentiableError("it returns float32, too coarse for differences")
-    return outputs.astype(float)
-
-
-def _partial(
-    moved_to: Callable[[Array], Array], x: Array, f: Array, wanted: Array, where: str
-) -> Array:
-    """Return the derivative of each output with respect to one column."""
-    known = x[~np.isnan(x)]
-    if not wanted.any():
-        return np.zeros_like(f)
-    size = np.ptp(known) or np.abs(known).max() or 1.0
-
-    def change(step: Array) -> Array:
-        try:
-            return moved_to(x + step) - f
-        except ValueError:  # The step refuses to extrapolate.
-            inside = (x + step >= known.min()) & (x + step <= known.max())
-            moved = moved_to(np.where(inside, x + step, x)) - f
-            return np.where(inside[:, None], moved, np.nan)
-
-    partial = np.zeros_like(f)
-    pending = wanted[:, None] & ~np.isnan(f)
-    for share in _STEPS:
-        h = np.maximum(share * size, 1e-11 * np.abs(x))
-        h = np.nan_to_num((x + h) - x, nan=1)  # A step that the floats can take.
-        changes = [change(multiple * h) for multiple in (1, 2, -1, -2)]
-        estimate = _slope(changes, h[:, None], f)
-        found = pending & np.isfinite(estimate)
-        partial[found] = estimate[found]
-        pending &= ~found
-        if not pending.any():
-            return partial
-    row = np.flatnonzero(pending.any(axis=1))[0]
-    raise NotDifferentiableError(f"it has a kink or a jump at {x[row]:g} in {where}")
-
-
-def _slope(changes: list[Array], h: Array, f: Array) -> Array:
-    """Return the slope where the two sides agree or only one counts, and else NaN."""
-    ahead, far_ahead, behind, far_behind = changes
-    with np.errstate(all="ignore"):
-        right = (4 * ahead - far_ahead) / (2 * h)
-        left = (far_behind - 4 * behind) / (2 * h)
-        central = (8 * (ahead - behind) - (far_ahead - far_behind)) / (12 * h)
-        # Slopes are judged beside the row's steepest, and beside the rounding error.
-        steepest = np.fmax.reduce(np.fmin(np.abs(right), np.abs(left)), axis=1)[:, None]
-        noise = 64 * _EPSILON * np.fmax.reduce(np.abs(f), axis=0) / h
-        bend = np.abs(far_ahead + far_behind - 4 * (ahead + behind)) / (2 * h)
-        twist = np.abs((far_ahead - far_behind) - 2 * (ahead - behind)) / (2 * h)
-        allowed = _AGREEMENT * np.nan_to_num(steepest) + noise
-        curve = np.abs(ahead + behind) / h
-        is_smooth = bend <= allowed + 1e-5 * curve
-        is_smooth &= twist <= 100 * allowed + 0.02 * curve
-        slope = np.where(is_smooth, central, np.nan)
-        # At a boundary one side is flat (a clip, a spline's end) or undefined.
-        for near, far, side, other in [
-            (ahead, far_ahead, right, (behind, far_behind)),
-            (behind, far_behind, left, (ahead, far_ahead)),
-        ]:
-            is_void = np.isnan(other[1]) | ((other[0] == 0) & (other[1] == 0))
-            is_straight = np.abs(far - 2 * near) / h <= (
-                _ONE_SIDED_AGREEMENT * np.fmax(np.abs(side), steepest) + noise
+    def _outputs(self, rows: Array, cells: Array) -> Array:
+        outputs = self.function(self.table(rows, cells.copy()), rows)
+        if getattr(outputs, "dtype", None) == np.float32:
+            raise NotDifferentiableError(
+                "it returns float32, too coarse for differences"
             )
-            slope = np.where(np.isnan(slope) & is_void & is_straight, side, slope)
+        return numbers(outputs)
+
+    def _tried(self, rows: Array, cells: Array) -> Array:
+        try:
+            return self._outputs(rows, cells)
+        except NotDifferentiableError:
+            raise
+        except ValueError:  # Some rows have left the function's domain.
+            if len(rows) == 1:
+                return np.full_like(self._outputs(rows, self.x[rows]), np.nan)
+        # Most domains end at zero, which saves a search.
+        crossed = any_of(np.sign(cells) * np.sign(self.x[rows]) < 0, 1)
+        if crossed.any():
+            with contextlib.suppress(ValueError):
+                safe = np.where(crossed[:, None], self.x[rows], cells)
+                return np.where(crossed[:, None], np.nan, self._outputs(rows, safe))
+        halves = slice(len(rows) // 2), slice(len(rows) // 2, None)
+        return np.vstack([self._tried(rows[half], cells[half]) for half in halves])
+
+
+class Differenced(NamedTuple):
+    """Pushed directions, and two masks (n, d) of the cells that were tried.
+
+    `sloped` cells have a slope. `marks` become NaN, and their neighbours do not.
+    """
+
+    pushed: Directions
+    sloped: Array
+    marks: Array
+
+
+def by_differences(
+    probe: Probe,
+    v: Directions,
+    width: int,
+    spread: Array | None,
+    ladder: Ladder = OF_VALUES,
+) -> Differenced:
+    """Push directions through a function, by its slope along each cell that they move.
+
+    A cell's step comes from itself and from its column's `spread` in training, never
+    from the other rows.
+    """
+    wanted = moved_cells(v)
+    x, d = probe.x, probe.x.shape[1]
+    if spread is None:
+        size = _own_sizes(probe, wanted)
+    else:
+        size = np.where(spread > 0, np.fmax(spread, 1e-3 * np.abs(x)), _or_one(x))
+    size = np.where(wanted & np.isfinite(x), size, 0)
+    if size.size * len(probe.columns) > _FEW_CELLS:
+        source = _sources(probe, ladder.first * size, width)
+        if source is not None:
+            slope = _all_at_once(probe, size, source, ladder)
+            if not np.isnan(slope).any():
+                return _applied(v, Columnwise(d, source, slope))
+    n, k = len(x), shape_of(v)[1]
+    if n * d * width <= _WHOLE_JACOBIAN:
+        return _applied(
+            v, compact(_one_by_one(probe, slice(0, n), size, width, ladder))
+        )
+    check_fits(8.0 * n * k * width, "The pushed directions", "Use fewer directions.")
+    whole = np.empty((n, k, width)), np.empty((n, d), bool), np.empty((n, d), bool)
+    for rows in row_chunks(n, d * width):
+        some = _applied(at_rows(v, rows), _one_by_one(probe, rows, size, width, ladder))
+        for array, part in zip(whole, some, strict=True):
+            array[rows] = part
+    return Differenced(*whole)
+
+
+def _applied(v: Directions, jacobian: Directions) -> Differenced:
+    is_small = isinstance(jacobian, Columnwise)
+    slope = jacobian.slope if isinstance(jacobian, Columnwise) else jacobian
+    sloped = moving(jacobian)
+    marks = np.zeros_like(sloped)
+    if (gaps := np.isinf(slope)).any():
+        marks = moving(jacobian, gaps) if is_small else any_of(gaps, 2)
+        slope[gaps] = 0
+    return Differenced(chained(v, jacobian), sloped, marks)
+
+
+def _or_one(x: Array) -> Array:
+    return np.fmax(np.abs(x), 1)
+
+
+def _own_sizes(probe: Probe, wanted: Array) -> Array:
+    """Return sizes for cells whose training data are not known."""
+    size = _or_one(probe.x)
+    # A zero says nothing of its unit. Enlarge its step until the outputs feel it.
+    rows, columns = np.nonzero(wanted & (probe.x == 0))
+    for some in row_chunks(len(rows), 2 * size.shape[1]):
+        i, j = rows[some], columns[some]
+        cells = np.stack([probe.x[i]] * 2)
+        cells[1, np.arange(len(i)), j] = OF_VALUES.first
+        f, moved = probe(i, cells)
+        is_faint = ~(np.abs(moved - f) > 1e-10 * np.abs(f)).any(axis=1)
+        size[i[is_faint], j[is_faint]] = 1e8
+    return size
+
+
+@functools.lru_cache(8)
+def _halves(d: int) -> Array:
+    """Return masks: no column, those with each bit of their number, those without."""
+    bits = np.arange(d) >> np.arange(max(d - 1, 1).bit_length())[:, None] & 1
+    return np.vstack([np.zeros(d), bits, 1 - bits])[:, None]
+
+
+def _sources(probe: Probe, h: Array, width: int) -> Array | None:
+    """Return the one column that each output follows, or None if some follow more."""
+    (n, d), moves = h.shape, _halves(h.shape[1])
+    n_bits = len(moves) // 2
+    changed = np.zeros((2 * n_bits, width), bool)
+    ones, zeros = changed[:n_bits], changed[n_bits:]
+    for step in (h, -h):
+        for some in row_chunks(n, len(moves) * max(d, width)):
+            found = probe(np.arange(n)[some], probe.x[some] + moves * step[some])
+            # By their bits, so that NaN equals NaN.
+            bits = np.ascontiguousarray(found).view(np.int64)
+            changed |= any_of(bits[1:] != bits[0], 1)
+            if (ones & zeros).any():
+                return None
+        is_found = (ones | zeros).all(axis=0)
+        if is_found.all():
+            break
+    source = (2.0 ** np.arange(n_bits) @ ones).astype(int)
+    is_clear = is_found | ~any_of(changed, 0)
+    return source if is_clear.all() and source.max() < d else None
+
+
+def _all_at_once(probe: Probe, size: Array, source: Array, ladder: Ladder) -> Array:
+    n, d = size.shape
+    slope = np.empty((n, len(source)))
+    for some in row_chunks(n, 20 * max(d, len(source))):
+        rows = np.arange(n)[some]
+
+        def values_at(live: Array, cells: Array, rows: Array = rows) -> Array:
+            at = rows[live]
+            return probe(at, np.where(size[at] > 0, cells, probe.x[at]))
+
+        x = np.where(size[some] > 0, probe.x[some], 0)
+        slope[some] = slopes(values_at, x, size[some], source, ladder)
     return slope
+
+
+def _one_by_one(
+    probe: Probe, chunk: slice, size: Array, width: int, ladder: Ladder
+) -> Array:
+    n, d = size[chunk].shape
+    jacobian, (rows, columns) = np.zeros((n, d, width)), np.nonzero(size[chunk])
+    for some in row_chunks(len(rows), 20 * max(d, width)):
+        i, j = chunk.start + rows[some], columns[some]
+
+        def values_at(live: Array, cells: Array, i: Array = i, j: Array = j) -> Array:
+            table = probe.x[i[live]][None].repeat(len(cells), axis=0)
+            table[:, np.arange(len(live)), j[live]] = cells[:, :, 0]
+            return probe(i[live], table)
+
+        x = probe.x[i, j, None]
+        found = slopes(values_at, x, size[i, j, None], None, ladder)
+        jacobian[rows[some], j] = found
+        if (is_rough := np.isnan(found)).any():
+            at = is_rough.any(axis=1).argmax()
+            raise NotDifferentiableError(
+                f"it has a kink or a jump at {x[at, 0]:g} in column "
+                f"{column_label(probe.X, int(j[at]))}"
+            )
+    return jacobian
+
+
+def refuse_staircases(probe: Probe, flat: Array) -> None:
+    """Raise if the outputs depend on one of these columns, which have no slope."""
+    rows = np.arange(len(probe.x))
+
+    def matter(mask: Array) -> bool:
+        before = probe(rows, probe.x)
+        after = probe(rows, np.where(mask, np.roll(probe.x, 1, axis=0), probe.x))
+        return bool((np.abs(after - before) > 0).any())
+
+    if flat.any() and matter(flat):
+        for j in np.flatnonzero(flat).tolist():
+            if matter(np.arange(len(flat)) == j):
+                raise NotDifferentiableError(
+                    f"it is a step function of column {column_label(probe.X, j)}"
+                )

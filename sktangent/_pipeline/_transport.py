@@ -1,74 +1,66 @@
-"""Carry a fit's tangents from raw rows to a pipeline's last step, or refuse to."""
+"""Carry a fit's tangents from the raw rows through fitted steps, or refuse to."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._invariance import field_at
-from .._tangents import Tangents, axes
-from .._utils._memory import check_fits
-from .._utils._tables import as_table, coded, column_range, dense, take_rows
+from .._tangents import Tangents
+from .._utils._memory import row_chunks
+from .._utils._tables import coded, column_range, take_rows
 from ..engine._layer import Array
-from ._differences import NotDifferentiableError
-from ._pushforward import CategoricalError, is_skipped, push_through, unknown_cells
+from ._differences import NotDifferentiableError, numbers
+from ._directions import (
+    Columnwise,
+    Directions,
+    along,
+    any_of,
+    at_rows,
+    in_full,
+    moved_cells,
+    moving,
+    scaled,
+    shape_of,
+    times,
+)
+from ._links import Link
+from ._losses import TOLERATED, Evidence, Loss, judged, lost_parts
+from ._pushforward import Push, explained, width_of
+from ._survey import some_rows
 
-Steps = Sequence[tuple[str, Any]]
 
-_PROBED_ROWS = 16
+class Stage(NamedTuple):
+    """A fitted step with the very rows that it took and gave in the fit.
 
+    A step that `has_seen` the tangents chose what to drop with them in view.
+    """
 
-def explained(error: NotDifferentiableError) -> ValueError:
-    """Return the error that users see, with its remedy."""
-    remedy = (
-        "Make the directions zero in that column, or its partial derivatives NaN."
-        if isinstance(error, CategoricalError)
-        else "Use a smooth step, or keep the columns with tangents out of it with a "
-        "ColumnTransformer. A step of your own can define transform_derivative."
-    )
-    return ValueError(
-        f"The pipeline is not differentiable along the tangents, in {error}. {remedy}"
-    )
+    link: Link
+    X: Any
+    Z: Any
+    has_seen: bool
 
 
-def quantities(
-    steps: Steps, X: Any, mask: Array, barred: type[Exception] = CategoricalError
-) -> Array:
-    """Narrow a mask to the raw columns along which a push is not `barred`."""
-    try:
-        push_through(steps, X, axes(mask))
-    except barred:
-        columns = np.flatnonzero(mask)
-        if len(columns) == 1:
-            return np.zeros_like(mask)
-        first = mask & (np.arange(len(mask)) < columns[len(columns) // 2])
-        halves = (quantities(steps, X, half, barred) for half in (first, mask & ~first))
-        return np.logical_or(*halves)
-    return mask
+class _Pairs(NamedTuple):
+    v: Directions
+    targets: Array | None
+    weights: Array | None
 
 
 def transport(
-    steps: Steps,
-    X: Any,
-    X_last: Any,
-    y: Any,
-    tangents: Tangents | None,
-    field: Callable[[Any], Any] | None,
+    stages: Sequence[Stage], X: Any, y: Any, sets: Sequence[Tangents]
 ) -> Tangents:
-    """Return the tangents and the field's directions as Tangents for `X_last`."""
-    X = as_table(X)
-    sets = [] if tangents is None else [tangents, tangents._invariances]
-    if field is not None:
-        rows = X.copy() if hasattr(X, "copy") else X
-        sets.append(Tangents(X, field_at(field, rows)))
+    """Return some sets of tangents as one Tangents for X, the last stage's output."""
     try:
-        first, *others = (_moved(steps, X, X_last, y, s) for s in sets if s is not None)
+        if _has_gaps(X):
+            _name_the_gap(stages)
+        first, *others = (_moved(stages, X, y, tangents) for tangents in sets)
     except NotDifferentiableError as error:
         raise explained(error) from None
     if others:
-        first._invariances = _joined(X_last, others)
+        first._invariances = _joined(X, others)
     return first
 
 
@@ -80,84 +72,274 @@ def _joined(X: Any, sets: list[Tangents]) -> Tangents:
     return Tangents(X, np.hstack(directions), weights=np.hstack(weights))
 
 
-def _moved(steps: Steps, X: Any, X_last: Any, y: Any, tangents: Tangents) -> Tangents:
-    n, k, d = tangents.shape
-    v = axes(np.ones(d, bool)) if tangents.directions is None else tangents.directions
-    targets, weights = tangents.targets, tangents.weights
-    used: Array = np.ones((n, k), bool) if weights is None else weights > 0
-    if targets is not None:
-        used &= ~np.isnan(targets).all(axis=2)
-        unknown = unknown_cells(steps, X)
-        if unknown.any():
-            used &= ~((v != 0) & unknown[:, None]).any(axis=2)
-    # A direction that nothing uses must not offend a step.
-    v = v * np.expand_dims(used.any(axis=0, keepdims=True) if len(v) == 1 else used, 2)
-    width = as_table(X_last).shape[1]
-    check_fits(8.0 * n * k * width, "The pushed directions", "Use fewer directions.")
-    _, pushed = push_through(steps, X, v.astype(float), is_training=True)
-    if targets is not None:
-        _check_lossless(steps, X, tangents, np.asarray(v.any(axis=(0, 1))))
-        used &= pushed.any(axis=2)
-        targets = np.where(used[:, :, None], targets, np.nan)
-    if getattr(X_last, "dtype", None) == np.float32:
-        pushed = pushed.astype(np.float32)
-    y = None if tangents._y is None else y
-    if weights is not None and not weights.any():  # A fold with no pairs.
-        weights = None
-    moved = Tangents(X_last, pushed, targets, y=y, weights=weights)
-    moved._is_pushed = tangents._is_pushed or not all(is_skipped(s) for _, s in steps)
+def _moved(stages: Sequence[Stage], X: Any, y: Any, tangents: Tangents) -> Tangents:
+    v: Directions = along(np.ones(tangents.shape[2]))
+    if tangents.directions is not None:
+        v = tangents.directions.astype(float, copy=False)
+    pairs, start = _Pairs(v, tangents.targets, tangents.weights), 0
+    for i, stage in enumerate(stages):
+        if stage.has_seen and pairs.targets is not None:
+            pairs, start = _cut(stage, _carried(stages[start:i], pairs)), i + 1
+    pairs = _carried(stages[start:], pairs)
+    moved = _as_tangents(X, None if tangents._y is None else y, pairs)
+    moved._is_pushed = tangents._is_pushed or bool(stages)
     return moved
 
 
-def _check_lossless(steps: Steps, X: Any, tangents: Tangents, touched: Array) -> None:
-    """Raise if a step loses a part of x that y depends on.
+def _has_gaps(X: Any) -> bool:
+    return not np.isfinite(coded(X).sum())
 
-    Then y is no function of the step's output, and the targets are not derivatives of
-    the best such function.
-    """
-    rows = np.unique(np.linspace(0, X.shape[0] - 1, _PROBED_ROWS).astype(int))
+
+def _name_the_gap(stages: Sequence[Stage]) -> None:
+    """Raise if a step makes a NaN or an infinity that no later one fills."""
+    for link, X, Z, _ in stages:
+        tables = X, Z, stages[-1].Z
+        was, now, last = (np.isfinite(numbers(rows)).all(axis=1) for rows in tables)
+        if (made := was & ~now & ~last).any():
+            raise NotDifferentiableError(
+                f"step {link}: it gives NaN or infinity in row {made.argmax()}"
+            )
+
+
+def _as_tangents(X: Any, y: Any, pairs: _Pairs) -> Tangents:
+    v, targets, weights = pairs
+    if targets is not None:
+        targets = np.where(moving(v)[:, :, None], targets, np.nan)
+    partials = _partials(_Pairs(v, targets, weights))
+    if partials is None:
+        v = in_full(v)
+        if getattr(X, "dtype", None) == np.float32:
+            v = v.astype(np.float32)
+    else:
+        v, targets, weights = partials
+    if weights is not None and not weights.any():  # A fold with no pairs.
+        weights = None
+    if partials is None:
+        return Tangents(X, v, targets, y=y, weights=weights)
+    # The targets have been checked against y, and a classifier's have their own shape.
+    made = Tangents(X, np.zeros((1, 0, width_of(X))), y=y)
+    made.directions, made.targets, made.weights = None, targets, weights
+    return made
+
+
+def _partials(pairs: _Pairs) -> _Pairs | None:
+    """Return the pairs as a Jacobian, if each direction is now one column's axis."""
+    v, targets, weights = pairs
+    if targets is None or not isinstance(v, Columnwise):
+        return None
+    is_moved = v.slope != 0
+    if np.bincount(v.source[is_moved.any(axis=0)], minlength=1).max() > 1:
+        return None
+    targets = targets[:, v.source] / np.where(is_moved, v.slope, np.nan)[:, :, None]
+    weights = None if weights is None else weights[:, v.source]
+    return _Pairs(along(np.ones(len(v.source))), targets, weights)
+
+
+def _in_use(pairs: _Pairs) -> Directions:
+    """Zero the directions that nothing uses, so that they offend no step."""
+    v, targets, weights = pairs
+    used: Array = np.ones((1, shape_of(v)[1]), bool) if weights is None else weights > 0
+    if targets is not None:
+        used = used & ~np.isnan(targets).all(axis=2)
+    if shape_of(v)[0] == 1:
+        used = any_of(used, 0)[None]
+    if used.all():
+        return v
+    if isinstance(v, Columnwise):
+        return scaled(v, used[:, v.source])
+    return v * used[:, :, None]
+
+
+def _pushed(stages: Sequence[Stage], v: Directions, push: Push) -> list[Directions]:
+    """Return the directions before the first stage, and after each."""
+    path = [v]
+    for link, X, Z, _ in stages:
+        path.append(push.across(link, X, path[-1], width_of(Z)))
+    return path
+
+
+def _at(stages: Sequence[Stage], rows: Array) -> list[Stage]:
+    return [
+        Stage(link.at(rows), take_rows(X, rows), take_rows(Z, rows), has_seen)
+        for link, X, Z, has_seen in stages
+    ]
+
+
+def _carried(stages: Sequence[Stage], pairs: _Pairs, judge: bool = True) -> _Pairs:
+    if not stages:
+        return pairs
+    push, v, targets = Push(is_training=True), _in_use(pairs), pairs.targets
+    start = v
+    if targets is not None and _has_gaps(stages[0].X):
+        push.without(v, np.isnan(numbers(stages[0].X)))
+    for stage in stages:
+        v = push.across(stage.link, stage.X, v, width_of(stage.Z))
+        _check_same_computation(stage, v)
+    if targets is not None and push.unknown.any():
+        targets = np.where(push.unknown[:, :, None], np.nan, targets)
+    if targets is not None and judge:
+        return _without_losses(stages, _Pairs(start, targets, pairs.weights), v)
+    return _Pairs(v, targets, pairs.weights)
+
+
+def _check_same_computation(stage: Stage, v: Directions) -> None:
+    """Raise if the directions followed another function than the rows did."""
+    if not (is_moved := moved_cells(v).any(axis=0)).any():
+        return
+    if shape_of(v)[0] == 1 and stage.link.note.get("parts"):
+        return  # The parts' slopes are the same whatever rows they were given.
+    n = stage.X.shape[0]
+    rows = some_rows(n, min(16, n // 2 + 1))
+    if (is_moved & ~repeats(stage.link, stage.X, stage.Z, rows)).any():
+        raise ValueError(
+            f"Step {stage.link} gave other rows in the fit than its transform gives, "
+            "so the tangents cannot follow them: its fit_transform is another "
+            "function, or it is random, or one row's output depends on the others. "
+            "Make a part that cross-fits, such as TargetEncoder, the last of its "
+            "branch, or fit the step first and wrap it in FrozenEstimator."
+        )
+
+
+def repeats(link: Link, X: Any, Z: Any, rows: Array) -> Array:
+    """Return the mask of the columns of Z that a step gives again for some rows."""
+    given = numbers(take_rows(Z, rows))
+    again = numbers(link.on_rows(take_rows(X, rows), rows))
+    if again.shape != given.shape:
+        return np.zeros(given.shape[1], bool)
+    low, high = column_range(coded(Z))
+    allowed = 1e-3 * np.nan_to_num(high - low) + 1e-5 * np.abs(given)
+    with np.errstate(invalid="ignore"):
+        return ~(np.abs(again - given) > allowed + 1e-9 * np.nanmax(allowed)).any(
+            axis=0
+        )
+
+
+def _gradients(pairs: _Pairs, columns: Array) -> Array:
+    """Return y's partials (n, columns, m) as far as the pairs fix them; else NaN."""
+    v, targets, weights = pairs
+    assert targets is not None
+    if weights is not None:
+        targets = np.where(weights[:, :, None] > 0, targets, np.nan)
+    if (partials := _partials(_Pairs(v, targets, None))) is not None:
+        return partials.targets[:, columns]  # type: ignore[index]
+    u = in_full(v)[:, :, columns]
+    shape = len(targets), u.shape[2], targets.shape[2]
+    if not 0 < u.shape[2] <= u.shape[1]:
+        return np.full(shape, np.nan)
+    if (is_gap := np.isnan(targets).any(axis=2, keepdims=True)).any():
+        u = u * ~is_gap
+    size = np.abs(u).max(axis=(0, 1))
+    u = u / (size := np.where(size > 0, size, 1))
+    inverse = np.linalg.pinv(u, 1e-8)
+    is_fixed = np.einsum("ndk,nkd->nd", inverse, u)[:, :, None] > 1 - 1e-6
+    return np.where(is_fixed, inverse @ np.nan_to_num(targets) / size[:, None], np.nan)
+
+
+def _cut(stage: Stage, pairs: _Pairs) -> _Pairs:
+    """Return the pairs after a step that chose, with them in view, what to drop."""
+    d, width = width_of(stage.X), width_of(stage.Z)
+    partials = _gradients(pairs, np.arange(d))
+    # A constant column has no say in the cut, and often no partial.
+    low, high = column_range(coded(stage.X))
+    partials = np.where(np.isnan(partials) & (low == high)[:, None], 0, partials)
+    if width > d or np.isnan(partials).any(axis=1).mean() > 0.5:
+        after = _carried([stage], pairs, judge=False)
+        # What little is left of a direction must not be stretched, with its noise.
+        new, old = ((in_full(p.v) ** 2).sum(axis=2) for p in (after, pairs))
+        kept = np.broadcast_to(new / np.where(old > 0, old, 1), after.targets.shape[:2])  # type: ignore[union-attr]
+        kept = kept / (kept.max() or 1)
+        return after._replace(
+            weights=kept * (1 if pairs.weights is None else pairs.weights)
+        )
+    axes = _Pairs(along(np.ones(d)), None, None)
+    inverse = np.linalg.pinv(in_full(_carried([stage], axes).v), 1e-10)
+    weights = pairs.weights
+    if weights is not None:
+        weights = weights.mean(axis=1, keepdims=True).repeat(width, axis=1)
+    return _Pairs(along(np.ones(width)), inverse @ partials, weights)
+
+
+def _without_losses(stages: Sequence[Stage], raw: _Pairs, v: Directions) -> _Pairs:
+    """Return the pairs after the stages, or raise if one loses what y depends on."""
+    X, targets = stages[0].X, raw.targets
+    assert targets is not None
     low, high = column_range(coded(X))
-    X = take_rows(X, rows)
-    spread, unknown = np.nan_to_num(high - low), unknown_cells(steps, X)
-    mask = touched & (spread > 0)
+    spread, touched = np.nan_to_num(high - low), moved_cells(raw.v).any(axis=0)
+    widest = max(width_of(stage.Z) for stage in stages)
+    most = np.clip(2_000_000 // (len(spread) * max(widest, len(spread))), 16, 128)
+    rows = some_rows(X.shape[0], most)
+    few, mask = _at(stages, rows), touched & (spread > 0)
+    if not mask.any():
+        return raw._replace(v=v)
     if (others := ~touched & (spread > 0)).any():
         # A column without tangents counts only if it is mixed in with the rest.
-        others = quantities(steps, X, others, NotDifferentiableError)
-        mask[others] = push_through(steps, X, axes(others))[1].any(axis=(0, 2))
-    partials = None
-    if tangents.directions is None and tangents.targets is not None:
-        partials = tangents.targets[rows][:, mask] * spread[mask, None]
-    v = axes(mask) * spread
-    for name, step in steps:
-        if is_skipped(step) or not mask.any():
+        push = Push(NotDifferentiableError)
+        arrives = moving(_pushed(few, along(others), push)[-1])
+        mask |= (arrives & ~push.unknown).any(axis=0)
+    columns = np.flatnonzero(mask)
+    axes = Columnwise(
+        len(columns), np.cumsum(mask) * mask - mask, (spread * mask)[None]
+    )
+    push = Push(NotDifferentiableError)
+    path, x = _pushed(few, axes, push), numbers(few[0].X)[:, mask]
+    # Nothing is claimed along a missing cell.
+    is_missing = (np.isnan(x) | push.unknown)[:, :, None]
+    given = _Pairs(at_rows(raw.v, rows), targets[rows], None)
+    if raw.weights is not None:
+        given = given._replace(weights=raw.weights[rows])
+    evidence = Evidence(
+        np.nan_to_num(x) / spread[mask],
+        np.where(is_missing, 0, _gradients(given, columns) * spread[mask, None]),
+        None if isinstance(raw.v, Columnwise) else given.v[:, :, mask] / spread[mask],  # type: ignore[call-overload]
+    )
+    for i, stage in enumerate(stages):
+        verdict = judged(path[i], path[i + 1], stage.X, evidence)
+        if isinstance(verdict, Loss):
+            raise ValueError(_refusal(stage.link, verdict.share))
+        if verdict is None:
             continue
-        X, v = push_through([(name, step)], X, v)
-        for i in range(len(rows) if len(v) > 1 or partials is not None else 1):
-            known = ~unknown[i, mask]
-            lost = _lost_directions(dense(v[i % len(v)])[known])
-            if len(lost) and not (
-                partials is not None and _ignores(partials[i, known], lost)
-            ):
-                raise ValueError(
-                    f"Step {name!r} ({type(step).__name__}) loses information: some "
-                    "changes of X leave its output the same, so the derivatives of y "
-                    "do not hold after it. Keep all components or columns, select the "
-                    "columns before building the Tangents, or give invariances only."
-                )
+        maps, _ = lost_parts(path[i], path[i + 1], verdict.precision)
+        kept = evidence.partials - maps @ np.nan_to_num(evidence.partials)
+        evidence = evidence._replace(partials=kept)
+        lost = _lost_targets(stages[: i + 1], raw, axes, verdict.precision)
+        raw = raw._replace(targets=raw.targets - lost)  # type: ignore[operator]
+    return raw._replace(v=v)
 
 
-def _lost_directions(jacobian: Array) -> Array:
-    """Return an orthonormal basis of the u with u·jacobian = 0."""
-    if not jacobian.size:
-        return np.eye(len(jacobian))
-    sizes = np.abs(jacobian).max(axis=0)
-    left, singular, _ = np.linalg.svd(jacobian / np.where(sizes > 0, sizes, 1))
-    return left[:, int((singular > 1e-8 * singular[0]).sum()) :].T
+def _lost_targets(
+    stages: Sequence[Stage], raw: _Pairs, axes: Columnwise, precision: Array | None
+) -> Array:
+    """Return the part of the targets that the last stage loses, where it is known."""
+    assert raw.targets is not None
+    n, columns = len(raw.targets), np.flatnonzero(axes.slope[0])
+    spread, lost = axes.slope[0, columns, None], np.zeros(raw.targets.shape)
+    maps, is_shared = np.empty(0), False
+    for chunk in row_chunks(n, axes.k * max(axes.k, width_of(stages[-1].Z))):
+        rows = np.arange(n)[chunk]
+        if not is_shared:
+            path = _pushed(_at(stages, rows), axes, Push(NotDifferentiableError))
+            maps, _ = lost_parts(path[-2], path[-1], precision)
+            is_shared = len(maps) < len(rows) and not _has_gaps(stages[0].X)
+        v = at_rows(raw.v, rows)
+        weights = None if raw.weights is None else raw.weights[rows]
+        g = _gradients(_Pairs(v, raw.targets[rows], weights), columns) * spread
+        part = np.zeros((len(rows), len(axes.source), g.shape[2]))
+        part[:, columns] = maps @ np.nan_to_num(g) / spread
+        is_blind = (np.abs(maps) > 1e-8) @ np.isnan(g).astype(float) > 0
+        lost[rows] = np.where(is_blind.any(axis=1, keepdims=True), 0, times(v, part))
+    return lost
 
 
-def _ignores(partials: Array, lost: Array) -> bool:
-    """Tell whether y is known not to change along the lost directions."""
-    size = np.nan_to_num(np.abs(partials)).max(axis=0)
-    is_involved = np.abs(lost).max(axis=0) > 1e-8
-    slopes = lost[:, is_involved] @ partials[is_involved]
-    return bool((np.abs(slopes) <= 1e-6 * size).all())
+def _refusal(link: Link, share: float) -> str:
+    amount = (
+        "the tangents are too few to show that y stays the same too"
+        if np.isnan(share)
+        else f"{100 * share:.3g}% of the derivatives of y (by sum of squares) lie "
+        f"along them, which is more than {TOLERATED:.1%} and more than their noise"
+    )
+    return (
+        f"Step {link} loses information: some changes of X leave its output the same, "
+        f"and {amount}. Keep more components or columns, let DifferentialPCA choose "
+        "them, select the columns before building the Tangents, or give invariances "
+        "only."
+    )

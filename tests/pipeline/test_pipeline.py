@@ -27,7 +27,9 @@ from sktangent import (
     TiedAutoencoder,
     make_tangent_pipeline,
 )
-from sktangent._pipeline._pushforward import push_through
+from sktangent._pipeline._directions import in_full
+from sktangent._pipeline._links import links_of
+from sktangent._pipeline._pushforward import Push
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 X, y, JACOBIAN = surface()
@@ -82,6 +84,11 @@ LOSSY = [
     make_column_transformer((pre.StandardScaler(), [0, 1])),
     small(TiedAutoencoder, hidden_layer_sizes=(6, 2)),
 ]
+
+
+def push_through(steps, X, v, is_training=False):
+    X, pushed = Push(is_training=is_training).through(links_of(steps, {}), X, v)
+    return X, in_full(pushed)
 
 
 def name(step):
@@ -215,7 +222,12 @@ def test_categorical_columns(labels, container):
 
 @pytest.mark.parametrize(
     "imputer",
-    [SimpleImputer(add_indicator=True), SimpleImputer(missing_values=-9), KNNImputer()],
+    [
+        SimpleImputer(add_indicator=True),
+        SimpleImputer(missing_values=-9),
+        KNNImputer(),
+        KNNImputer(missing_values=-9),
+    ],
 )
 def test_an_imputed_cells_partial_is_unknown(imputer):
     holes = np.zeros(X.shape, bool)
@@ -223,9 +235,8 @@ def test_an_imputed_cells_partial_is_unknown(imputer):
     table = np.where(holes, imputer.missing_values, X)
     model = make_tangent_pipeline(imputer, Spy(max_iter=1))
     model.fit(table, y, tangents=Tangents.from_jacobian(table, y, JACOBIAN))
-    assert_array_equal(
-        model[-1].got_["tangents"].targets[:, :, 0], np.where(holes, np.nan, JACOBIAN)
-    )
+    partials = model[-1].got_["tangents"].targets[:, :3, 0]
+    assert_allclose(partials, np.where(holes, np.nan, JACOBIAN))
     assert_array_equal(np.isnan(model.predict_jacobian(table)), holes)
 
 
@@ -245,11 +256,12 @@ class Cube(TransformerMixin, BaseEstimator):
 
 
 def test_a_transformer_can_supply_its_own_derivative():
-    right, doubled = (fitted(Cube(factor), tangents=None) for factor in (3, 6))
-    assert_allclose(
-        right.predict_jacobian(X), numerical_jacobian(right.predict, X), rtol=1e-4
-    )
-    assert_allclose(doubled.predict_jacobian(X), 2 * right.predict_jacobian(X))
+    right = fitted(Cube())
+    partials = right[-1].predict_jacobian(X**3) * 3 * X**2
+    assert_allclose(right.predict_jacobian(X), partials, rtol=1e-14)
+    with pytest.warns(UserWarning, match=r"'cube'.*not the derivative"):
+        doubled = fitted(Cube(6))
+    assert_allclose(doubled.predict_jacobian(X), partials, rtol=1e-5)
 
 
 def radial(X):
@@ -282,7 +294,8 @@ def test_weights_and_prefixed_parameters(routing):
     assert model[-1] is spy
     assert_array_equal(spy.got_["sample_weight"], weights)
     assert_allclose(scaler.mean_, np.average(X, axis=0, weights=weights[::-1]))
-    assert_allclose(spy.got_["tangents"].directions[0], np.diag(1 / scaler.scale_))
+    assert spy.got_["tangents"].directions is None
+    assert_allclose(spy.got_["tangents"].targets[:, :, 0], JACOBIAN * scaler.scale_)
 
 
 def test_memory_slicing_output_and_pickling(tmp_path):

@@ -1,0 +1,128 @@
+"""Slopes from differences, with ever shorter steps until the two sides agree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine._layer import Array
+
+# The points of a difference, in steps.
+STENCIL = np.array([0.0, 1, 2, -1, -2])[:, None, None]
+_AGREEMENT = 1e-7
+_ONE_SIDED_AGREEMENT = 1e-2
+
+
+class Ladder(NamedTuple):
+    """The first step as a share of a cell's size, each next one's, and the noise."""
+
+    first: float
+    ratio: float
+    precision: float
+
+
+OF_VALUES = Ladder(1e-4, 1e-2, 64 * float(np.finfo(float).eps))
+# Slopes may be differences themselves, and so have fewer digits.
+OF_SLOPES = Ladder(1e-3, 1e-1, 1e-7)
+
+
+def slopes(
+    values_at: Callable[[Array, Array], Array],
+    x: Array,
+    size: Array,
+    owner: Array | None,
+    ladder: Ladder,
+) -> Array:
+    """Return each output's slope: NaN at a kink or jump, infinite at a lone gap.
+
+    Each row of `x` holds cells that move at once, unless their `size` is zero. Output
+    j follows cell owner[j], or the only one. `values_at(rows, cells)` gives the outputs
+    (5, n, d_out) when some rows' cells are at the stencil's points.
+    """
+    h, live = (x + ladder.first * size) - x, np.arange(len(x))  # As floats can step.
+    pick = slice(None) if owner is None else owner
+    rung = _Rung(values_at(live, x + STENCIL * h), h, owner, ladder)
+    if rung.is_smooth.all():
+        return rung.central
+    # The first step may only have met a boundary that is near, so go on.
+    slope, first = rung.estimate(), np.nan_to_num(rung.magnitude)
+    pending = ~rung.is_smooth & np.isfinite(rung.f) & (size[:, pick] > 0)
+    slope[~rung.is_smooth & ~pending] = 0
+    slope[np.isnan(rung.f) & np.isfinite(rung.values[1])] = np.inf
+    with np.errstate(all="ignore"):
+        ordinary = first + np.abs(rung.f) / size[:, pick]
+    least = np.where(x == 0, 1e-20 * size, 1e-13 * np.abs(x))
+    vanishes = np.zeros_like(pending)
+    while (live := np.flatnonzero(pending.any(axis=1))).size:
+        h = np.maximum(h * ladder.ratio, least)
+        step = (x[live] + h[live]) - x[live]
+        rung = _Rung(values_at(live, x[live] + STENCIL * step), step, owner, ladder)
+        old, new = slope[live], rung.estimate()
+        with np.errstate(all="ignore"):
+            # Rounding inside the function need not show in the size of its value.
+            hidden = ladder.precision * np.abs(old) * (size[live] / step)[:, pick]
+        noise = rung.noise + np.nan_to_num(hidden)
+        is_clear = pending[live] & ~(noise > 0.03 * (ordinary[live] + rung.magnitude))
+        agrees = (np.abs(new - old) <= noise) & ~rung.is_smooth
+        slope[live] = np.where(is_clear & ~agrees, new, old)
+        vanishes[live] |= is_clear & (rung.magnitude < 1e-6 * first[live])
+        vanishes[live] &= ~(is_clear & (rung.magnitude > 1e-6 * first[live]))
+        pending[live] = is_clear & ~rung.is_smooth & (h > least)[live][:, pick]
+    # At zero, x³ looks the same at every scale, but its slopes shrink with the step.
+    return np.where(np.isnan(slope) & vanishes, 0, slope)
+
+
+class _Rung:
+    """What one length of step shows."""
+
+    def __init__(
+        self, values: Array, h: Array, owner: Array | None, ladder: Ladder
+    ) -> None:
+        self.values, self.f, self.owner = values, values[0], owner
+        self.n_cells, h = h.shape[1], np.where(h > 0, h, 1)
+        h = h if owner is None else h[:, owner]
+        with np.errstate(all="ignore"):
+            self.changes = (values[1:] - self.f) / h
+            ahead, far_ahead, behind, far_behind = self.changes
+            even, odd = ahead + behind, ahead - behind
+            twist = (far_ahead - far_behind) / 2 - odd
+            self.central = odd / 2 - twist / 6
+            self.noise = ladder.precision * np.abs(self.f) / h
+            # Slopes are judged beside the cell's steepest, and beside rounding.
+            self.steepest = self._most(np.fmin(np.abs(ahead), np.abs(behind)))
+            allowed, curve = _AGREEMENT * self.steepest + self.noise, np.abs(even)
+            bend = np.abs((far_ahead + far_behind) / 2 - 2 * even)
+            self.is_smooth = (bend <= allowed + 1e-5 * curve) & (
+                np.abs(twist) <= 100 * allowed + 0.02 * curve
+            )
+            self.is_smooth &= np.isfinite(self.central)
+
+    def _most(self, sizes: Array) -> Array:
+        if self.owner is None:
+            return np.fmax.reduce(sizes, axis=1, keepdims=True)
+        if np.bincount(self.owner).max() == 1:
+            return sizes
+        most = np.zeros((len(sizes), self.n_cells))
+        np.fmax.at(most.T, self.owner, sizes.T)
+        return most[:, self.owner]
+
+    @property
+    def magnitude(self) -> Array:
+        """The steeper side's slope."""
+        return np.fmax(np.abs(self.changes[0]), np.abs(self.changes[2]))
+
+    def estimate(self) -> Array:
+        """Return the slope where the sides agree or only one counts, and else NaN."""
+        slope = np.where(self.is_smooth, self.central, np.nan)
+        right, left = self.changes[:2], -self.changes[2:]
+        # At a boundary one side is flat (a clip, a spline's end) or undefined.
+        for (near, far), other in [(right, left), (left, right)]:
+            with np.errstate(all="ignore"):
+                side, error = 2 * near - far / 2, np.abs(far - 2 * near)
+            is_void = ~np.isfinite(other[1]) | ~other.any(axis=0)
+            allowed = _ONE_SIDED_AGREEMENT * np.fmax(np.abs(side), self.steepest)
+            is_straight = np.isfinite(side) & (error <= allowed + self.noise)
+            slope = np.where(np.isnan(slope) & is_void & is_straight, side, slope)
+        return slope
