@@ -11,10 +11,12 @@ from cases import CASES
 from dask.distributed import Client, LocalCluster
 from report import table, timed
 from scipy import sparse
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from timing import in_process
 
-from sktangent import TangentMLPRegressor, Tangents
+from sktangent import TangentMLPRegressor, Tangents, make_tangent_pipeline
 
 
 def megabytes(function):
@@ -93,6 +95,45 @@ def memory():
     }
     rows = [[name, *in_process(1, *call)] for name, call in calls.items()]
     table("Megabytes", ["Job", "Input", "Beyond input and output"], rows)
+
+
+def _column_wise(n, d):
+    """Return a pipeline of column-wise steps, and rows with gaps and a Jacobian."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 2, (n, d))
+    y, jacobian = np.log(X).sum(axis=1), 1 / X
+    X[1:][rng.random((n - 1, d)) < 0.02] = np.nan
+    # The cube root has no rule, so it is differenced.
+    steps = SimpleImputer(), FunctionTransformer(np.cbrt), StandardScaler()
+    model = make_tangent_pipeline(*steps, _model(batch_size=128))
+    return model, X, y, Tangents.from_jacobian(X, y, jacobian)
+
+
+def _pipeline_cost(n, d):
+    """Return the seconds and megabytes of a fit, then of all the rows' Jacobians."""
+    model, X, y, tangents = _column_wise(n, d)
+    calls = lambda: model.fit(X, y, tangents), lambda: model.predict_jacobian(X)
+    costs = [(min(timed(call) for _ in range(3)), megabytes(call)) for call in calls]
+    return np.ravel(costs)
+
+
+def _pipeline_row(d):
+    """Return the microseconds of one row's predict and of its Jacobian."""
+    model, X, y, tangents = _column_wise(100, d)
+    model.fit(X, y, tangents)
+    methods = model.predict, model.predict_jacobian
+    return [1e6 * min(timed(method, X[:1]) for _ in range(200)) for method in methods]
+
+
+def pipeline(n=5000, d=20):
+    few, many = (in_process(1, _pipeline_cost, n, width) for width in (d, 10 * d))
+    header = ["Features", "Fit (s)", "Fit (MB)", "Jacobians (s)", "Jacobians (MB)"]
+    rows = [[d, *few], [10 * d, *many], ["Ratio", *many / few]]
+    table(f"A column-wise pipeline on {n:,} rows, one epoch", header, rows)
+    times = {width: in_process(1, _pipeline_row, width) for width in (d, 10 * d)}
+    rows = [[width, *pair, pair[1] / pair[0]] for width, pair in times.items()]
+    header = ["Features", "predict (µs)", "predict_jacobian (µs)", "Ratio"]
+    table("One row through that pipeline", header, rows)
 
 
 def _search():

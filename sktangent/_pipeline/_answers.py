@@ -145,7 +145,10 @@ def _curvature(link: Link, X: Any, wanted: Array, g: Array) -> Array:
     (n, width, m), d, mask = g.shape, X.shape[1], wanted.any(axis=0)
 
     def pulled_back(table: Any, rows: Array) -> Array:
-        A = Push().across(link, table, _axes(wanted[rows]), width)
+        try:
+            A = Push().across(link, table, _axes(wanted[rows]), width)
+        except NotDifferentiableError as error:  # Beside the row, so look nearer.
+            raise ValueError(*error.args) from None
         return times(A, g[rows]).reshape(len(rows), -1)
 
     probe = Probe(pulled_back, X, np.flatnonzero(mask))

@@ -64,6 +64,7 @@ class Probe:
     """A function of a table, to be tried with other numbers in some of its columns.
 
     `function(table, rows)` is also told which row of X each of the table's stands for.
+    It must not overwrite the table.
     """
 
     def __init__(
@@ -93,7 +94,7 @@ class Probe:
         return outputs.reshape(*cells.shape[:-1], -1)
 
     def _outputs(self, rows: Array, cells: Array) -> Array:
-        outputs = self.function(self.table(rows, cells.copy()), rows)
+        outputs = self.function(self.table(rows, cells), rows)
         if getattr(outputs, "dtype", None) == np.float32:
             raise NotDifferentiableError(
                 "it returns float32, too coarse for differences"
@@ -148,7 +149,7 @@ def by_differences(
     else:
         size = np.where(spread > 0, np.fmax(spread, 1e-3 * np.abs(x)), _or_one(x))
     size = np.where(wanted & np.isfinite(x), size, 0)
-    if size.size * len(probe.columns) > _FEW_CELLS:
+    if len(x) * len(probe.columns) * max(d, width) > _FEW_CELLS:
         source = _sources(probe, ladder.first * size, width)
         if source is not None:
             slope = _all_at_once(probe, size, source, ladder)
@@ -211,12 +212,14 @@ def _sources(probe: Probe, h: Array, width: int) -> Array | None:
     n_bits = len(moves) // 2
     changed = np.zeros((2 * n_bits, width), bool)
     ones, zeros = changed[:n_bits], changed[n_bits:]
-    for step in (h, -h):
-        for some in row_chunks(n, len(moves) * max(d, width)):
-            found = probe(np.arange(n)[some], probe.x[some] + moves * step[some])
+    # An output at a boundary feels one side only. Idle ones are the rule in a spline.
+    for signs in [(1, -1)] if width > d else [(1,), (-1,)]:
+        steps = np.multiply.outer(signs, moves)
+        for some in row_chunks(n, 2 * len(moves) * max(d, width)):
+            found = probe(np.arange(n)[some], probe.x[some] + steps * h[some])
             # By their bits, so that NaN equals NaN.
             bits = np.ascontiguousarray(found).view(np.int64)
-            changed |= any_of(bits[1:] != bits[0], 1)
+            changed |= any_of(bits[:, 1:] != bits[:, :1], (0, 2))
             if (ones & zeros).any():
                 return None
         is_found = (ones | zeros).all(axis=0)
@@ -234,11 +237,9 @@ def _all_at_once(probe: Probe, size: Array, source: Array, ladder: Ladder) -> Ar
         rows = np.arange(n)[some]
 
         def values_at(live: Array, cells: Array, rows: Array = rows) -> Array:
-            at = rows[live]
-            return probe(at, np.where(size[at] > 0, cells, probe.x[at]))
+            return probe(rows[live], cells)
 
-        x = np.where(size[some] > 0, probe.x[some], 0)
-        slope[some] = slopes(values_at, x, size[some], source, ladder)
+        slope[some] = slopes(values_at, probe.x[some], size[some], source, ladder)
     return slope
 
 

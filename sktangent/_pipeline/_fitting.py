@@ -19,7 +19,7 @@ from .._utils._tables import as_table
 from .._utils._warning import warn
 from ._differences import numbers
 from ._links import Link, Note, is_skipped, kind_of, spare, thawed
-from ._survey import sample, survey
+from ._survey import report, sample, survey
 from ._transport import Stage, repeats, transport
 
 
@@ -45,8 +45,11 @@ def resumes(last: Any) -> bool:
     """Tell whether a last step will continue from an earlier fit."""
     if isinstance(last, Pipeline):
         return bool(last.steps) and resumes(last.steps[-1][1])
-    is_fitted = getattr(last, "__sklearn_is_fitted__", bool)
-    return getattr(last, "warm_start", False) in (True,) and is_fitted()
+    # Other libraries' estimators resume as they do in any Pipeline.
+    return takes_tangents(last) and bool(
+        getattr(last, "warm_start", False)
+        and getattr(last, "__sklearn_is_fitted__", bool)()
+    )
 
 
 class Follower:
@@ -66,6 +69,7 @@ class Follower:
         self.location = getattr(self.memory, "location", "elsewhere")
         self.waiting = [pair for pair in pipeline.steps[:-1] if not is_skipped(pair[1])]
         self.resumes = resumes(pipeline.steps[-1][1])
+        self.is_surveyed = bool(sets) or takes_tangents(pipeline.steps[-1][1])
         self.earlier, self.sets = notes, sets
         self.notes: dict[str, Any] = {}
         self.stages: list[Stage] = []
@@ -91,7 +95,7 @@ class Follower:
                 rows = spare(X) if self.sets or self.resumes else X
                 return cached(step, rows, y, *args, **kwargs)
 
-            few = sample(X)
+            few = sample(X) if self.is_surveyed else None
             Z = self._resumed(name, before, X, params, fit) if self.resumes else None
             if Z is not None and name in self.earlier:
                 step, self.notes[name] = before, self.earlier[name]
@@ -99,6 +103,7 @@ class Follower:
                 Z, step = fit(step) if Z is None else (Z, before)
                 self.notes[name] = survey(Link(name, thawed(step)), few)
                 self.notes[name]["settings"] = _settings(step)
+                report(name, self.notes[name])
             if self.sets:
                 link = Link(name, thawed(step), self.notes[name])
                 self.stages.append(_stage(link, as_table(X), as_table(Z), params))
@@ -171,5 +176,5 @@ def _stage(link: Link, X: Any, Z: Any, params: Any) -> Stage:
     # A fit_transform may or may not hand its metadata on to transform.
     if given is not link and (given.metadata or given.row_metadata):
         with contextlib.suppress(TypeError):
-            given = link if repeats(link, X, Z, rows).all() else given
+            given = link if repeats(link, X, Z, rows, 1e-6).all() else given
     return Stage(given, X, Z, learns_from_tangents(link.step))

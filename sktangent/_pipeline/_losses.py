@@ -85,7 +85,7 @@ def judged(
             return None
     maps, _ = lost_parts(before, after)
     n_lost = np.trace(maps, axis1=1, axis2=2)
-    if n_lost.max() < 0.5:
+    if n_lost.max() < 0.5 or (n_lost < _n_lost(before) + 0.5).all():
         return None
     is_involved = np.abs(maps).max(axis=1) > 1e-8
     is_blind = any_of(is_involved[:, :, None] & is_unknown, (1, 2))
@@ -93,7 +93,7 @@ def judged(
     # A few blind rows, such as those at a stationary point, prove nothing.
     can_tell = _suffices(is_blind) or (~is_blind & (n_lost > 0.5)).any()
     if can_tell and _is_harmless(lost, g, n_lost, is_blind, evidence):
-        return Remedy(None)
+        return Remedy(None) if _share(lost, g) > 1e-16 else None
     share = _share(lost[~is_blind], g[~is_blind]) if can_tell else np.nan
     # With too few rows, any columns seem to follow from the others.
     if len(z := numbers(sample(Z))) > 2 * (len(maps[0]) - n_lost.min()):
@@ -115,6 +115,12 @@ def judged(
             if max(spread / total, beside) <= TOLERATED:
                 return None
     return Loss(share)
+
+
+def _n_lost(v: Directions) -> Array:
+    if isinstance(v, Columnwise):
+        return (~moving(v)).sum(axis=1)
+    return np.trace(lost_parts(v, v)[0], axis1=1, axis2=2)
 
 
 def _suffices(is_blind: Array) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,6 +49,7 @@ _STAIRCASES = (
     preprocessing.QuantileTransformer,
     RandomTreesEmbedding,
 )
+DISCRETE = _ENCODERS + _STAIRCASES
 UNIONS = (ColumnTransformer, FeatureUnion)
 
 
@@ -123,6 +125,10 @@ class Push:
         step = link.step
         if hasattr(step, "missing_values"):
             v = self.without(v, missing_cells(step, X))
+        if "differs" not in link.note and _has_outgrown_its_rule(step):
+            # No fit has checked the rule, so it is the second choice.
+            with contextlib.suppress(ValueError):
+                return self._by_differences(link, X, v, width)
         if not (link.note.get("differs") or link.metadata or link.row_metadata):
             pushed = self.by_rule(link, X, v, width)
             if pushed is not None:
@@ -186,6 +192,15 @@ class Push:
             is_tried = ~any_of(~wanted | np.isnan(probe.x), 0)
             refuse_staircases(probe, is_tried & ~any_of(sloped, 0))
         return pushed
+
+
+def _has_outgrown_its_rule(step: Any) -> bool:
+    """Tell whether a step inherits a rule, and has a transform of its own."""
+    classes = type(step).__mro__
+    for i, base in enumerate(classes):
+        if base in (Pipeline, *UNIONS) or "transform_derivative" in vars(base):
+            return any("transform" in vars(heir) for heir in classes[:i])
+    return False
 
 
 def _proved_matrix(link: Link, X: Any) -> Array | None:

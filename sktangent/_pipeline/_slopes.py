@@ -41,7 +41,7 @@ def slopes(
     j follows cell owner[j], or the only one. `values_at(rows, cells)` gives the outputs
     (5, n, d_out) when some rows' cells are at the stencil's points.
     """
-    h, live = (x + ladder.first * size) - x, np.arange(len(x))  # As floats can step.
+    live, h = np.arange(len(x)), _possible(x, ladder.first * size)
     pick = slice(None) if owner is None else owner
     rung = _Rung(values_at(live, x + STENCIL * h), h, owner, ladder)
     if rung.is_smooth.all():
@@ -53,11 +53,11 @@ def slopes(
     slope[np.isnan(rung.f) & np.isfinite(rung.values[1])] = np.inf
     with np.errstate(all="ignore"):
         ordinary = first + np.abs(rung.f) / size[:, pick]
-    least = np.where(x == 0, 1e-20 * size, 1e-13 * np.abs(x))
+    least = np.where((x == 0) | (size == 0), 1e-20 * size, 1e-13 * np.abs(x))
     vanishes = np.zeros_like(pending)
     while (live := np.flatnonzero(pending.any(axis=1))).size:
         h = np.maximum(h * ladder.ratio, least)
-        step = (x[live] + h[live]) - x[live]
+        step = _possible(x[live], h[live])
         rung = _Rung(values_at(live, x[live] + STENCIL * step), step, owner, ladder)
         old, new = slope[live], rung.estimate()
         with np.errstate(all="ignore"):
@@ -72,6 +72,12 @@ def slopes(
         pending[live] = is_clear & ~rung.is_smooth & (h > least)[live][:, pick]
     # At zero, x³ looks the same at every scale, but its slopes shrink with the step.
     return np.where(np.isnan(slope) & vanishes, 0, slope)
+
+
+def _possible(x: Array, h: Array) -> Array:
+    """Round steps to those that the floats can take. A gap takes none."""
+    with np.errstate(invalid="ignore"):
+        return np.fmax((x + h) - x, 0)
 
 
 class _Rung:

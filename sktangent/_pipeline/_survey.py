@@ -13,11 +13,12 @@ from .._utils._warning import warn
 from ..engine._layer import Array
 from ._differences import NotDifferentiableError, Probe, numbers
 from ._directions import Columnwise, along, compact, in_full
-from ._links import Link, is_skipped, kind_of, links_of, parts_of
-from ._pushforward import UNIONS, Push, is_affine, width_of
+from ._links import Link, Note, is_skipped, kind_of, links_of, parts_of
+from ._pushforward import DISCRETE, UNIONS, Push, is_affine, width_of
 
-_CHECKED_ROWS = 8
-_LARGEST_MATRIX = 250_000
+_MOST_ROWS, _CHECKED_ROWS = 256, 8
+# The limits of an affine step's stored matrix.
+_MOST_FEATURES, _LARGEST_MATRIX = 2000, 250_000
 
 
 def some_rows(n: int, most: int) -> Array:
@@ -27,9 +28,11 @@ def some_rows(n: int, most: int) -> Array:
 
 def sample(X: Any) -> Any:
     """Return a copy of enough rows for a survey, or None if X is no table."""
-    with contextlib.suppress(ValueError):  # Such as lists of several lengths.
+    if isinstance(X, list | tuple):  # Texts would make a huge array.
+        X = [X[i] for i in some_rows(len(X), _MOST_ROWS)]
+    with contextlib.suppress(TypeError, ValueError):  # Such as rows of several lengths.
         if len((X := as_table(X)).shape) == 2:
-            most = np.clip(1_000_000 // max(X.shape[1], 1), _CHECKED_ROWS, 256)
+            most = np.clip(1_000_000 // max(X.shape[1], 1), _CHECKED_ROWS, _MOST_ROWS)
             return take_rows(X, some_rows(X.shape[0], most))
     return None
 
@@ -38,32 +41,39 @@ def survey(link: Link, X: Any) -> dict[str, Any]:
     """Return a fitted step's note.
 
     It holds the step's `kind`, the `spread` of each column of its input, the notes of
-    its `parts`, whether its rule `differs` from what it computes, and the `matrix` and
-    `offset` of a step that has no rule and proves affine.
+    its `parts`, whether it `has_own_rule`, whether its rule `differs` from what it
+    computes, and the `matrix` and `offset` of one that has no rule and proves affine.
     """
     note: dict[str, Any] = {"kind": kind_of(link.step)}
     if X is None:
         return note
-    x = numbers(X)
-    x = np.where(np.isfinite(x), x, np.nan)
-    note["spread"] = np.nan_to_num(np.fmax.reduce(x) - np.fmin.reduce(x))
-    wrong: bool | None = False
+    note["differs"] = False
+    note["has_own_rule"] = "transform_derivative" in vars(type(link.step))
     # These calls are not the user's. A step that cannot take them is left untried, and
     # speaks for itself when a derivative is asked of it.
     with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        x = np.where(np.isfinite(x := numbers(X)), x, np.nan)
+        note["spread"] = np.nan_to_num(np.fmax.reduce(x) - np.fmin.reduce(x))
         note["parts"] = _part_notes(link, X)
         link = link._replace(note=note)
         few = take_rows(X, some_rows(len(x), _CHECKED_ROWS))
-        wrong = _rule_differs(link, few, note["spread"])
-        if wrong is None:
+        differs = _rule_differs(link, few, note["spread"])
+        note["differs"] = bool(differs)
+        if differs is None and not isinstance(link.step, DISCRETE):
             note |= _affine_map(link, X, note["spread"])
-    note["differs"] = bool(wrong)
-    if wrong and "transform_derivative" in vars(type(link.step)):
-        warn(
-            f"transform_derivative of step {link} is not the derivative of its "
-            "transform, so the pipeline uses differences. Correct it, or remove it."
-        )
     return note
+
+
+def report(name: str, note: Note) -> None:
+    """Warn of each step, at any depth, whose own derivative was found wrong."""
+    if note.get("differs") and note["has_own_rule"]:
+        warn(
+            f"transform_derivative of step {name!r} ({note['kind']}) is not the "
+            "derivative of its transform, so the pipeline uses differences. Correct "
+            "it, or remove it."
+        )
+    for pair in note.get("parts", {}).items():
+        report(*pair)
 
 
 def _part_notes(link: Link, X: Any) -> dict[str, Any]:
@@ -114,7 +124,7 @@ def _rule_differs(link: Link, X: Any, spread: Array) -> bool | None:
 def _affine_map(link: Link, X: Any, spread: Array) -> dict[str, Array]:
     """Return a step's matrix and offset, if it has them. Long steps make them exact."""
     d, width = len(spread), width_of(link.transform(take_rows(X, slice(1))))
-    if d * max(d, width) > _LARGEST_MATRIX:
+    if d > _MOST_FEATURES or d * width > _LARGEST_MATRIX:
         return {}
     probe = Probe(link.on_rows, X, np.arange(d))
     start = probe.x[0]

@@ -28,6 +28,7 @@ from ._directions import (
 from ._links import Link
 from ._losses import TOLERATED, Evidence, Loss, judged, lost_parts
 from ._pushforward import Push, explained, width_of
+from ._rules import rule_for
 from ._survey import some_rows
 
 
@@ -105,7 +106,10 @@ def _as_tangents(X: Any, y: Any, pairs: _Pairs) -> Tangents:
     v, targets, weights = pairs
     if targets is not None:
         targets = np.where(moving(v)[:, :, None], targets, np.nan)
-    partials = _partials(_Pairs(v, targets, weights))
+    n, k, width = shape_of(v)
+    # A few shared directions are smaller than a Jacobian beside many one-hot columns.
+    is_small = n == 1 and width > 4 * k + 100
+    partials = None if is_small else _partials(_Pairs(v, targets, weights))
     if partials is None:
         v = in_full(v)
         if getattr(X, "dtype", None) == np.float32:
@@ -186,11 +190,13 @@ def _check_same_computation(stage: Stage, v: Directions) -> None:
     """Raise if the directions followed another function than the rows did."""
     if not (is_moved := moved_cells(v).any(axis=0)).any():
         return
-    if shape_of(v)[0] == 1 and stage.link.note.get("parts"):
-        return  # The parts' slopes are the same whatever rows they were given.
+    if rule_for(stage.link.step) or (
+        shape_of(v)[0] == 1 and stage.link.note.get("parts")
+    ):
+        return  # A solver's error, or a cross-fit, does not change these slopes.
     n = stage.X.shape[0]
     rows = some_rows(n, min(16, n // 2 + 1))
-    if (is_moved & ~repeats(stage.link, stage.X, stage.Z, rows)).any():
+    if (is_moved & ~repeats(stage.link, stage.X, stage.Z, rows, 0.05)).any():
         raise ValueError(
             f"Step {stage.link} gave other rows in the fit than its transform gives, "
             "so the tangents cannot follow them: its fit_transform is another "
@@ -200,14 +206,14 @@ def _check_same_computation(stage: Stage, v: Directions) -> None:
         )
 
 
-def repeats(link: Link, X: Any, Z: Any, rows: Array) -> Array:
-    """Return the mask of the columns of Z that a step gives again for some rows."""
+def repeats(link: Link, X: Any, Z: Any, rows: Array, share: float) -> Array:
+    """Mask the columns of Z that a step gives again, to a share of their range."""
     given = numbers(take_rows(Z, rows))
     again = numbers(link.on_rows(take_rows(X, rows), rows))
     if again.shape != given.shape:
         return np.zeros(given.shape[1], bool)
     low, high = column_range(coded(Z))
-    allowed = 1e-3 * np.nan_to_num(high - low) + 1e-5 * np.abs(given)
+    allowed = share * np.nan_to_num(high - low) + 1e-5 * np.abs(given)
     with np.errstate(invalid="ignore"):
         return ~(np.abs(again - given) > allowed + 1e-9 * np.nanmax(allowed)).any(
             axis=0
@@ -302,7 +308,7 @@ def _without_losses(stages: Sequence[Stage], raw: _Pairs, v: Directions) -> _Pai
         kept = evidence.partials - maps @ np.nan_to_num(evidence.partials)
         evidence = evidence._replace(partials=kept)
         lost = _lost_targets(stages[: i + 1], raw, axes, verdict.precision)
-        raw = raw._replace(targets=raw.targets - lost)  # type: ignore[operator]
+        raw = raw._replace(targets=raw.targets - lost)
     return raw._replace(v=v)
 
 

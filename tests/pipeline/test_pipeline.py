@@ -262,6 +262,8 @@ def test_a_transformer_can_supply_its_own_derivative():
     with pytest.warns(UserWarning, match=r"'cube'.*not the derivative"):
         doubled = fitted(Cube(6))
     assert_allclose(doubled.predict_jacobian(X), partials, rtol=1e-5)
+    with pytest.warns(UserWarning, match=r"'cube'.*not the derivative"):
+        fitted(make_pipeline(Cube(6)))
 
 
 def radial(X):

@@ -98,11 +98,21 @@ def test_a_projection_that_keeps_nearly_all_of_the_rows(before):
     assert_allclose(given.targets[:, :, 0], gradient @ given.directions[0].T, atol=1e-3)
 
 
+def test_a_dropped_copy_of_a_column_hands_its_partial_to_the_other():
+    x = np.random.default_rng(0).uniform(size=(30, 2))
+    X, step = (
+        x[:, [0, 1, 0]] * [1, 1, 2],
+        make_column_transformer(("passthrough", [0, 1])),
+    )
+    given = handed_on(X, X @ [1, 5, 3], np.tile([1.0, 5, 3], (30, 1)), step).tangents_
+    assert_allclose(given.targets[:, :, 0], np.tile([7, 5], (30, 1)), rtol=1e-6)
+
+
 def test_a_few_directions_pass_only_within_what_is_kept():
     rng = np.random.default_rng(0)
     plane = rng.standard_normal((2, 4))
     X = rng.standard_normal((40, 2)) @ plane + 1e-5 * rng.standard_normal((40, 4))
-    y, model = X.sum(axis=1), make_tangent_pipeline(PCA(2), spy())
+    y, model = X.sum(axis=1), make_tangent_pipeline(PCA(2), pre.MaxAbsScaler(), spy())
     inside, across = plane[None, :1], rng.standard_normal((1, 1, 4))
     model.fit(X, y, tangents=Tangents(X, inside, np.full((40, 1), inside.sum()), y=y))
     assert_allclose(model[-1].tangents_.targets, inside.sum())

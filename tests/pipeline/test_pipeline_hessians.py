@@ -108,7 +108,7 @@ def test_a_stationary_point_still_bends():
     "step",
     [
         Function(lambda x: np.abs(x - X[:, 0].max())),
-        Function(lambda x: x.clip(X[:, 0].max(), None)),
+        Function(lambda x: x.clip(None, X[:, 0].max())),
         Function(lambda x: (x - X[:, 0].max()) * np.abs(x - X[:, 0].max()) + x),
         Function(lambda x: x + (x > X[:, 0].max())),
         pre.MinMaxScaler(clip=True),

@@ -188,7 +188,7 @@ class SineOfScaler(pre.StandardScaler):
 def test_a_subclass_that_overrides_transform(step, nested):
     step = make_union(make_pipeline(clone(step))) if nested else clone(step)
     model = summed(X, step)
-    for each in (model, model[:]):
+    for each in (model, model[:], TangentPipeline(model.steps)):
         expected = numerical_jacobian(model.predict, X)
         assert_allclose(each.predict_jacobian(X), expected, atol=1e-7)
 
@@ -256,6 +256,22 @@ def test_a_step_whose_rows_depend_on_each_other_is_named():
         summed(X, Function(lambda x: x / x.sum(axis=0)), partials=X)
 
 
+def test_a_randomized_solvers_error_is_no_other_function():
+    rows = np.random.default_rng(0).standard_normal((60, 40))
+    pca = PCA(3, svd_solver="randomized", iterated_power=0, random_state=0)
+    model = summed(rows, pca, tangents=np.ones((1, 1, 40)))
+    assert_allclose(model[-1].tangents_.directions[0, 0], pca.components_.sum(axis=1))
+
+
+def test_a_wide_step_is_differenced_a_few_rows_at_a_time():
+    rng = np.random.default_rng(0)
+    rows, v = rng.standard_normal((2, 110, 20))
+    matrix = rng.standard_normal((20, 2000)) / 5
+    model = summed(rows, Function(lambda x: np.square(x @ matrix)), tangents=v[:, None])
+    expected = 2 * (rows @ matrix) * (v @ matrix)
+    assert_allclose(model[-1].tangents_.directions[:, 0], expected, atol=1e-8)
+
+
 def marked(marker):
     rows = X.copy()
     rows[[4, 9], [1, 2]] = marker
@@ -277,6 +293,13 @@ def test_an_imputers_marker_is_sought_in_its_own_input(marker, steps):
     model = summed(rows, *map(clone, steps), partials=np.ones_like(X))
     assert_array_equal(np.isnan(model[-1].tangents_.targets[:, :3, 0]), holes)
     assert_array_equal(np.isnan(model.predict_jacobian(rows)), holes)
+
+
+def test_gaps_pass_through_a_wide_curved_step():
+    rows = np.random.default_rng(0).uniform(-1, 1, (10, 30))
+    rows[[2, 7], [0, 11]] = np.nan
+    model = summed(rows, Function(np.sin), SimpleImputer())
+    assert_allclose(model.predict_jacobian(rows), np.cos(rows), rtol=1e-9)
 
 
 def test_a_raw_value_that_equals_a_later_imputers_marker_is_known():
