@@ -14,6 +14,7 @@ from ._differences import (
     NotDifferentiableError,
     Probe,
     by_differences,
+    cell_sizes,
     numbers,
 )
 from ._directions import (
@@ -153,8 +154,12 @@ def _curvature(link: Link, X: Any, wanted: Array, g: Array) -> Array:
 
     probe = Probe(pulled_back, X, np.flatnonzero(mask))
     spread = link.noted("spread", d)
+    # An ordinary slope crosses the outputs' sizes within a column's.
+    sizes = np.fmax(link.reach(width), np.abs(numbers(link.transform(X))))
+    units = cell_sizes(probe.x, spread)
+    reach = (sizes[:, None] @ np.abs(g) / units[:, :, None]).reshape(n, -1)
     try:
-        slopes = by_differences(probe, _axes(wanted), d * m, spread, OF_SLOPES).pushed
+        slopes = by_differences(probe, _axes(wanted), reach, spread, OF_SLOPES).pushed
     except NotDifferentiableError as error:
         raise ValueError(
             f"The pipeline has no second derivative at one of these rows. The slope of "

@@ -133,37 +133,36 @@ class Differenced(NamedTuple):
 def by_differences(
     probe: Probe,
     v: Directions,
-    width: int,
+    reach: Array,
     spread: Array | None,
     ladder: Ladder = OF_VALUES,
 ) -> Differenced:
     """Push directions through a function, by its slope along each cell that they move.
 
     A cell's step comes from itself and from its column's `spread` in training, never
-    from the other rows.
+    from the other rows. `reach`, (n or 1, d_out), is each output's ordinary size.
     """
-    wanted = moved_cells(v)
+    wanted, width = moved_cells(v), reach.shape[1]
     x, d = probe.x, probe.x.shape[1]
+    size = cell_sizes(x, spread)
     if spread is None:
-        size = _own_sizes(probe, wanted)
-    else:
-        size = np.where(spread > 0, np.fmax(spread, 1e-3 * np.abs(x)), _or_one(x))
+        _enlarge_zeros(size, probe, wanted)
     size = np.where(wanted & np.isfinite(x), size, 0)
     if len(x) * len(probe.columns) * max(d, width) > _FEW_CELLS:
         source = _sources(probe, ladder.first * size, width)
         if source is not None:
-            slope = _all_at_once(probe, size, source, ladder)
+            slope = _all_at_once(probe, size, reach, source, ladder)
             if not np.isnan(slope).any():
                 return _applied(v, Columnwise(d, source, slope))
     n, k = len(x), shape_of(v)[1]
     if n * d * width <= _WHOLE_JACOBIAN:
         return _applied(
-            v, compact(_one_by_one(probe, slice(0, n), size, width, ladder))
+            v, compact(_one_by_one(probe, slice(0, n), size, reach, ladder))
         )
     check_fits(8.0 * n * k * width, "The pushed directions", "Use fewer directions.")
     whole = np.empty((n, k, width)), np.empty((n, d), bool), np.empty((n, d), bool)
     for rows in row_chunks(n, d * width):
-        some = _applied(at_rows(v, rows), _one_by_one(probe, rows, size, width, ladder))
+        some = _applied(at_rows(v, rows), _one_by_one(probe, rows, size, reach, ladder))
         for array, part in zip(whole, some, strict=True):
             array[rows] = part
     return Differenced(*whole)
@@ -180,14 +179,21 @@ def _applied(v: Directions, jacobian: Directions) -> Differenced:
     return Differenced(chained(v, jacobian), sloped, marks)
 
 
-def _or_one(x: Array) -> Array:
-    return np.fmax(np.abs(x), 1)
+def _of(array: Array, rows: Array | slice) -> Array:
+    return array if len(array) == 1 else array[rows]
 
 
-def _own_sizes(probe: Probe, wanted: Array) -> Array:
-    """Return sizes for cells whose training data are not known."""
-    size = _or_one(probe.x)
-    # A zero says nothing of its unit. Enlarge its step until the outputs feel it.
+def cell_sizes(x: Array, spread: Array | None) -> Array:
+    """Return how far each cell can be expected to move."""
+    own = np.fmax(magnitude := np.abs(x), 1)
+    if spread is None:
+        return own
+    return np.where(spread > 0, np.fmax(spread, 1e-3 * magnitude), own)
+
+
+def _enlarge_zeros(size: Array, probe: Probe, wanted: Array) -> None:
+    """Enlarge the size of each zero whose step the outputs would not feel."""
+    # Without the training data, a zero says nothing of its unit.
     rows, columns = np.nonzero(wanted & (probe.x == 0))
     for some in row_chunks(len(rows), 2 * size.shape[1]):
         i, j = rows[some], columns[some]
@@ -196,7 +202,6 @@ def _own_sizes(probe: Probe, wanted: Array) -> Array:
         f, moved = probe(i, cells)
         is_faint = ~(np.abs(moved - f) > 1e-10 * np.abs(f)).any(axis=1)
         size[i[is_faint], j[is_faint]] = 1e8
-    return size
 
 
 @functools.lru_cache(8)
@@ -230,7 +235,9 @@ def _sources(probe: Probe, h: Array, width: int) -> Array | None:
     return source if is_clear.all() and source.max() < d else None
 
 
-def _all_at_once(probe: Probe, size: Array, source: Array, ladder: Ladder) -> Array:
+def _all_at_once(
+    probe: Probe, size: Array, reach: Array, source: Array, ladder: Ladder
+) -> Array:
     n, d = size.shape
     slope = np.empty((n, len(source)))
     for some in row_chunks(n, 20 * max(d, len(source))):
@@ -239,14 +246,16 @@ def _all_at_once(probe: Probe, size: Array, source: Array, ladder: Ladder) -> Ar
         def values_at(live: Array, cells: Array, rows: Array = rows) -> Array:
             return probe(rows[live], cells)
 
-        slope[some] = slopes(values_at, probe.x[some], size[some], source, ladder)
+        slope[some] = slopes(
+            values_at, probe.x[some], size[some], _of(reach, some), source, ladder
+        )
     return slope
 
 
 def _one_by_one(
-    probe: Probe, chunk: slice, size: Array, width: int, ladder: Ladder
+    probe: Probe, chunk: slice, size: Array, reach: Array, ladder: Ladder
 ) -> Array:
-    n, d = size[chunk].shape
+    (n, d), width = size[chunk].shape, reach.shape[1]
     jacobian, (rows, columns) = np.zeros((n, d, width)), np.nonzero(size[chunk])
     for some in row_chunks(len(rows), 20 * max(d, width)):
         i, j = chunk.start + rows[some], columns[some]
@@ -257,7 +266,7 @@ def _one_by_one(
             return probe(i[live], table)
 
         x = probe.x[i, j, None]
-        found = slopes(values_at, x, size[i, j, None], None, ladder)
+        found = slopes(values_at, x, size[i, j, None], _of(reach, i), None, ladder)
         jacobian[rows[some], j] = found
         if (is_rough := np.isnan(found)).any():
             at = is_rough.any(axis=1).argmax()

@@ -47,6 +47,11 @@ class Link(NamedTuple):
         """Transform a table whose rows stand for some of those of the metadata."""
         return self.at(rows).transform(X)
 
+    def reach(self, width: int) -> Array:
+        """Return the outputs' largest sizes in training, (1, width), or zeros."""
+        reach = self.note.get("reach", ())
+        return reach[None] if len(reach) == width else np.zeros((1, width))
+
     def noted(self, key: str, d: int) -> Any:
         """Return an entry of the note, unless that is for another number of columns."""
         return self.note.get(key) if len(self.note.get("spread", ())) == d else None

@@ -186,7 +186,7 @@ class Push:
         wanted = moved_cells(v)
         probe = Probe(link.on_rows, X, np.flatnonzero(any_of(wanted, 0)))
         spread = link.noted("spread", X.shape[1])
-        pushed, sloped, marks = by_differences(probe, v, width, spread)
+        pushed, sloped, marks = by_differences(probe, v, link.reach(width), spread)
         self.without(v, marks)
         if self.is_training:
             is_tried = ~any_of(~wanted | np.isnan(probe.x), 0)

@@ -12,26 +12,34 @@ from ..engine._layer import Array
 # The points of a difference, in steps.
 STENCIL = np.array([0.0, 1, 2, -1, -2])[:, None, None]
 _AGREEMENT = 1e-7
+_NOISY_AGREEMENT = 1e-3
 _ONE_SIDED_AGREEMENT = 1e-2
+_MOST_NOISE = 1e-9
 
 
 class Ladder(NamedTuple):
-    """The first step as a share of a cell's size, each next one's, and the noise."""
+    """The steps to try, and what to expect of the function.
+
+    `first` is a share of a cell's size, and `ratio` of the step before. `precision` is
+    the values' relative noise. `slack` is a negligible share of an ordinary slope.
+    """
 
     first: float
     ratio: float
     precision: float
+    slack: float
 
 
-OF_VALUES = Ladder(1e-4, 1e-2, 64 * float(np.finfo(float).eps))
+OF_VALUES = Ladder(1e-4, 1e-2, 64 * float(np.finfo(float).eps), 1e-6)
 # Slopes may be differences themselves, and so have fewer digits.
-OF_SLOPES = Ladder(1e-3, 1e-1, 1e-7)
+OF_SLOPES = Ladder(1e-3, 1e-1, 1e-7, 1e-4)
 
 
 def slopes(
     values_at: Callable[[Array, Array], Array],
     x: Array,
     size: Array,
+    reach: Array,
     owner: Array | None,
     ladder: Ladder,
 ) -> Array:
@@ -39,7 +47,8 @@ def slopes(
 
     Each row of `x` holds cells that move at once, unless their `size` is zero. Output
     j follows cell owner[j], or the only one. `values_at(rows, cells)` gives the outputs
-    (5, n, d_out) when some rows' cells are at the stencil's points.
+    (5, n, d_out) when some rows' cells are at the stencil's points. `reach` is each
+    output's ordinary size, or zero.
     """
     live, h = np.arange(len(x)), _possible(x, ladder.first * size)
     pick = slice(None) if owner is None else owner
@@ -53,6 +62,9 @@ def slopes(
     slope[np.isnan(rung.f) & np.isfinite(rung.values[1])] = np.inf
     with np.errstate(all="ignore"):
         ordinary = first + np.abs(rung.f) / size[:, pick]
+        slack = ladder.slack * np.fmax(reach, np.abs(rung.f)) / size[:, pick]
+    # A noisy function is smooth at no step. Then the least discordant one must do.
+    best, discord = rung.central.copy(), rung.discord(slack)
     least = np.where((x == 0) | (size == 0), 1e-20 * size, 1e-13 * np.abs(x))
     vanishes = np.zeros_like(pending)
     while (live := np.flatnonzero(pending.any(axis=1))).size:
@@ -66,10 +78,21 @@ def slopes(
         noise = rung.noise + np.nan_to_num(hidden)
         is_clear = pending[live] & ~(noise > 0.03 * (ordinary[live] + rung.magnitude))
         agrees = (np.abs(new - old) <= noise) & ~rung.is_smooth
+        now = rung.discord(slack[live])
+        # Stop once noise takes over. A bend finer than the step is far larger.
+        with np.errstate(all="ignore"):
+            own = np.abs(rung.f) + np.abs(best[live] * x[live][:, pick])
+            is_close = discord[live] * step[:, pick] <= _MOST_NOISE * own
+        is_close &= discord[live] <= _NOISY_AGREEMENT * np.abs(best[live])
+        is_clear &= ~(np.isnan(old) & is_close & (now > discord[live]))
         slope[live] = np.where(is_clear & ~agrees, new, old)
+        is_better = is_clear & (now < discord[live])
+        best[live] = np.where(is_better, rung.central, best[live])
+        discord[live] = np.where(is_better, now, discord[live])
         vanishes[live] |= is_clear & (rung.magnitude < 1e-6 * first[live])
         vanishes[live] &= ~(is_clear & (rung.magnitude > 1e-6 * first[live]))
         pending[live] = is_clear & ~rung.is_smooth & (h > least)[live][:, pick]
+    slope = np.where(np.isnan(slope) & np.isfinite(discord), best, slope)
     # At zero, x³ looks the same at every scale, but its slopes shrink with the step.
     return np.where(np.isnan(slope) & vanishes, 0, slope)
 
@@ -101,9 +124,10 @@ class _Rung:
             allowed, curve = _AGREEMENT * self.steepest + self.noise, np.abs(even)
             bend = np.abs((far_ahead + far_behind) / 2 - 2 * even)
             self.is_smooth = (bend <= allowed + 1e-5 * curve) & (
-                np.abs(twist) <= 100 * allowed + 0.02 * curve
+                np.abs(twist) <= allowed + 100 * self.noise + 0.02 * curve
             )
             self.is_smooth &= np.isfinite(self.central)
+            self.bend, self.twist = bend, twist
 
     def _most(self, sizes: Array) -> Array:
         if self.owner is None:
@@ -119,6 +143,11 @@ class _Rung:
         """The steeper side's slope."""
         return np.fmax(np.abs(self.changes[0]), np.abs(self.changes[2]))
 
+    def discord(self, slack: Array) -> Array:
+        """Return how far the sides disagree, or infinity if that is too far to use."""
+        gap = self.bend + np.abs(self.twist)
+        return np.where(gap <= _NOISY_AGREEMENT * self.steepest + slack, gap, np.inf)
+
     def estimate(self) -> Array:
         """Return the slope where the sides agree or only one counts, and else NaN."""
         slope = np.where(self.is_smooth, self.central, np.nan)
@@ -127,7 +156,7 @@ class _Rung:
         for (near, far), other in [(right, left), (left, right)]:
             with np.errstate(all="ignore"):
                 side, error = 2 * near - far / 2, np.abs(far - 2 * near)
-            is_void = ~np.isfinite(other[1]) | ~other.any(axis=0)
+            is_void = ~np.isfinite(other[1]) | (np.abs(other) <= self.noise).all(axis=0)
             allowed = _ONE_SIDED_AGREEMENT * np.fmax(np.abs(side), self.steepest)
             is_straight = np.isfinite(side) & (error <= allowed + self.noise)
             slope = np.where(np.isnan(slope) & is_void & is_straight, side, slope)

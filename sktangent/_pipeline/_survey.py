@@ -40,9 +40,10 @@ def sample(X: Any) -> Any:
 def survey(link: Link, X: Any) -> dict[str, Any]:
     """Return a fitted step's note.
 
-    It holds the step's `kind`, the `spread` of each column of its input, the notes of
-    its `parts`, whether it `has_own_rule`, whether its rule `differs` from what it
-    computes, and the `matrix` and `offset` of one that has no rule and proves affine.
+    It holds the step's `kind`, the `spread` of each input, the `reach` of each output,
+    the notes of its `parts`, whether it `has_own_rule`, whether its rule `differs`
+    from what it computes, and the `matrix` and `offset` of a step that has no rule and
+    proves affine.
     """
     note: dict[str, Any] = {"kind": kind_of(link.step)}
     if X is None:
@@ -54,6 +55,7 @@ def survey(link: Link, X: Any) -> dict[str, Any]:
     with contextlib.suppress(Exception), np.errstate(all="ignore"):
         x = np.where(np.isfinite(x := numbers(X)), x, np.nan)
         note["spread"] = np.nan_to_num(np.fmax.reduce(x) - np.fmin.reduce(x))
+        note["reach"] = np.fmax.reduce(np.abs(numbers(link.transform(X))))
         note["parts"] = _part_notes(link, X)
         link = link._replace(note=note)
         few = take_rows(X, some_rows(len(x), _CHECKED_ROWS))

@@ -196,7 +196,7 @@ def _check_same_computation(stage: Stage, v: Directions) -> None:
         return  # A solver's error, or a cross-fit, does not change these slopes.
     n = stage.X.shape[0]
     rows = some_rows(n, min(16, n // 2 + 1))
-    if (is_moved & ~repeats(stage.link, stage.X, stage.Z, rows, 0.05)).any():
+    if (is_moved & ~repeats(stage.link, stage.X, stage.Z, rows, 0.02)).any():
         raise ValueError(
             f"Step {stage.link} gave other rows in the fit than its transform gives, "
             "so the tangents cannot follow them: its fit_transform is another "

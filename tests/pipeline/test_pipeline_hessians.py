@@ -104,6 +104,12 @@ def test_a_stationary_point_still_bends():
     assert_allclose(model.predict_hessian(row), expected[:1], atol=1e-7)
 
 
+def test_a_saturated_step_has_no_kink():
+    model = fitted(Function(np.tanh))
+    found = model.predict_hessian([[9.6, 1, 1]])[0]
+    assert_allclose(found[0], 0, atol=1e-6 * np.abs(found).max())
+
+
 @pytest.mark.parametrize(
     "step",
     [

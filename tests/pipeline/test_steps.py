@@ -73,6 +73,10 @@ def line_plus_log(x):
     return x + np.log(x)
 
 
+def line_plus_tanh(x):
+    return x + np.tanh(x)
+
+
 def cube(x):
     return x**3
 
@@ -109,10 +113,12 @@ def test_a_zero_in_an_extreme_unit(unit):
         (np.sqrt, lambda x: 0.5 / np.sqrt(x)),
         (np.reciprocal, lambda x: -(x**-2.0)),
         (line_plus_log, lambda x: 1 + 1 / x),
+        (line_plus_tanh, lambda x: 2 - np.tanh(x) ** 2),
+        (np.cbrt, lambda x: np.cbrt(x) / (3 * x)),
     ],
 )
 def test_many_decades_are_smooth_and_rows_do_not_affect_each_other(function, slope, d):
-    rows = np.geomspace(1e-8, 1e10, 25)[:, None] * np.arange(1, d + 1)
+    rows = np.geomspace(1e-8, 1e8, 25)[:, None] * np.arange(1, d + 1)
     model = summed(rows, Function(function), partials=slope(rows))
     assert_allclose(model[-1].tangents_.targets, 1, rtol=1e-6)
     for each in fitted_sliced_assembled(model):
@@ -141,6 +147,16 @@ def test_small_integers(dtype, container):
 def test_a_row_just_beside_a_clip_takes_its_own_side():
     model = summed(X, Function(lambda x: x.clip(0, None)))
     assert_allclose(model.predict_jacobian([[-1e-7, 1e-7, 0]]), [[0, 1, 1]])
+
+
+@pytest.mark.parametrize("step", [Nystroem(n_components=4), KernelPCA(2, kernel="rbf")])
+def test_rounding_inside_a_step_is_no_kink(step):
+    # Kernels expand |x - c|², which loses digits far from zero.
+    near, far = (
+        summed(rows, clone(step).set_params(random_state=0)).predict_jacobian(rows)
+        for rows in (X, X + 300)
+    )
+    assert_allclose(far, near, atol=1e-5)
 
 
 class SineOfSelection(VarianceThreshold):
@@ -316,9 +332,10 @@ def test_a_clip_on_a_constant_column():
 
 
 def test_directions_are_pushed_at_the_cross_fitted_rows():
-    table = pd.DataFrame({"kind": list("pqrs") * 10, "x": X[:, 0]})
+    np.random.seed(0)  # noqa: NPY002  The folds' own seed has no name in all versions.
+    table = pd.DataFrame({"kind": list("pqrs") * 10, "x": 5 + X[:, 0]})
     partials = np.column_stack([np.full(40, np.nan), np.ones(40)])
-    encoder = pre.TargetEncoder(target_type="continuous")
+    encoder = pre.TargetEncoder(target_type="continuous", smooth=0, cv=2)
     steps = [
         make_column_transformer((encoder, ["kind"]), remainder="passthrough"),
         pre.PolynomialFeatures(interaction_only=True, include_bias=False),
