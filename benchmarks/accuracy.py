@@ -7,11 +7,9 @@ import surrogates
 import tables
 
 SECTIONS = {
-    "surrogates": surrogates.tuning,
-    "held-out": surrogates.held_out,
-    "runs": surrogates.runs_needed,
-    "noise": surrogates.noisy_gradients,
-    "pipelines": surrogates.pipelines,
+    "surrogates": surrogates.surrogates,
+    "no-derivatives": surrogates.no_derivatives,
+    "growth": surrogates.growth,
     "doubts": doubts.doubts,
     "tables": tables.tables,
     "tangent-prop": few_labels.tangent_prop,

@@ -246,7 +246,7 @@ def black_scholes_call(n, rng):
 
 # The defaults were tuned on these.
 TUNING = {
-    "borehole": Case(borehole, 50),
+    "borehole": Case(at_random(borehole), 50),
     "airfoil": Case(table(airfoil_table), 500),
     "b777": Case(table(b777_table), 100),
     "forrester": Case(forrester, 20),
@@ -258,14 +258,12 @@ TUNING = {
     "friedman, 10% noise in both": Case(friedman, 200, 0.1, 0.1),
     "basket call, Monte Carlo": Case(basket_call(5), 1000),
     "airfoil, large": Case(table(airfoil_table), 10_000),
-    "wing weight": Case(wing_weight, 40),
+    "wing weight": Case(at_random(wing_weight), 60),
     "branin": Case(branin, 20),
     "rosenbrock": Case(rosenbrock, 150),
     "circuit, 5% noise in partials": Case(otl_circuit, 60, partial_noise=0.05),
     "Black-Scholes, Monte Carlo": Case(black_scholes_call, 2000),
-    "borehole, random rows": Case(at_random(borehole), 50),
-    "wing weight, random rows": Case(at_random(wing_weight), 60),
-    "three-link arm, random rows": Case(at_random(three_link_arm), 200),
+    "three-link arm": Case(at_random(three_link_arm), 200),
     "basket of 20, Monte Carlo": Case(basket_call(20), 4096),
 }
 # These had no part in tuning.
@@ -277,11 +275,5 @@ HELD_OUT = {
     "heated plate": Case(at_random(plate), 60),
 }
 # The cases of the headline figure.
-FIVE = [
-    "borehole, random rows",
-    "wing weight, random rows",
-    "b777",
-    "three-link arm, random rows",
-    "airfoil",
-]
+FIVE = ["borehole", "wing weight", "b777", "three-link arm", "airfoil"]
 CASES = TUNING | HELD_OUT

@@ -9,22 +9,11 @@ from cases import CASES
 from exact_process import exact_process
 from jenn.core.model import NeuralNet
 from report import saved
-from sklearn.neural_network import MLPRegressor
-from smt.surrogate_models import GEKPLS, KRG
+from smt.surrogate_models import GEKPLS
 
 # Kriging costs the cube of the rows, and its search for length scales grows with the
 # features. Past these sizes a fit takes many minutes.
-KRIGING_ROWS, KRIGING_CELLS = 1000, 2000
-
-
-def sklearn_mlp(X, y, dy, X_test):
-    target = y[:, 0] if y.shape[1] == 1 else y
-    solver = "lbfgs" if len(X) <= 2000 else "adam"
-    for activation, alpha in [("tanh", 1e-4), ("tanh", 1e-1), ("relu", 1.0)]:
-        model = MLPRegressor(activation=activation, alpha=alpha, solver=solver)
-        model.set_params(hidden_layer_sizes=(32, 32), random_state=0)
-        model.set_params(max_iter=2000 if solver == "lbfgs" else 200, tol=1e-9)
-        yield model.fit(X, target).predict(X_test)
+KRIGING_ROWS, KRIGING_CELLS = 500, 2000
 
 
 def jenn(X, y, dy, X_test):
@@ -46,7 +35,7 @@ def _each_output(make, X, y, dy, X_test):
     for j in range(y.shape[1]):
         model = make()
         model.set_training_values(X, y[:, j])
-        for i in range(X.shape[1] if isinstance(model, GEKPLS) else 0):
+        for i in range(X.shape[1]):
             model.set_training_derivatives(X, dy[:, j, i], i)
         model.train()
         # SMT holds test rows × training rows × features at once.
@@ -55,17 +44,8 @@ def _each_output(make, X, y, dy, X_test):
     return np.hstack(columns)
 
 
-def kriging(X, y, dy, X_test):
-    if len(X) > KRIGING_ROWS:
-        return
-    starts = 5 if X.size <= KRIGING_CELLS // 2 else 1
-    for noise in [False, True]:
-        options = {"eval_noise": noise, "n_start": starts, "print_global": False}
-        yield _each_output(lambda o=options: KRG(**o), X, y, dy, X_test)
-
-
 def gekpls(X, y, dy, X_test):
-    if X.shape[1] < 2 or len(X) > KRIGING_ROWS // 2:
+    if X.shape[1] < 2 or len(X) > KRIGING_ROWS:
         return
     options = {
         "xlimits": np.stack([X.min(axis=0), X.max(axis=0)], axis=1),
@@ -78,13 +58,7 @@ def gekpls(X, y, dy, X_test):
         yield _each_output(lambda o=settings: GEKPLS(**o), X, y, dy, X_test)
 
 
-PEERS = {
-    "MLP": sklearn_mlp,
-    "JENN": jenn,
-    "Kriging": kriging,
-    "GEKPLS": gekpls,
-    "Exact GP": exact_process,
-}
+PEERS = {"JENN": jenn, "GEKPLS": gekpls, "Exact GP": exact_process}
 
 
 def peer_error(peer, draw):

@@ -25,6 +25,7 @@ PACKAGES = [
     "jenn",
     "smt",
     "gpytorch",
+    "botorch",
     "torch",
     "jax",
 ]

@@ -5,6 +5,7 @@ import scale
 import timing
 
 SECTIONS = {
+    "pipeline": scale.pipeline,
     "epochs": timing.epochs,
     "fits": timing.fits,
     "one-row": timing.one_row,

@@ -15,11 +15,13 @@ from sklearn.model_selection import GridSearchCV
 from support import response, small
 
 from sktangent import (
+    DifferentialPCA,
     ImageInvariance,
     ImageSmoother,
     ManifoldTangentClassifier,
     TangentMLPClassifier,
     Tangents,
+    TangentSurrogate,
     TiedAutoencoder,
     TransformationInvariance,
     check_derivatives,
@@ -48,6 +50,11 @@ def fitted_models():
     manifold = ManifoldTangentClassifier(autoencoder, small(TangentMLPClassifier))
     layered = small(TangentMLPClassifier, input_layers=[Affine(3), Tanh()])
     regressor = small(solver="lbfgs", max_iter=100)
+    surrogate = TangentSurrogate(2, hidden_layer_sizes=(6,), random_state=0)
+    reduced = make_tangent_pipeline(DifferentialPCA(2), small())
+    # Under noise, both kinds of member keep a weight and rounding is not amplified.
+    noisy = y + 0.05 * np.cos(np.arange(30) ** 2)
+    of_noisy = Tangents.from_jacobian(X, noisy, np.cos(X) + 0.05 * np.sin(1e3 * X))
     return {
         "regressor": regressor.fit(X, y, tangents=gradients()),
         "classifier": layered.fit(X, LABELS),
@@ -59,11 +66,20 @@ def fitted_models():
         ),
         "stream": small(batch_size=4).partial_fit(X * [1, 1, 0, 1], y),
         "chosen": small(solver="auto", max_iter=100).fit(X, y, tangents=gradients()),
+        "newton": small(solver="gauss-newton", max_iter=20).fit(
+            X, y, tangents=gradients()
+        ),
+        "surrogate": surrogate.fit(X, noisy, tangents=of_noisy),
+        "reduced": reduced.fit(X, y, tangents=gradients()),
     }
 
 
 def answers(model):
-    return response(model)(X[:5]), model.predict_jacobian(X[:5])
+    found = response(model)(X[:5]), model.predict_jacobian(X[:5])
+    if isinstance(model, TangentSurrogate):
+        pool = X[::-1] * 0.9
+        return *found, model.predict(pool, True)[1], model.suggest(candidates=pool)
+    return found
 
 
 def public_attributes(model):
@@ -73,16 +89,26 @@ def public_attributes(model):
 def resumed(name, model):
     """Return the answers after a warm start, and after a partial_fit beyond that."""
     network, rows = model, X
+    if name == "surrogate":
+        tangents = Tangents.from_jacobian(X, y, np.cos(X) + 0.05 * np.sin(1e3 * X))
+        return [
+            model.set_params(warm_start=True).fit(X, y, tangents=tangents).predict(X)
+        ]
+    if name == "reduced":
+        model[-1].set_params(warm_start=True, max_iter=2)
+        return answers(model.fit(X, y, tangents=gradients()))
     if name == "pipeline":
         network, rows = model[-1], model[0].transform(X)
     elif name == "manifold":
         network, rows = model.classifier_, model.autoencoder_.transform(X)
-    is_real = name in ("regressor", "stream", "chosen")
+    is_real = name in ("regressor", "stream", "chosen", "newton")
     data = rows, y if is_real else X > 0.5 if name == "multilabel" else LABELS
     tangents = gradients() if is_real else None
     network.set_params(warm_start=True, max_iter=2).fit(*data, tangents=tangents)
     warm = answers(model)
-    network.set_params(solver=network.solver.replace("lbfgs", "auto"))
+    network.set_params(
+        solver=network.solver if network.solver in ("adam", "sgd") else "auto"
+    )
     network.partial_fit(*data, tangents=tangents)
     return [*warm, *answers(model), np.array(network.loss_curve_)]
 

@@ -30,6 +30,26 @@ EXAMPLES = {
         {"N_PATHS": 300},
         lambda found: found["errors"]["payoffs and deltas"][1] < 0.06,
     ),
+    "error_bars": ({"N_MEMBERS": 2}, improves),
+    "design_loop": (
+        {"N_STEPS": 4, "N_MEMBERS": 2},
+        lambda found: found["best"]["mass"] < 1.02 * 4.416,
+    ),
+    "openmdao": (
+        {"N_RUNS": 8, "N_MEMBERS": 1},
+        lambda found: (
+            found["result"].success
+            and abs(found["true"] / found["promised"] - 1).max() < 0.01
+        ),
+    ),
+    "basket_greeks": (
+        {"N_PATHS": 200},
+        lambda found: (
+            found["errors"]["risk factor"][1] < 0.1
+            and found["errors"]["risk factor"][2]
+            < found["errors"]["all 20 spots"][2] / 3
+        ),
+    ),
     "tangent_prop": ({"N_LABELS": 30, "HIDDEN": (32,)}, improves),
     "manifold_tangents": (
         {"N_ROWS": 300, "N_LABELS": 100, "SETTINGS": {"autoencoder__max_iter": 60}},

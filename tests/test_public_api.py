@@ -6,6 +6,7 @@ from pathlib import Path
 
 import sktangent
 import sktangent.engine
+import sktangent.export
 import sktangent.testing
 from sktangent.engine import Activation, Layer, Tying
 
@@ -13,7 +14,7 @@ PINNED = Path(__file__).with_name("public_api.txt")
 
 
 def public_callables():
-    for module in (sktangent, sktangent.engine, sktangent.testing):
+    for module in (sktangent, sktangent.engine, sktangent.export, sktangent.testing):
         for name in module.__all__:
             thing = getattr(module, name)
             yield f"{module.__name__}.{name}", thing

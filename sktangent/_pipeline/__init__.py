@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,8 @@ from .._estimator._storage import Stored
 from .._invariance import field_at
 from .._surrogate import TangentSurrogate
 from .._tangents import Tangents, as_directions, as_tangents
-from .._utils._tables import as_table
+from .._utils._matching import check_row_order
+from .._utils._tables import as_table, unmasked
 from ..engine._layer import Array
 from ._answers import derivative, hessian, in_chunks, row_size
 from ._directions import along, at_rows
@@ -32,6 +34,23 @@ if TYPE_CHECKING:
 
 def _last_step_has(method: str) -> Callable[[Any], bool]:
     return lambda pipeline: hasattr(answering(pipeline.steps[-1][1]), method)
+
+
+def _reading_first(name: str) -> Any:
+    """Return Pipeline's method, reading masks and indexes before a step drops them."""
+
+    @functools.wraps(getattr(Pipeline, name))
+    def method(self: TangentPipeline, X: Any, *more: Any, **params: Any) -> Any:
+        if name == "score":
+            given = dict(zip(("y", "sample_weight"), more, strict=False)) | params
+            check_row_order(
+                X=X, y=given.get("y"), sample_weight=given.get("sample_weight")
+            )
+        return getattr(super(TangentPipeline, self), name)(unmasked(X), *more, **params)
+
+    return available_if(lambda self: getattr(super(TangentPipeline, self), name))(
+        method
+    )
 
 
 class TangentPipeline(Stored, Pipeline):
@@ -88,6 +107,13 @@ class TangentPipeline(Stored, Pipeline):
             steps, transform_input=transform_input, memory=memory, verbose=verbose
         )
         self.invariance = invariance
+
+    predict = _reading_first("predict")
+    predict_proba = _reading_first("predict_proba")
+    predict_log_proba = _reading_first("predict_log_proba")
+    decision_function = _reading_first("decision_function")
+    transform = _reading_first("transform")
+    score = _reading_first("score")
 
     def __getitem__(self, index: Any) -> Any:
         part = super().__getitem__(index)
@@ -148,7 +174,8 @@ class TangentPipeline(Stored, Pipeline):
     ) -> Any:
         if not self.steps:
             return fit(X, y, **params)
-        name, last = self.steps[-1]
+        check_row_order(X=X, y=y, sample_weight=params.get("sample_weight"))
+        X, (name, last) = unmasked(X), self.steps[-1]
         if not get_config()["enable_metadata_routing"] and "sample_weight" in params:
             params[f"{name}__sample_weight"] = params.pop("sample_weight")
         if tangents is None:

@@ -12,7 +12,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion
 
-from .._utils._tables import is_frame, take_columns, take_rows
+from .._utils._tables import column_labels, is_frame, take_columns, take_rows
 from ..engine._layer import Array
 
 # What a fit found out about a step, as plain data: see `survey`. It may be empty.
@@ -131,7 +131,7 @@ def _places(step: ColumnTransformer, key: Any, X: Any) -> Array:
     places = np.arange(step.n_features_in_)[key]
     if not (names and is_frame(X)):
         return places
-    present = {name: j for j, name in enumerate(X.columns)}
+    present = {name: j for j, name in enumerate(column_labels(X))}
     return np.array([present[names[j]] for j in places])
 
 

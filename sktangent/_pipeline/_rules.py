@@ -10,7 +10,7 @@ import numpy as np
 from sklearn import decomposition, impute, preprocessing, random_projection
 from sklearn.feature_selection import SelectorMixin
 
-from .._utils._tables import dense
+from .._utils._tables import column_types, dense, is_frame
 from ..engine._layer import Array
 from ._differences import numbers
 from ._directions import Columnwise, Directions, along
@@ -39,8 +39,8 @@ def missing_cells(step: Any, X: Any) -> Array:
 
 def _as_stored(marker: Any, X: Any) -> Array:
     """Round a marker as the table has rounded it."""
-    types = list(X.dtypes) if hasattr(X, "dtypes") else [X.dtype]
-    is_narrow = [str(dtype).lower() == "float32" for dtype in types]
+    types = column_types(X) if is_frame(X) else [X.dtype]
+    is_narrow = [str(dtype).lower() in ("float32", "float") for dtype in types]
     with np.errstate(over="ignore"):
         return np.where(is_narrow, float(np.float32(marker)), float(marker))
 

@@ -29,8 +29,14 @@ MODELS = ["regressor", "classifier", "multilabel", "autoencoder", "manifold"]
 MODELS += ["pipeline", "stream", "chosen"]
 OTHERS = ["tangents", "directions", "scorer", "search", "images", "transformation"]
 OTHERS += ["report", "network"]
+# The format in which each model first appears.
+MODELS = dict.fromkeys(MODELS, 1) | {"newton": 2, "surrogate": 2, "reduced": 2}
 VERSIONS = range(1, _storage.FORMAT_VERSION + 1)
 each_format = pytest.mark.parametrize("version", VERSIONS)
+each_model = pytest.mark.parametrize(
+    ("version", "name"),
+    [(v, name) for v in VERSIONS for name, first in MODELS.items() if first <= v],
+)
 
 
 def stored(version, name):
@@ -108,11 +114,10 @@ def test_the_state_is_plain_data_and_does_not_grow_with_the_rows(kind):
 
 
 def test_all_that_is_written_is_read(models):
-    assert (list(models), list(other_objects())) == (MODELS, OTHERS)
+    assert (list(models), list(other_objects())) == (list(MODELS), OTHERS)
 
 
-@each_format
-@pytest.mark.parametrize("name", MODELS)
+@each_model
 def test_a_released_model_opens_whole(version, name):
     model, expected, attributes = stored(version, name)
     assert attributes <= public_attributes(model)
@@ -120,13 +125,13 @@ def test_a_released_model_opens_whole(version, name):
     assert_all_close(answers(model), expected)
 
 
-@each_format
-@pytest.mark.parametrize("name", MODELS)
+@each_model
 def test_a_released_model_resumes_as_its_release_did(version, name):
     expected = stored(version, "resumed")[0][name]
     is_single = name == "autoencoder"
     found = resumed(name, stored(version, name)[0])
-    assert_all_close(found, expected, rtol=1e-3 if is_single else 1e-6)
+    is_rough = is_single or name in ("newton", "surrogate")
+    assert_all_close(found, expected, rtol=1e-3 if is_rough else 1e-6)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -151,10 +156,16 @@ def test_a_released_skops_file_opens_with_its_trust_list(version):
         "sktangent.engine._activations.Tanh",
         "sktangent.engine._affine.Affine",
     ]
+    if version > 1:
+        trusted += [
+            "sktangent._surrogate.TangentSurrogate",
+            "sktangent._differential_pca.DifferentialPCA",
+        ]
     models = skops.io.load(FOLDER / f"format-{version}-models.skops", trusted)
     # Stored again, they must need no more trust.
     models = skops.io.loads(skops.io.dumps(models), trusted)
-    for name in MODELS:
+    assert list(models) == [name for name, first in MODELS.items() if first <= version]
+    for name in models:
         assert_all_close(answers(models[name]), stored(version, name)[1])
 
 
@@ -209,7 +220,12 @@ def test_an_unfitted_model_can_be_stored():
 
 def test_the_manual_lists_every_stored_key(models):
     page = (FOLDER.parents[1] / "docs" / "storage.md").read_text("utf-8")
-    things = [*models.values(), models["pipeline"][0], *other_objects().values()]
+    things = [
+        *models.values(),
+        models["pipeline"][0],
+        models["reduced"][0],
+        *other_objects().values(),
+    ]
     keys = set()
     for thing in [*things, other_objects()["tangents"]._X]:
         if type(thing).__module__.startswith("sktangent."):

@@ -127,3 +127,17 @@ def test_callbacks_reach_the_manifolds_parts_to_their_depth(depth, callback):
     model = ManifoldTangentClassifier(small(KINDS[2]), small(KINDS[1]))
     model.set_callbacks(spy).fit(X, y > y.mean())
     assert seen == {ManifoldTangentClassifier, *KINDS[1:] * (depth != 0)}
+
+
+@pytest.mark.parametrize("tangents", [None, TANGENTS])
+def test_a_pipelines_last_step_is_one_level_down(tangents, callback):
+    seen = set()
+
+    def note(self, estimator, context):
+        seen.add(type(estimator).__name__)
+
+    members = {"on_fit_task_end": note, "max_propagation_depth": 1}
+    spy = type("Spy", (Spy, callback.AutoPropagatedCallback), members)()
+    pipeline = make_tangent_pipeline(StandardScaler(), small()).set_callbacks(spy)
+    pipeline.fit(X, y, tangents=tangents)
+    assert seen - {"StandardScaler"} == {"TangentPipeline", "TangentMLPRegressor"}

@@ -111,7 +111,7 @@ def test_small_probabilities_keep_their_digits():
 
 
 @pytest.mark.parametrize(
-    "params", [{}, {"tying": RolledTranspose()}, {"loss": "log_loss"}], ids=str
+    "params", [{}, {"tying": RolledTranspose()}, {"loss": "log_loss"}], ids="-".join
 )
 def test_autoencoder(params):
     rows = X / X.max(axis=0)

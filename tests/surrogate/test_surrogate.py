@@ -113,14 +113,14 @@ def test_paths_that_share_their_noise_are_not_counted_many_times():
     assert model.predict_jacobian(spots).std(axis=1).mean() < 0.002
 
 
-def test_many_rows_are_sampled_and_not_all_stored():
+def test_of_many_rows_derivatives_only_a_sample_is_stored():
     rows, values, partials = surface(2000)
     model = quick(1).fit(
         rows, values, tangents=Tangents.from_jacobian(rows, values, partials)
     )
     assert relative_error(model, X_TEST, Y_TEST) < 0.01
     assert model.predict(X_TEST, return_std=True)[1].max() < 0.1
-    assert len(pickle.dumps(model)) < rows.nbytes + values.nbytes + partials.nbytes
+    assert len(pickle.dumps(model)) < rows.nbytes + 110_000
 
 
 @pytest.mark.parametrize(
