@@ -51,6 +51,7 @@ def surrogate(name, seed):
         np.mean(model.expected_error_ / draw.y_test.std(axis=0)) / error,
         len(pickle.dumps(model)) / 1000,
         np.sqrt((slips**2).mean() / (draw.dy_test**2).mean()),
+        len(model.outliers_),
     ]
 
 
@@ -94,7 +95,7 @@ def surrogates():
         for group, names in groups.items()
     ]
     table("Over the best peer", ["Cases", "Regressor", "Surrogate"], rows)
-    rows = [[name, *row[7:]] for name, row in found.items()]
+    rows = [[name, *row[7:-1]] for name, row in found.items()]
     rows.append(
         ["mean", *np.mean([row[7:9] for row in found.values()], axis=0), "", "", ""]
     )
@@ -105,6 +106,8 @@ def surrogates():
         "Expected over true error",
     ]
     table("Error bars", [*header, "Stored kB", "Error of partials"], rows)
+    alarms = [(n, s) for n in CASES for s in SEEDS if surrogate(n, s)[-1]]
+    print("\nDraws with a row set aside, though none is wild:", alarms)
 
 
 @saved

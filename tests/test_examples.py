@@ -27,7 +27,7 @@ EXAMPLES = {
         lambda found: found["best"].success and found["best"].fun < found["drag"](0)[0],
     ),
     "option_prices": (
-        {"N_PATHS": 300},
+        {"N_PATHS": 1000},
         lambda found: found["errors"]["payoffs and deltas"][1] < 0.06,
     ),
     "error_bars": ({"N_MEMBERS": 2}, improves),

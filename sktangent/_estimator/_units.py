@@ -33,6 +33,8 @@ def round_off(data: Data, columns: Columns, asked: Any = True) -> Array:
     assert values is not None
     pairs = data.tangents[0]._pairs if data.tangents else None
     found, guess = judged(data.X, values, weights, pairs, columns, asked)
+    # A column that rests at zero, as a blurred image's edge does, surprises nobody.
+    guess = guess & ~(found & (columns.low == 0) & (8 * columns.mean < columns.high))
     if guess.any():
         outcome = (
             "y shows no sign of depending on that, so it is taken as constant."

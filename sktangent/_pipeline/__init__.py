@@ -193,8 +193,7 @@ class TangentPipeline(Stored, Pipeline):
                     undo.enter_context(all_or_nothing(step, snapshot(step)))
             memory, self.memory = self.memory, follower
             if sets and takes_tangents(last):
-                receiver = _Receiver([(name, last)])
-                receiver.push = lambda X_last: follower.tangents_for(X_last, y)
+                receiver = _Receiver(last, lambda rows: follower.tangents_for(rows, y))
                 self.steps = [*self.steps[:-1], (name, receiver)]
             result = fit(X, y, **params)
             self.steps[-1] = (name, last)
@@ -326,25 +325,26 @@ class TangentPipeline(Stored, Pipeline):
         return X
 
 
-class _Receiver(Pipeline):
+class _Receiver:
     """Stands in for the last step, to push the tangents once the rest is fitted.
 
-    Being a Pipeline of that one step, it routes metadata and callbacks to it unchanged.
+    All else is the step's own, so metadata and callbacks reach it unchanged.
     """
 
-    push: Callable[[Any], Tangents]
+    def __init__(self, step: Any, push: Callable[[Any], Tangents]) -> None:
+        vars(self).update(step=step, push=push)
 
-    def _with_tangents(self, X: Any, params: dict[str, Any]) -> dict[str, Any]:
-        params = params | {"tangents": self.push(X)}
-        if get_config()["enable_metadata_routing"]:
-            return params
-        return {f"{self.steps[0][0]}__{key}": value for key, value in params.items()}
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(vars(self).get("step"), name)
+        if name not in ("fit", "fit_transform"):
+            return found
+        return lambda X, y, **params: found(X, y, **params | {"tangents": self.push(X)})
 
-    def fit(self, X: Any, y: Any = None, **params: Any) -> Any:
-        return super().fit(X, y, **self._with_tangents(X, params))
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.step, name, value)
 
-    def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
-        return super().fit_transform(X, y, **self._with_tangents(X, params))
+    def __delattr__(self, name: str) -> None:
+        delattr(self.step, name)
 
 
 def make_tangent_pipeline(

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._data._observations import Observations
 from .._data._repeats import repeat_factors
-from .._training._energy import Energy, responses
+from .._training._energy import Energy, observation_gradients, responses
 from .._utils._threads import one_scipy_thread
 from ..engine._activations import Blend, Identity
 from ..engine._layer import Array
@@ -86,6 +86,14 @@ class _Look:
 
     def responses(self, rows: Observations) -> Array:
         return responses(self.network, self.theta, rows.x, rows.v)
+
+    def deviations(self, asked: Array) -> Array:
+        """Return the error bars of the responses that a mask picks."""
+        x, v, *_ = self.observations
+        S = observation_gradients(self.network, self.theta, x, v, asked * 1.0)
+        with one_scipy_thread():
+            curvature = self.energy.curvature(self.theta)
+            return np.sqrt(curvature.variances(S / self.energy.root))
 
     def left_out(self) -> tuple[Array, Array]:
         """Return each observation's error if unseen, and that over its deviation."""
@@ -210,6 +218,10 @@ def _confirmed(wild: Array, look: _Look, errors: Array, weights: Array) -> Array
     """Keep the suspects that a fit without them misses by far more than the others."""
     misses = np.abs(look.responses(look.observations) - look.observations.targets)
     usual = _rms(errors, look.observations.weights)
+    if look.is_flexible and wild.any():
+        # A lone row at the edge is missed too, but the fit knows that it could be.
+        wild = wild.copy()
+        wild[wild] = misses[wild] > _WILD * look.deviations(wild)
     return wild & (
         misses * np.sqrt(weights.clip(max=1)) > np.maximum(_WILD * usual, _LEAST_MISS)
     )

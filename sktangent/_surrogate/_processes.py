@@ -225,9 +225,15 @@ class ProcessMember(Member):
         )
 
     def like(self, earlier: ProcessMember) -> Self:
-        """Return this member with an earlier one's frame and hyperparameters."""
-        points = earlier.points.clip(*np.moveaxis(self.bounds, 2, 0))
-        return replace(self, frame=earlier.frame, points=points)
+        """Return this member with an earlier one's warps and hyperparameters."""
+        points, bend = earlier.points.copy(), 2 * len(self.frame.low)
+        # An output's warp has an inverse only on its range, so it takes the new one.
+        ends = np.array(self.frame[2:])
+        slopes = LogWarp(*earlier.frame[2:]).jet(points[:, bend], ends).f_x
+        points[:, bend] = np.log(slopes[0] / slopes[1])
+        frame = self.frame._replace(low=earlier.frame.low, high=earlier.frame.high)
+        points = points.clip(*np.moveaxis(self.bounds, 2, 0))
+        return replace(self, frame=frame, points=points)
 
     def _process(
         self, output: int, point: Array, observations: Observations

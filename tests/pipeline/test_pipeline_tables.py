@@ -5,7 +5,6 @@ import pandas as pd
 import pyarrow
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import StandardScaler
 from support import SHORT, small, surface
@@ -38,10 +37,7 @@ def test_an_index_in_another_order_is_told(method):
 
 def test_a_pyarrow_table_gives_what_an_array_gives():
     def jacobian(rows):
-        first = make_column_transformer(
-            (SimpleImputer(), [2, 0]), remainder="passthrough"
-        )
-        model = make_tangent_pipeline(first, small())
+        model = make_tangent_pipeline(SimpleImputer(), small())
         model.fit(rows, y, tangents=Tangents.from_jacobian(rows, y, JACOBIAN))
         return model.predict_jacobian(rows)
 

@@ -141,7 +141,7 @@ def test_a_warm_start_refreshes_the_members_unless_the_job_changed(monkeypatch):
     warm = fit(more, y, slopes, copy.copy(first))
     assert stages == ["REFRESH"]
     before, after = (abs(m.predict(more) - y)[-1, 0] for m in (first, warm))
-    assert after < before / 3
+    assert after < before / 100
     other = fit(more, 50 - 9 * y, -9 * slopes, warm)
     assert stages[1:] == ["HEAT", "FINAL"]
     assert_allclose(other.predict(more), 50 - 9 * y, rtol=1e-3, atol=1e-2)
