@@ -48,11 +48,11 @@ def styblinski_tang(*x):
     return (x**4 - 16 * x**2 + 5 * x).sum(0) / 2
 
 
-@analytic([-2] * 16, [2] * 16)
+@analytic([-2] * 8, [2] * 8)
 def bowl(*x):
     """A tilted bowl with ripples."""
     rng = np.random.default_rng(0)
-    z = rng.standard_normal((16, 16)) / 4 @ (np.array(x) - rng.uniform(-1, 1, (16, 1)))
+    z = rng.standard_normal((8, 8)) / 3 @ (np.array(x) - rng.uniform(-1, 1, (8, 1)))
     return (z**2).sum(0) / 4 - np.cos(2 * z[:3]).sum(0) / 2
 
 
@@ -227,7 +227,7 @@ def refitted(name, seed):
 
 
 def refits():
-    names = ["branin", "franke", "ishigami", "borehole", "epidemic"]
+    names = ["branin", "franke", "borehole", "epidemic"]
     found = np.median(in_parallel(refitted, names, range(3)), axis=1)
     rows = [[name, *row] for name, row in zip(names, found, strict=True)]
     table("A warm refit, over a cold one", ["Case", "Time", "Error"], rows)
@@ -235,17 +235,17 @@ def refits():
 
 @saved
 def joined(name, seed):
-    """Return the error from a few dear runs, alone and beside many cheap ones."""
-    source, n_dear = TO_LEARN[name][0], 8
-    draw = source(5 * n_dear, np.random.default_rng(seed), True)
+    """Return the error from a few expensive runs, alone and beside cheap ones."""
+    source, n_few = TO_LEARN[name][0], 8
+    draw = source(5 * n_few, np.random.default_rng(seed), True)
     slope = np.random.default_rng(0).standard_normal(draw.X.shape[1])
     slope *= 0.3 * draw.y.std() / (np.sqrt(len(slope)) * draw.X.std(axis=0))
     # The cheap model is a fifth too low, and tilted.
     y = np.c_[draw.y, 0.8 * draw.y[:, 0] + draw.X @ slope]
     dy = np.concatenate([draw.dy, 0.8 * draw.dy + slope], axis=1)
-    y[n_dear:, 0] = dy[n_dear:, 0] = np.nan
+    y[n_few:, 0] = dy[n_few:, 0] = np.nan
     model = TangentSurrogate(random_state=seed)
-    fitted(model, draw.X[:n_dear], y[:n_dear, 0], dy[:n_dear, 0])
+    fitted(model, draw.X[:n_few], y[:n_few, 0], dy[:n_few, 0])
     alone = draw.error(model.predict(draw.X_test))
     return [alone, draw.error(fitted(model, draw.X, y, dy).predict(draw.X_test)[:, 0])]
 
@@ -255,8 +255,8 @@ def fidelities():
     found = np.median(in_parallel(joined, names, range(3)), axis=1)
     rows = [[name, a, b, b / a] for name, (a, b) in zip(names, found, strict=True)]
     table(
-        "Cheap and dear runs",
-        ["Function", "8 dear runs", "With 40 cheap", "Ratio"],
+        "Cheap and expensive runs",
+        ["Function", "8 expensive runs", "With 40 cheap", "Ratio"],
         rows,
     )
 

@@ -51,7 +51,7 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
     It is a committee of small networks and Gaussian processes, weighted by their
     evidence. Each learns the noise of the values and of the derivatives, and most
     learn a warp of each input and output. It takes up to 128 features, 64 outputs and
-    3,000,000 known numbers, and keeps its training rows.
+    3,000,000 values and derivatives, 1,100 in a row, and keeps its training rows.
 
     Parameters
     ----------

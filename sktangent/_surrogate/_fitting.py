@@ -22,8 +22,9 @@ from ._processes import ProcessMember
 _PROCESS_SIZE, _PROCESS_OUTPUTS = 2500, 8
 # The first stage sees a sample of so many rows and observations.
 _HEAT_ROWS, _HEAT_SIZE = 1500, 30_000
-# The error bars of larger data come from a sample of so many observations.
-_KEPT = 4000
+# The error bars of larger data come from a sample of so many observations. Where a
+# row has very many, it grows towards so many rows, up to a second size.
+_KEPT, _KEPT_ROWS, _MOST_KEPT = 4000, 75, 10_000
 _MOST_PARAMETERS = 12_000
 # What rounding can do to one member. The others go on.
 _NUMERICAL = (FloatingPointError, np.linalg.LinAlgError)
@@ -187,7 +188,10 @@ def refreshed(
 def _sharing(members: list[Any], observations: Observations) -> list[Member]:
     """Give all members one table of observations: the whole, or a weighted sample."""
     if not any(isinstance(member, ProcessMember) for member in members):
-        some = observations.take(observations.sample(_KEPT))
+        wanted = _KEPT_ROWS * observations.size // observations.n_rows
+        some = observations.take(
+            observations.sample(min(max(_KEPT, wanted), _MOST_KEPT))
+        )
         observations = some._replace(
             weights=some.weights * (observations.n_rows / some.n_rows)
         )

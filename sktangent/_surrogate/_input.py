@@ -26,7 +26,8 @@ from .._utils._matching import plain_labels_of
 from .._utils._tables import as_floats, column_label
 from ._committee import Committee
 
-_MOST_FEATURES, _MOST_OUTPUTS, _MOST_OBSERVATIONS = 128, 64, 3_000_000
+_MOST_FEATURES, _MOST_OUTPUTS = 128, 64
+_MOST_PER_ROW, _MOST_OBSERVATIONS = 1100, 3_000_000
 
 
 def validated(surrogate: Any, X: Any, y: Any, weights: Any, tangents: Any) -> Data:
@@ -56,7 +57,7 @@ def validated(surrogate: Any, X: Any, y: Any, weights: Any, tangents: Any) -> Da
             check_made_with_y(sets[0])
             check_outputs(surrogate, sets[0], m)
             sets[0] = sets[0]._with_outputs(order)
-    _check_size(d, m, n * m * (1 + sum(some.shape[1] for some in sets)))
+    _check_size(n, d, m, m * (1 + sum(some.shape[1] for some in sets)))
     return Data(
         rows,
         Targets(values, weights, Head(Task.VALUES, m), attributes),
@@ -65,11 +66,12 @@ def validated(surrogate: Any, X: Any, y: Any, weights: Any, tangents: Any) -> Da
     )
 
 
-def _check_size(d: int, m: int, n_observations: int) -> None:
+def _check_size(n: int, d: int, m: int, per_row: int) -> None:
     for count, most, what in [
         (d, _MOST_FEATURES, "features in X"),
         (m, _MOST_OUTPUTS, "outputs in y"),
-        (n_observations, _MOST_OBSERVATIONS, "values and derivatives"),
+        (per_row, _MOST_PER_ROW, "values and derivatives in a row"),
+        (n * per_row, _MOST_OBSERVATIONS, "values and derivatives"),
     ]:
         if count > most:
             raise ValueError(
