@@ -1,7 +1,7 @@
 """How often check_derivatives blames right columns, and misses planted mistakes."""
 
 import numpy as np
-from cases import CASES
+from cases import TUNING
 from report import in_parallel, table
 
 from sktangent import Tangents, check_derivatives
@@ -13,7 +13,7 @@ LEAST_SHARE = 0.1
 
 def _trials(name, seed):
     """Return whether right data raise an alarm, and whether each mistake is missed."""
-    draw, rng = CASES[name].draw(seed), np.random.default_rng(seed)
+    draw, rng = TUNING[name].draw(seed), np.random.default_rng(seed)
 
     def blamed(dy):
         report = check_derivatives(
@@ -35,8 +35,8 @@ def _trials(name, seed):
 
 
 def doubts():
-    found = 100 * in_parallel(_trials, CASES, range(20)).mean(axis=1)
-    rows = [[name, *row] for name, row in zip(CASES, found, strict=True)]
+    found = 100 * in_parallel(_trials, TUNING, range(20)).mean(axis=1)
+    rows = [[name, *row] for name, row in zip(TUNING, found, strict=True)]
     rows.append(["mean", *np.nanmean(found, axis=0)])
     header = ["Case", "False alarms", *FACTORS, "Swap"]
     table("check_derivatives: false alarms and misses (% of 20 draws)", header, rows)

@@ -166,12 +166,12 @@ def _sized(n_rows):
 
 @saved
 def sized(n_rows, seed):
-    # A new process, since a peak of memory cannot be reset.
+    # A peak of memory cannot be reset. A new process starts from its parent's.
     with ProcessPoolExecutor(1) as pool:
         return pool.submit(_sized, n_rows).result()
 
 
 def growth():
     rows = in_parallel(sized, [33_334, 11_112, 1112, 277], [0])[::-1, 0]
-    header = ["Observations", "Seconds", "Peak MB", "Stored kB", "Error"]
+    header = ["Observations", "Seconds", "MB at most", "Stored kB", "Error"]
     table("The surrogate's growth", header, rows.tolist())
