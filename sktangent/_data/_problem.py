@@ -188,8 +188,9 @@ class Problem:
                 batch = block.take(span)
                 if is_live:
                     some = positions[span]
-                    live = source.live_pairs(self.index[some], self._weights(some), rng)
-                    batch = batch._replace(pairs=[*batch.pairs, *live])
+                    batch = source.live(
+                        batch, self.index[some], self._weights(some), rng
+                    )
                 yield batch
 
     def chunks(self, size: int, seed: int) -> Callable[[], Iterable[Batch]]:

@@ -171,6 +171,13 @@ class Source:
         length[length == 0] = 1
         return v / length, beta / (length * self.outputs.scale)
 
+    def live(
+        self, batch: Batch, rows: Array, weights: Array | None, rng: np.random.Generator
+    ) -> Batch:
+        """Return a batch of these rows, with what is made anew at each visit."""
+        pairs = self.live_pairs(rows, weights, rng)
+        return batch._replace(pairs=[*batch.pairs, *pairs])
+
     def live_pairs(
         self, rows: Array, weights: Array | None, rng: np.random.Generator
     ) -> list[Pairs]:

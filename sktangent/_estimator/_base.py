@@ -25,6 +25,7 @@ from .._selection._findings import Findings
 from .._selection._request import Choices, Earlier, Request, first_of
 from .._selection._rules import default_architectures
 from .._tangents import Tangents, as_tangents
+from .._training._monitor import Watch
 from .._training._state import State
 from .._training._train import Result, train
 from .._utils._matching import plain_labels_of
@@ -180,12 +181,15 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             self._attributes, data, plan, request, findings, stream
         )
         with watching(self, plan, attributes, X, data.y, weights) as watch:
-            result = train(*plan, watch)
+            result = self._train(plan, request, watch)
             record = record_attributes(result, self if resumes else None)
             _warn_if_unfinished(result, request)
             report_findings(findings, data, y)
             publish(self, attributes(result.state) | record)
         return self
+
+    def _train(self, plan: Plan, request: Request, watch: Watch | None) -> Result:
+        return train(*plan, watch)
 
     def _validate(
         self, X: Any, y: Any, weights: Any, tangents: Any, resumes: bool, **options: Any
