@@ -16,12 +16,15 @@ from ._activations import (
     Tanh,
 )
 from ._affine import Affine, Tied, Transpose, Tying
+from ._convolution import AveragePooling, Convolution
 from ._layer import Layer, Reshape
 from ._network import Network
 
 __all__ = [
     "Activation",
     "Affine",
+    "AveragePooling",
+    "Convolution",
     "Identity",
     "Layer",
     "Logistic",

@@ -32,6 +32,12 @@ def keeps(cls: type, base: type, methods: Sequence[str] = OPERATIONS) -> bool:
     )
 
 
+def is_count(value: Any, least: int = 1) -> bool:
+    """Tell whether a value is an integer of at least `least`."""
+    is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return is_integer and value >= least
+
+
 class Layer(ABC):
     """A map f(x; θ) between inner-product spaces, with its derivatives.
 
