@@ -3,6 +3,7 @@
 from . import export as export
 from ._autoencoder import TiedAutoencoder
 from ._classifier import TangentMLPClassifier
+from ._convolutional import convolutional_layers
 from ._diagnostics import check_derivatives
 from ._differential_pca import DifferentialPCA
 from ._displays import (
@@ -41,6 +42,7 @@ __all__ = [
     "TrainingCurveDisplay",
     "TransformationInvariance",
     "check_derivatives",
+    "convolutional_layers",
     "make_tangent_pipeline",
     "make_tangent_scorer",
 ]

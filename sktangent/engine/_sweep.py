@@ -42,13 +42,16 @@ class Sweep:
         cojets = [np.empty(shape, theta.dtype) for shape in shapes]
         parameters, gradients = network.unpack(theta), network.unpack(gradient)
         self.n_parameters = network.n_parameters
+        layout = network._layout
+        pairs = zip(layout.read, layout.owned, strict=True)
+        self.n_lent = [len(read) - len(owned) for read, owned in pairs]
         self.steps: list[Step] = []
         self.shares: list[tuple[Array, Array]] = []
         for i, layer in enumerate(network.layers):
-            if layer._shares is not None:
-                owners, *own = gradients[i]
-                gradients[i] = [np.empty_like(owners), *own]
-                self.shares.append((owners, gradients[i][0]))
+            lent = gradients[i][: self.n_lent[i]]
+            shares = [np.empty_like(array) for array in lent]
+            gradients[i] = [*shares, *gradients[i][len(lent) :]]
+            self.shares += zip(lent, shares, strict=True)
             buffers = Buffers(
                 parameters[i],
                 gradients[i],
@@ -138,9 +141,9 @@ class ObservationSweep(Sweep):
 
         self.run(x, v[:, None], seed)
         arrays = self.layout.by_layer(self.layout.split_rows(out))
-        for step, own in zip(self.steps, arrays, strict=True):
-            if step.layer._shares is not None:
-                step.write_row_gradients([share := np.empty_like(own[0]), *own[1:]])
-                own[0][...] += share
-            elif own:
-                step.write_row_gradients(own)
+        for step, read, n_lent in zip(self.steps, arrays, self.n_lent, strict=True):
+            shares = [np.empty_like(array) for array in read[:n_lent]]
+            if read:
+                step.write_row_gradients([*shares, *read[n_lent:]])
+            for array, share in zip(read, shares, strict=False):
+                array += share
