@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .engine import Activation, Layer, Tying
-from .engine._layer import Array, Parameters, Shape
+from .engine._layer import Array, Parameters, Shape, theta_shapes
 
 __all__ = ["check_activation", "check_layer", "check_tying"]
 
@@ -49,9 +49,7 @@ def check_layer(layer: Layer, input_shape: Shape, *, random_state: int = 0) -> N
     draw = np.random.default_rng(random_state).standard_normal
     input_shape = tuple(input_shape)
     ins, outs = (_N_ROWS, *input_shape), (_N_ROWS, *layer.output_shape(input_shape))
-    shapes = list(layer.parameter_shapes(input_shape))
-    if layer._shares is not None:
-        shapes.insert(0, (outs[1], ins[1]))
+    shapes = list(theta_shapes(layer, input_shape))
     theta = [0.5 * draw(shape) for shape in shapes]
     x, u, v, e, w = draw(ins), draw(ins), draw(ins), draw(outs), draw(outs)
     owner = type(layer).__name__

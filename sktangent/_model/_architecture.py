@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine import Identity, Layer, Network, Reshape, Transpose
+from ..engine import Affine, Identity, Layer, Network, Reshape, Transpose
 from ..engine._layer import Array
 from ..engine._layout import ParameterLayout
 from ..engine._losses import (
@@ -20,6 +20,7 @@ from ..engine._losses import (
     Loss,
     SquaredError,
 )
+from ..engine._mirror import mirrored_layers
 from ..engine._network import dense_layers, tied_layers
 from ._heads import Head, Task
 from ._layer_checks import as_layer
@@ -52,24 +53,40 @@ class Architecture:
         return LOSSES[self.head.loss]
 
     @cached_property
-    def encoder(self) -> Network:
-        """The layers up to the last hidden one."""
+    def front(self) -> Network:
+        """The layers before the hidden ones. Their output is flat."""
         body, rows = list(self.input_layers), (self.n_features,)
         if len(shape := Network(body, rows).shapes[-1]) != 1:
             body.append(Reshape((math.prod(shape),)))
-        body += dense_layers(self.sizes, [as_layer(a) for a in self.activations])
         return Network(body, rows)
+
+    @cached_property
+    def encoder(self) -> Network:
+        """The layers up to the last hidden one."""
+        hidden = dense_layers(self.sizes, [as_layer(a) for a in self.activations])
+        return Network([*self.front.layers, *hidden], (self.n_features,))
 
     @cached_property
     def trained(self) -> Network:
         """All layers but the link, which the loss and the norms apply themselves."""
         body, head, d = self.encoder.layers, self.head, self.n_features
         if head.task is Task.RECONSTRUCTION:
-            mirrored = map(as_layer, [*self.activations[-2::-1], head.activation])
-            rest = tied_layers(body, d, list(mirrored), head.tying or Transpose())
+            rest = self._tied_decoder()
         else:
-            rest = dense_layers([head.n_outputs], [as_layer(head.activation)])
+            rest = [Affine(head.n_outputs)]
+        if type(last := as_layer(head.activation)) is not Identity:
+            rest.append(last)
         return Network([*body, *rest], (d,))
+
+    def _tied_decoder(self) -> list[Layer]:
+        """Return the encoder's mirror image, without the output's activation."""
+        front, tying = self.front, self.head.tying or Transpose()
+        first, (width,) = len(front.layers), front.shapes[-1]
+        activations = [*map(as_layer, self.activations[-2::-1]), Identity()]
+        tied = tied_layers(
+            self.encoder.layers[first:], width, activations, tying, first
+        )
+        return tied + mirrored_layers(front.layers, front.shapes)
 
     @cached_property
     def predictor(self) -> Network:
@@ -98,7 +115,7 @@ class Architecture:
         return all(layer.is_smooth for layer in self.trained.layers)
 
     def dense(self, arrays: Sequence[Array]) -> list[list[Array]]:
-        """Return [W, b] of each affine layer after the user's; [b] if it is tied."""
+        """Return [W, b] of each affine layer after the user's; [b] of each tied one."""
         owned = self.layout.by_owner(arrays)[len(self.input_layers) :]
         return [some for some in owned if some]
 

@@ -14,6 +14,7 @@ import numpy as np
 from .._utils._warning import warn
 from ..engine import Layer, Network
 from ..engine._layer import OPERATIONS, Array, Parameters
+from ..engine._mirror import Mirror
 
 _TOLERANCE = 0.01
 _STEPS = (1e-5, 1e-3, 1e-7, 1e-2)
@@ -25,8 +26,14 @@ def has_own_layers(network: Network) -> bool:
 
 
 def _is_own(layer: Layer) -> bool:
-    kinds = type(layer), type(getattr(layer, "tying", layer))
-    return any(not kind.__module__.startswith("sktangent.") for kind in kinds)
+    return bool(_own_names(layer))
+
+
+def _own_names(part: Any) -> list[str]:
+    """Name the user's classes in a layer, which may be a built-in one around others."""
+    if not type(part).__module__.startswith("sktangent."):
+        return [type(part).__name__]
+    return [name for inner in getattr(part, "_parts", ()) for name in _own_names(inner)]
 
 
 def check_for_training(network: Network, theta: Array, x: Array, pairs: bool) -> None:
@@ -35,12 +42,17 @@ def check_for_training(network: Network, theta: Array, x: Array, pairs: bool) ->
     for position, layer, is_wrong in _probes(network, parameters, x):
         # Nothing needs the gradient with respect to the rows.
         passes_back = any(map(len, parameters[:position]))
+        # A tied decoder is made of the layer's derivatives, and probed through it.
+        is_mirrored = any(
+            isinstance(other, Mirror) and other.layer is layer
+            for other in network.layers
+        )
         for name, is_needed in {
-            "derivative": pairs,
-            "adjoint": passes_back,
+            "derivative": pairs or is_mirrored,
+            "adjoint": passes_back or is_mirrored,
             "parameter_adjoint": True,
             "second_adjoint": pairs and passes_back,
-            "mixed_adjoint": pairs,
+            "mixed_adjoint": pairs or is_mirrored,
         }.items():
             if is_needed and is_wrong(name):
                 raise ValueError(_message(layer, name, "training's gradient"))
@@ -63,6 +75,8 @@ def _message(layer: Layer, name: str, harm: str) -> str:
         cause = f"{owner} has no {name}, and the default of zero does not suit it"
     else:
         cause = f"{owner}.{name} disagrees with differences on a few rows"
+    if inner := [own for own in dict.fromkeys(_own_names(layer)) if own != owner]:
+        cause += f" (it is built on {' and '.join(inner)})"
     return (
         f"{cause}, so {harm} would be wrong. Correct the class; the checks in "
         "sktangent.testing test a layer, an activation or a tying."

@@ -106,6 +106,13 @@ class Tied(Layer):
         return self.source
 
     @property
+    def _parts(self) -> tuple[Tying]:
+        return (self.tying,)
+
+    def _lent_shapes(self, input_shape: Shape) -> tuple[Shape, ...]:
+        return ((self.n_outputs, *input_shape),)
+
+    @property
     def _affine(self) -> Affine:
         return Affine(self.n_outputs)
 
@@ -149,6 +156,12 @@ def _stacked_product(stack: Array, matrix: Array) -> Array:
 def as_rows(stack: Array) -> Array:
     """Return a stack of batches as one matrix."""
     return stack.reshape(-1, stack.shape[-1])
+
+
+def sum_of_rows(stack: Array) -> Array:
+    """Sum over all axes but the last. A product is quicker than NumPy's reduction."""
+    rows = as_rows(stack)
+    return np.ones(len(rows), rows.dtype) @ rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._affine import as_rows
+from ._affine import as_rows, sum_of_rows
 from ._layer import Array, Layer, Parameters, Shape, is_count
 from ._windows import Windows, patches, patches_adjoint, windows_adjoint, windows_of
 
@@ -162,12 +162,6 @@ class Convolution(_Sliding):
         self, theta: Parameters, x: Array, v: Array, w: Array
     ) -> Parameters:
         return self._kernel_gradient(theta[0], v, w), np.zeros_like(theta[1])
-
-
-def sum_of_rows(stack: Array) -> Array:
-    """Sum over all axes but the last. A product is quicker than NumPy's reduction."""
-    rows = as_rows(stack)
-    return np.ones(len(rows), rows.dtype) @ rows
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class Layer(ABC):
     """
 
     is_smooth = True
-    # The position of an earlier layer whose first parameter heads this one's theta.
+    # The position of an earlier layer whose first parameters head this one's theta.
     _shares: int | None = None
     # Whether derivative and adjoint accept several vectors on a leading axis.
     _broadcasts = False
@@ -73,6 +73,10 @@ class Layer(ABC):
 
     def parameter_shapes(self, input_shape: Shape) -> tuple[Shape, ...]:
         """Return the shape of each parameter array; by default there are none."""
+        return ()
+
+    def _lent_shapes(self, input_shape: Shape) -> tuple[Shape, ...]:
+        """Return the shapes of the arrays that it borrows from the layer `_shares`."""
         return ()
 
     def initial_parameters(
@@ -132,6 +136,12 @@ class Layer(ABC):
         if self._broadcasts:
             return operation(theta, x, stack)
         return np.stack([operation(theta, x, vector) for vector in stack])
+
+
+def theta_shapes(layer: Layer, input_shape: Shape) -> tuple[Shape, ...]:
+    """Return the shapes of what a layer's operations take as `theta`."""
+    shapes = *layer._lent_shapes(input_shape), *layer.parameter_shapes(input_shape)
+    return tuple(map(tuple, shapes))
 
 
 @dataclass(frozen=True)

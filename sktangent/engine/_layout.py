@@ -37,18 +37,18 @@ class ParameterLayout:
             for shape in layer.parameter_shapes(shapes[i]):
                 start, self.size = self.size, self.size + math.prod(shape)
                 self.slots.append(Slot(i, slice(start, self.size), tuple(shape)))
-            shared = [] if layer._shares is None else self._lent(layer, i)
+            shared = [] if layer._shares is None else self._lent(layer, i, shapes[i])
             self.owned.append(list(range(first, len(self.slots))))
             self.read.append(shared + self.owned[i])
 
-    def _lent(self, layer: Any, position: int) -> list[int]:
+    def _lent(self, layer: Any, position: int, shape: Shape) -> list[int]:
         if not (0 <= layer._shares < position and self.owned[layer._shares]):
             raise ValueError(
                 f"{layer!r} at position {position} is tied to position "
                 f"{layer._shares}, where no earlier layer has parameters. Count the "
                 "positions from 0, activations included."
             )
-        return self.owned[layer._shares][:1]
+        return self.read[layer._shares][: len(layer._lent_shapes(shape))]
 
     def split(self, theta: Array) -> list[Array]:
         """Return the arrays, as views of θ."""

@@ -217,6 +217,7 @@ def tied_layers(
     n_features: int,
     activations: Sequence[Layer],
     tying: Tying,
+    first: int = 0,
 ) -> list[Layer]:
     """Return the decoder of the paper's autoencoder (section 5).
 
@@ -230,6 +231,8 @@ def tied_layers(
         The activation after each tied layer, in the decoder's order.
     tying : Tying
         The map τ from each of the encoder's matrices to the decoder's.
+    first : int, default=0
+        The position of the encoder's first layer in the network.
 
     Returns
     -------
@@ -237,7 +240,7 @@ def tied_layers(
     """
     decoder: list[Layer] = []
     fan_in = n_features
-    for position, layer in enumerate(encoder):
+    for position, layer in enumerate(encoder, first):
         if isinstance(layer, Affine):
             decoder.insert(0, Tied(fan_in, position, tying))
             fan_in = layer.n_outputs
