@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.ndimage import gaussian_filter
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
-from ._estimator._storage import Stored, publish
-from ._estimator._validation import read_rows, training_rows
-from ._tangents import as_directions
-from ._utils._checks import check_choice, check_number
-from ._utils._tables import FLOATS, as_floats
+from ._grid import GridInvariance, GridSmoother, displaced
 from .engine._layer import Array
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 # Each flow moves the point (x, y), measured from the centre in radii with y downwards.
 _FLOWS = {
@@ -32,7 +21,6 @@ _FLOWS = {
     "parallel_hyperbolic": lambda x, y: (x, -y),
     "diagonal_hyperbolic": lambda x, y: (y, x),
 }
-DEFORMATIONS = (*_FLOWS, "thickness")
 
 
 def image_shape(shape: Any, n_features: int) -> tuple[int, int, int]:
@@ -56,7 +44,7 @@ def image_shape(shape: Any, n_features: int) -> tuple[int, int, int]:
     return shape[0], shape[1], math.prod(shape[2:])
 
 
-class ImageInvariance(BaseEstimator):
+class ImageInvariance(GridInvariance):
     """The invariance field of small deformations of an image.
 
     Pass it as ``invariance=``. The directions are differences between neighbouring
@@ -73,6 +61,10 @@ class ImageInvariance(BaseEstimator):
         The length of the directions, in pixels: how far the shifts move the image, and
         how far the other flows move a point halfway from the centre to the edge.
         Thickness grows bright strokes by half as much on each side.
+    method : {"auto", "tangents", "steps", "both"}, default="auto"
+        "tangents" penalises the derivative along the directions. "steps" deforms each
+        image at each visit, by random amounts of about `reach`. "auto" takes steps in
+        a classifier, at a size that it finds, and otherwise tangents.
 
     Examples
     --------
@@ -82,8 +74,7 @@ class ImageInvariance(BaseEstimator):
     (5, 2, 64)
     """
 
-    # Tells an estimator to give all pixels one scale.
-    _has_one_unit = True
+    _DEFORMATIONS = (*_FLOWS, "thickness")
 
     def __init__(
         self,
@@ -91,54 +82,56 @@ class ImageInvariance(BaseEstimator):
         deformations: Sequence[str] | None = None,
         *,
         reach: float = 1.0,
+        method: str = "auto",
     ) -> None:
         self.shape = shape
         self.deformations = deformations
         self.reach = reach
+        self.method = method
 
-    def _names(self) -> list[str]:
-        names = DEFORMATIONS if self.deformations is None else self.deformations
-        names = [names] if isinstance(names, str) else list(names) or [""]
-        return [check_choice(name, "deformations", DEFORMATIONS) for name in names]
+    def _grid(self, n_features: int) -> tuple[int, ...]:
+        return image_shape(self.shape, n_features)
 
-    def __call__(self, X: ArrayLike) -> Array:
-        """Return the directions at some images.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d)
-            The images, as flat rows.
-
-        Returns
-        -------
-        ndarray of shape (n, n_deformations, d)
-        """
-        rows, names = as_floats(X, "X"), self._names()
-        reach = check_number(self.reach, "reach", 0)
-        height, width, channels = image_shape(
-            self.shape, rows.shape[1] if rows.ndim == 2 else 0
-        )
-        images = rows.reshape(len(rows), height, width, channels)
+    def _tangents(self, samples: Array, names: list[str]) -> list[Array]:
         # An image moved along u has I(p − t·u), whose derivative is −∇I·u.
-        along_y, along_x = (
-            -reach * slope.reshape(rows.shape)
-            for slope in np.gradient(images, axis=(1, 2))
-        )
-        y, x, _ = np.indices(images.shape[1:], rows.dtype).reshape(3, -1)
-        radius = math.sqrt(height * width) / 4
-        x, y = (x - (width - 1) / 2) / radius, (y - (height - 1) / 2) / radius
-        directions = np.empty((len(names), *rows.shape), rows.dtype)
-        for direction, name in zip(directions, names, strict=True):
-            if name == "thickness":
-                direction[...] = 0.5 * np.sqrt(along_x**2 + along_y**2)
-            else:
-                flow_x, flow_y = _FLOWS[name](x, y)
-                np.multiply(along_x, flow_x, direction)
-                direction += along_y * flow_y
-        return directions.swapaxes(0, 1)
+        along_y, along_x = np.gradient(-samples, axis=(1, 2))
+        flows = _flows(samples.shape[1:3], tuple(names)).astype(samples.dtype)
+        return [
+            _growth(along_x, along_y)
+            if name == "thickness"
+            else along_x * flow_x[..., None] + along_y * flow_y[..., None]
+            for name, flow_x, flow_y in zip(names, *flows, strict=True)
+        ]
+
+    def _deformed(self, samples: Array, names: list[str], amounts: Array) -> Array:
+        flows = _flows(samples.shape[1:3], tuple(names)).astype(samples.dtype)
+        for axis, flow in zip((2, 1), flows, strict=True):
+            samples = displaced(samples, np.tensordot(amounts, flow, 1), axis)
+        if "thickness" in names:
+            amount = amounts[:, names.index("thickness"), None, None, None]
+            samples += amount * _growth(*np.gradient(samples, axis=(1, 2)))
+        return samples
 
 
-class ImageSmoother(Stored, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+@functools.lru_cache(4)
+def _flows(shape: tuple[int, int], names: tuple[str, ...]) -> Array:
+    """Return how far each deformation moves each pixel, (2, k, height, width)."""
+    (height, width), (y, x) = shape, np.indices(shape)
+    radius = math.sqrt(height * width) / 4
+    x, y = (x - (width - 1) / 2) / radius, (y - (height - 1) / 2) / radius
+    flows = np.zeros((2, len(names), *shape))
+    for place, name in enumerate(names):
+        if name in _FLOWS:
+            flows[0, place], flows[1, place] = _FLOWS[name](x, y)
+    return flows
+
+
+def _growth(along_x: Array, along_y: Array) -> Array:
+    """Return the change as bright strokes grow by half a pixel on each side."""
+    return 0.5 * np.sqrt(along_x**2 + along_y**2)
+
+
+class ImageSmoother(GridSmoother):
     """Blur images that are given as flat rows.
 
     Parameters
@@ -159,79 +152,12 @@ class ImageSmoother(Stored, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
         Their names, if X had them.
     """
 
-    sigma_: float
-    _shape: tuple[int, int, int]
-
     def __init__(self, shape: Sequence[int], sigma: float | str = "auto") -> None:
         self.shape = shape
         self.sigma = sigma
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
+    def _grid(self, n_features: int) -> tuple[int, ...]:
+        return image_shape(self.shape, n_features)
 
-    def _rows(self, X: Any) -> Array:
-        return read_rows(self, X, reset=False, dtype=FLOATS)
-
-    def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Check the parameters against the rows.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d)
-            The images, as flat rows.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self
-        """
-        rows, columns = training_rows(self, X, accept_sparse=False)
-        shape = image_shape(self.shape, rows.shape[1])
-        sigma = check_number(self.sigma, "sigma", 0, auto=True)
-        if sigma is None:
-            sigma = math.sqrt(math.sqrt(shape[0] * shape[1]) / 28)
-        publish(self, columns | {"_shape": shape, "sigma_": sigma})
-        return self
-
-    def _blur(self, rows: Array) -> Array:
-        sigma = (0, self.sigma_, self.sigma_, 0)
-        return gaussian_filter(rows.reshape(-1, *self._shape), sigma).reshape(
-            rows.shape
-        )
-
-    def transform(self, X: ArrayLike) -> Array:
-        """Return the blurred images.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d)
-            The images, as flat rows.
-
-        Returns
-        -------
-        ndarray of shape (n, d)
-        """
-        check_is_fitted(self)
-        return self._blur(self._rows(X))
-
-    def transform_derivative(self, X: ArrayLike, directions: ArrayLike) -> Array:
-        """Return the derivatives of `transform`, which are the blurred directions.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d)
-            The images, as flat rows.
-        directions : array-like of shape (n, k, d) or (1, k, d)
-            The directions.
-
-        Returns
-        -------
-        ndarray of shape (n, k, d)
-        """
-        check_is_fitted(self)
-        n, d = self._rows(X).shape
-        blurred = self._blur(as_directions(directions, n, d))
-        return np.broadcast_to(blurred, (n, *blurred.shape[1:]))
+    def _default_sigma(self, grid: tuple[int, ...]) -> float:
+        return math.sqrt(math.sqrt(grid[0] * grid[1]) / 28)

@@ -2,19 +2,45 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from ._tangents import as_directions
-from ._utils._checks import check_number
+from ._utils._checks import check_choice, check_number
 from ._utils._tables import as_floats
 from .engine._layer import Array
 
+Field: TypeAlias = Callable[[Any], Any]
+# What `invariance=` takes.
+Invariance: TypeAlias = Field | Sequence[Field] | None
 
-class TransformationInvariance(BaseEstimator):
+_METHODS = ("auto", "tangents", "steps", "both")
+# A transformation takes one amount a call, so a batch is moved in so many parts.
+_PARTS = 4
+
+
+class MovingField(BaseEstimator, metaclass=ABCMeta):
+    """A field that knows its transformations, and so can take finite steps."""
+
+    # A field that was stored before it had this parameter finds it here.
+    method: str = "auto"
+    # Whether finite steps are known to give rows of the same kind.
+    _is_global: ClassVar[bool] = False
+
+    @abstractmethod
+    def __call__(self, X: Any) -> Array:
+        """Return the directions (n, k, d) at some rows."""
+
+    @abstractmethod
+    def _moved(self, X: Array, scale: float, rng: np.random.Generator) -> Array:
+        """Return the rows after a random step each, `scale` times the usual size."""
+
+
+class TransformationInvariance(MovingField):
     """The invariance field of smooth transformations that keep the output.
 
     Its direction at x is the derivative of ``t(x, amount)`` at ``amount = 0``.
@@ -29,6 +55,11 @@ class TransformationInvariance(BaseEstimator):
         the directions.
     step : float, default=1e-4
         The amount used for the central difference, as a share of `reach`.
+    method : {"auto", "tangents", "steps", "both"}, default="auto"
+        "tangents" penalises the derivative along the directions. "steps" transforms
+        the rows at each visit, by random amounts between ``-reach`` and `reach`. A
+        transformation may be valid only near 0, so "auto" takes tangents, unless a
+        classifier finds that steps do better on held-out rows.
 
     Examples
     --------
@@ -46,10 +77,17 @@ class TransformationInvariance(BaseEstimator):
         *,
         reach: float = 1.0,
         step: float = 1e-4,
+        method: str = "auto",
     ) -> None:
         self.transformation = transformation
         self.reach = reach
         self.step = step
+        self.method = method
+
+    @property
+    def _transformations(self) -> Sequence[Callable[..., Any]]:
+        given = self.transformation
+        return given if isinstance(given, Sequence) else [given]
 
     def __call__(self, X: Any) -> Array:
         """Return the directions at some rows.
@@ -66,9 +104,8 @@ class TransformationInvariance(BaseEstimator):
         check_number(self.reach, "reach", low=0)
         check_number(self.step, "step", low=0, open_low=True)
         X = as_floats(X, "X").astype(float)
-        given = self.transformation
         directions = []
-        for transformation in given if isinstance(given, Sequence) else [given]:
+        for transformation in self._transformations:
             behind, here, ahead = (
                 as_floats(transformation(X.copy(), amount), "transformation(X, amount)")
                 for amount in (-self.step * self.reach, 0.0, self.step * self.reach)
@@ -90,8 +127,67 @@ class TransformationInvariance(BaseEstimator):
             directions.append((ahead - behind) / (2 * self.step))
         return np.stack(directions, axis=1)
 
+    def _moved(self, X: Array, scale: float, rng: np.random.Generator) -> Array:
+        # The user vouches for the reach, and for nothing beyond it.
+        reach, parts = min(scale, 1) * self.reach, []
+        for rows in np.array_split(X.astype(float), min(_PARTS, len(X))):
+            shape = rows.shape
+            for transformation in self._transformations:
+                amount = rng.uniform(-reach, reach)
+                with np.errstate(all="ignore"):
+                    rows = np.asarray(transformation(rows, amount), float)
+                if rows.shape != shape or not np.isfinite(rows).all():
+                    raise ValueError(
+                        f"transformation(X, {amount:.3g}) must return finite rows of "
+                        f"X's shape, {shape}. If it is valid only near 0, use a "
+                        "smaller reach, or method='tangents'."
+                    )
+            parts.append(rows)
+        return np.concatenate(parts).astype(X.dtype)
 
-def field_at(field: Callable[[Any], Any], X: Any) -> Array:
-    """Evaluate an invariance field on rows that it may overwrite, and check it."""
+
+def fields_of(invariance: Any) -> list[Field]:
+    """Return the checked fields of an `invariance` parameter."""
+    is_many = isinstance(invariance, list | tuple)
+    fields = list(invariance) if is_many else [invariance] * (invariance is not None)
+    for field in fields:
+        if isinstance(field, type):
+            name = field.__name__
+            raise ValueError(
+                f"invariance is the class {name}. Pass an instance: {name}(...)."
+            )
+        if not callable(field):
+            raise ValueError(
+                "invariance must be None or a callable from rows (n, d) to directions "
+                f"(n, k, d), or a list of such callables, not {type(field).__name__}. "
+                "Pass an array of directions to fit, as tangents."
+            )
+        check_choice(method_of(field), "method", _METHODS)
+    return fields
+
+
+def method_of(field: Field) -> str:
+    """Return how a field asks to be learned."""
+    return field.method if isinstance(field, MovingField) else "tangents"
+
+
+def has_one_unit(invariance: Any) -> bool:
+    """Tell whether a field says that the columns share a unit, as pixels do."""
+    return any(getattr(f, "_has_one_unit", False) for f in fields_of(invariance))
+
+
+def field_at(invariance: Any, X: Any, spare: Field = np.copy) -> Array:
+    """Return the checked directions of all fields, at rows that they may overwrite.
+
+    Each field but the last gets a `spare` copy of the rows.
+    """
+    *others, last = fields_of(invariance)
     remedy = "For one direction at each row, return directions[:, None]."
-    return as_directions(field(X), X.shape[0], X.shape[1], "invariance(X)", remedy)
+    found = [
+        as_directions(v, X.shape[0], X.shape[1], "invariance(X)", remedy)
+        for v in [*(field(spare(X)) for field in others), last(X)]
+    ]
+    if not others:
+        return found[0]
+    n = max(map(len, found))
+    return np.hstack([np.broadcast_to(v, (n, *v.shape[1:])) for v in found])

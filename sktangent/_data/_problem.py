@@ -145,6 +145,12 @@ class Problem:
         twin.balance = balance
         return twin
 
+    def of_source(self, source: Source) -> Problem:
+        """Return these rows of a source that differs only in what is live."""
+        twin = copy.copy(self)
+        twin.source = source
+        return twin
+
     def split(
         self, fraction: float, rng: np.random.Generator
     ) -> tuple[Problem, Problem]:
@@ -172,12 +178,28 @@ class Problem:
         for rows in row_chunks(len(self), 8 * self.source.row_size):
             yield self._read(positions[rows])
 
+    @property
+    def fixed(self) -> Batch | None:
+        """All rows as one batch, if they are kept and the same at each visit."""
+        if self._kept is None or self.source.is_live:
+            return None
+        return self.balance.weigh(self._kept)
+
+    def order(self, size: int, rng: np.random.Generator) -> Array:
+        """Return the order in which an epoch in batches of this size takes the rows."""
+        return rng.permutation(len(self)) if size < len(self) else np.arange(len(self))
+
     def batches(
         self, size: int, rng: np.random.Generator, shuffle: bool = True
     ) -> Iterator[Batch]:
-        """Yield one epoch. Rows are read in blocks of many small batches."""
+        """Yield one epoch. Rows are read in blocks of many small batches.
+
+        Without a `shuffle` the rows are measured, not learned, and take no steps.
+        """
         n, source = len(self), self.source
-        order = rng.permutation(n) if shuffle and size < n else np.arange(n)
+        if not shuffle:
+            source = source.stepping([], 0, source.fields)
+        order = self.order(size, rng) if shuffle else np.arange(n)
         block_size = size * max(1, int(_BLOCK_BYTES / (size * self._row_bytes)))
         is_live = source.is_live
         for begin in range(0, n, block_size):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copy
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from .._invariance import field_at
+from .._invariance import Field, Invariance, MovingField, field_at, fields_of
 from .._tangents import Tangents
 from .._utils._tables import dense
 from ..engine._batch import Batch, Pairs
@@ -40,7 +40,8 @@ class Source:
     `field`, and the contraction of a code of `code_size` units. `Y` is None when the
     rows are their own targets. `strata` holds the classes that a split must keep.
     `trust`, if set, is (n, 1 + k, m): a factor on the weight of each value, and of each
-    of the k stored targets.
+    of the k stored targets. The `movers` are the fields that take finite steps, of
+    `step_scale` times their usual size.
     """
 
     def __init__(
@@ -50,21 +51,17 @@ class Source:
         scaling: Scaling,
         dtype: Any = float,
         tangents: Sequence[Tangents] = (),
-        field: Callable[[Array], Any] | None = None,
+        field: Invariance = None,
         code_size: int = 0,
         strata: Array | None = None,
     ) -> None:
         self.X, self.Y, self.scaling, self.dtype = X, Y, scaling, np.dtype(dtype)
         self.inputs, self.outputs, _, self.standardize = scaling
-        self.tangents, self.field, self.code_size = tangents, field, code_size
-        self.strata = strata
+        self.tangents, self.code_size, self.strata = tangents, code_size, strata
+        self.fields = fields_of(field)
+        self.movers: list[MovingField] = []
+        self.step_scale = 0.0
         self.trust: Array | None = None
-        self.terms = [
-            Term.INVARIANCE if some.targets is None else Term.TARGETS
-            for some in tangents
-        ]
-        self.terms += [Term.INVARIANCE] * (field is not None)
-        self.terms += [Term.CONTRACTION] * (code_size > 0)
         n, d = X.shape
         m = len(self.outputs.scale)
         per_row = [t.directions is None or len(t.directions) > 1 for t in tangents]
@@ -72,20 +69,43 @@ class Source:
         self.is_sparse = (
             sparse.issparse(X)
             and n * d > _SPARSE_CELLS
-            and not (Y is None or field or any(per_row))
+            and not (Y is None or self.fields or any(per_row))
         )
         self.row_size = m + (2 * X.nnz / n if self.is_sparse else d)
-        # About how many tangents the sweep carries beside each row.
-        self.n_tangents = sum(min(t.shape[1], m) for t in tangents)
-        self.n_tangents += min(4, m) * (field is not None) + (code_size > 0)
         for t in tangents:
             self.row_size += 0 if t.targets is None else t.shape[1] * m
             self.row_size += 0 if t.directions is None else t.directions.size / n
 
     @property
+    def terms(self) -> list[Term]:
+        """The kind of each of a batch's sets of pairs."""
+        terms = [
+            Term.INVARIANCE if some.targets is None else Term.TARGETS
+            for some in self.tangents
+        ]
+        terms += [Term.INVARIANCE] * bool(self.fields)
+        return terms + [Term.CONTRACTION] * (self.code_size > 0)
+
+    @property
+    def n_tangents(self) -> int:
+        """About how many tangents the sweep carries beside each row."""
+        m = len(self.outputs.scale)
+        of_fields = bool(self.fields) * (1 if self.movers else min(4, m))
+        stored = sum(min(some.shape[1], m) for some in self.tangents)
+        return stored + of_fields + (self.code_size > 0)
+
+    @property
     def is_live(self) -> bool:
-        """Whether some pairs are made anew for each batch."""
-        return self.field is not None or self.code_size > 0
+        """Whether some part of a batch is made anew at each visit."""
+        return bool(self.fields or self.movers) or self.code_size > 0
+
+    def stepping(
+        self, movers: list[MovingField], scale: float, fields: list[Field]
+    ) -> Source:
+        """Return the same data, moved by some fields and with the tangents of some."""
+        twin = copy.copy(self)
+        twin.movers, twin.step_scale, twin.fields = movers, scale, fields
+        return twin
 
     def trusting(self, trust: Array, outputs: Scale) -> Source:
         """Return the same data under a trust, with the outputs in other units."""
@@ -175,17 +195,20 @@ class Source:
         self, batch: Batch, rows: Array, weights: Array | None, rng: np.random.Generator
     ) -> Batch:
         """Return a batch of these rows, with what is made anew at each visit."""
-        pairs = self.live_pairs(rows, weights, rng)
-        return batch._replace(pairs=[*batch.pairs, *pairs])
-
-    def live_pairs(
-        self, rows: Array, weights: Array | None, rng: np.random.Generator
-    ) -> list[Pairs]:
-        """Return the field's and the contraction's pairs for some rows."""
         directions: list[Array | None] = []
-        if self.field is not None:
+        if self.fields or self.movers:
             raw = dense(self.X[rows]).astype(self.dtype, copy=False)
-            directions.append(self._directions(field_at(self.field, raw)))
+        if self.movers:
+            batch = self._moved(batch, raw, rng)
+        if self.fields:
+            v = field_at(self.fields, raw)
+            if self.movers and v.shape[1] > 1:
+                # A run of steps is long, so one random mixture a visit is enough.
+                signs = rng.choice(
+                    np.array([-1, 1], v.dtype), (len(raw), 1, v.shape[1])
+                )
+                v = signs @ v
+            directions.append(self._directions(v))
         if self.code_size:
             # For random signs v, ‖J·v‖² is an unbiased estimate of ‖J‖²_F.
             d = self.X.shape[1]
@@ -196,7 +219,21 @@ class Source:
                 directions.append((2 * bits - 1).astype(self.dtype))
         column = self._column(weights)
         pair_weights = None if column is None else column[:, :, None]
-        return [Pairs(v, None, pair_weights) for v in directions]
+        pairs = [Pairs(v, None, pair_weights) for v in directions]
+        return batch._replace(pairs=[*batch.pairs, *pairs])
+
+    def _moved(self, batch: Batch, raw: Array, rng: np.random.Generator) -> Batch:
+        """Move the `raw` rows of a batch in place, and return the batch of those."""
+        # Stored pairs hold only where they were given, so half of the rows stay.
+        moves = rng.random(len(raw)) < (0.5 if batch.pairs else 1)
+        for field in self.movers if moves.any() else []:
+            raw[moves] = field._moved(raw[moves], self.step_scale, rng)
+        stays = (2 * ~moves).astype(self.dtype)[:, None, None]
+        pairs = [
+            some._replace(weights=stays * (1 if some.weights is None else some.weights))
+            for some in batch.pairs
+        ]
+        return batch._replace(x=self._scaled(raw, self.inputs), pairs=pairs)
 
 
 def _tamed(values: Array, scale: Scale) -> Array:

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._estimator._fitted import answering
 from .._estimator._storage import Stored
-from .._invariance import field_at
+from .._invariance import Invariance, field_at, fields_of, method_of
 from .._surrogate import TangentSurrogate
 from .._tangents import Tangents, as_directions, as_tangents
 from .._utils._matching import check_row_order
@@ -69,9 +69,10 @@ class TangentPipeline(Stored, Pipeline):
     ----------
     steps : list of (str, estimator)
         As in :class:`~sklearn.pipeline.Pipeline`.
-    invariance : callable, default=None
+    invariance : callable or list of callables, default=None
         A function from the raw rows, in the container that `fit` got, to directions
         (n, k, d) of invariance. It is called once, and the result is pushed forward.
+        For finite steps, give the field to the last step instead.
     transform_input, memory, verbose
         As in :class:`~sklearn.pipeline.Pipeline`.
 
@@ -98,7 +99,7 @@ class TangentPipeline(Stored, Pipeline):
         self,
         steps: list[tuple[str, Any]],
         *,
-        invariance: Callable[[Any], ArrayLike] | None = None,
+        invariance: Invariance = None,
         transform_input: list[str] | None = None,
         memory: Any = None,
         verbose: bool = False,
@@ -180,10 +181,6 @@ class TangentPipeline(Stored, Pipeline):
             params[f"{name}__sample_weight"] = params.pop("sample_weight")
         if tangents is None:
             tangents = params.pop(f"{name}__tangents", None)
-        if not (self.invariance is None or callable(self.invariance)):
-            raise ValueError(
-                "invariance must be None or a callable from rows to directions."
-            )
         sets = self._tangent_sets(X, y, tangents)
         follower = Follower(self, self._notes, sets)
         with contextlib.ExitStack() as undo:
@@ -202,7 +199,13 @@ class TangentPipeline(Stored, Pipeline):
 
     def _tangent_sets(self, X: Any, y: Any, tangents: Any) -> list[Tangents]:
         """Return the given tangents and the invariances, for the raw rows."""
-        if tangents is None and self.invariance is None:
+        fields = fields_of(self.invariance)
+        if any(method_of(field) in ("steps", "both") for field in fields):
+            raise ValueError(
+                "A pipeline's invariance is evaluated once, so it cannot take steps. "
+                "Use method='auto', or give the field to the last step."
+            )
+        if tangents is None and not fields:
             return []
         name, last = self.steps[-1]
         learners = (learns_from_tangents(step) for _, step in self.steps[:-1])
@@ -215,9 +218,9 @@ class TangentPipeline(Stored, Pipeline):
         if tangents is not None:
             tangents = as_tangents(tangents, X, y)
             sets = [s for s in (tangents, tangents._invariances) if s is not None]
-        if self.invariance is not None:
+        if fields:
             X = as_table(X)
-            sets.append(Tangents(X, field_at(self.invariance, spare(X))))
+            sets.append(Tangents(X, field_at(fields, spare(X), spare)))
         return sets
 
     def _chain(self, return_std: bool = False) -> tuple[list[Link], Any]:
@@ -349,7 +352,7 @@ class _Receiver:
 
 def make_tangent_pipeline(
     *steps: Any,
-    invariance: Callable[[Any], ArrayLike] | None = None,
+    invariance: Invariance = None,
     transform_input: list[str] | None = None,
     memory: Any = None,
     verbose: bool = False,

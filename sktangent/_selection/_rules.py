@@ -13,13 +13,18 @@ from .._model._architecture import Architecture
 from .._model._heads import Head, Task
 from .._training._objective import row_cost
 from .._training._settings import Settings
-from ._request import Request
+from ._request import Choices, Request
 from ._weights import OWN_PARAMETERS, has_evidence
 
 # Past this many multiplications in one sweep over all rows, Adam gets further than
 # L-BFGS in the same time.
 LBFGS_SWEEP = 1.5e7
 _SMALL_WIDTH = 20
+# "auto" decays by this over the number of rows.
+_DECAY = 0.1
+# A stream repeats rows, so it is taken to have no more than so many, or than its
+# largest batch.
+_FEW_ROWS = 50
 
 
 def default_architectures(
@@ -84,7 +89,7 @@ def by_rule(
         architecture,
         solver,
         max_iter=lbfgs_iterations(n_rows, cost),
-        alpha=1e-5 if is_lightly_decayed else 0.1 / problem.n_values,
+        alpha=1e-5 if is_lightly_decayed else _DECAY / problem.n_values,
         is_fisher=request.is_fisher and Term.INVARIANCE in problem.terms,
         rate=3e-2 if solver == "sgd" else 1e-2 if is_surrogate else 3e-3,
         momentum=request.momentum,
@@ -119,3 +124,16 @@ def default_contraction(problem: Problem) -> float:
     source = problem.source
     gap = neighbour_distance(source.X, problem.index) / source.inputs.scale[0]
     return float(gap**2 / 30)
+
+
+def stream_choices(
+    choices: Choices, n_batch: int, n_before: int, n_seen: int
+) -> Choices:
+    """Return a stream's choices, less what its small start got wrong.
+
+    It had seen `n_before` rows, and with this batch of `n_batch` has seen `n_seen`.
+    """
+    alpha = _DECAY / max(n_batch, min(n_seen, _FEW_ROWS))
+    if choices.alpha is not None and choices.alpha > 2 * alpha:
+        choices = choices._replace(alpha=alpha)
+    return choices._replace(contraction=None) if n_before < _FEW_ROWS else choices
