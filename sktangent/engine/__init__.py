@@ -19,6 +19,7 @@ from ._affine import Affine, Tied, Transpose, Tying
 from ._convolution import AveragePooling, Convolution
 from ._layer import Layer, Reshape
 from ._network import Network
+from ._subspace import Subspace
 
 __all__ = [
     "Activation",
@@ -34,6 +35,7 @@ __all__ = [
     "SiLU",
     "Softmax",
     "Softplus",
+    "Subspace",
     "Tanh",
     "Tied",
     "Transpose",
