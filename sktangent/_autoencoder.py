@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from ._estimator._attributes import model_of
 from ._estimator._base import BaseTangentNetwork, has_steps
 from ._estimator._docs import with_shared_docs
 from ._estimator._validation import Targets, query_rows
+from ._invariance import Invariance
 from ._model._heads import Task, real_head
 from ._model._layer_checks import check_sizes, checked_activation, checked_activations
 from ._selection._request import Request
@@ -95,7 +96,7 @@ class TiedAutoencoder(BaseTangentNetwork):
         loss: str = "squared_error",
         tying: Tying | None = None,
         contraction: float | str = 0.0,
-        invariance: Callable[[Array], ArrayLike] | None = None,
+        invariance: Invariance = None,
         mu: float | str = "auto",
         alpha: float | str = "auto",
         solver: str = "auto",

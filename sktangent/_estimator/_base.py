@@ -15,6 +15,7 @@ from .._data._problem import Balance, Problem
 from .._data._scaling import Scaling
 from .._data._source import Source
 from .._data._stream import Stream
+from .._invariance import has_one_unit
 from .._model._architecture import Architecture
 from .._model._fitted import FittedModel
 from .._model._heads import Head, Task
@@ -130,8 +131,8 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
 
     def _has_one_unit(self) -> bool:
         """Tell whether the columns are known to share a unit, as pixels do."""
-        return bool(getattr(self, "input_layers", None)) or getattr(
-            self.invariance, "_has_one_unit", False
+        return bool(getattr(self, "input_layers", None)) or has_one_unit(
+            self.invariance
         )
 
     def _check_targets(self, tangents: Tangents, targets: Targets) -> None:

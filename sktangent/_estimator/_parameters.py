@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from .._invariance import fields_of
 from .._model._heads import Task
 from .._model._layer_checks import check_sizes
 from .._selection._request import Request
@@ -31,17 +32,7 @@ def request_of(estimator: Any, is_partial: bool) -> Request:
     fraction = number("validation_fraction", 0, 1, open_low=True)
     if estimator.verbose is not True and estimator.verbose is not False:
         number("verbose", 0, integer=True)
-    if not (estimator.invariance is None or callable(estimator.invariance)):
-        raise ValueError(
-            "invariance must be None or a callable from rows (n, d) to directions "
-            f"(n, k, d), not {type(estimator.invariance).__name__}. Pass an array of "
-            "directions to fit, as tangents."
-        )
-    if isinstance(estimator.invariance, type):
-        name = estimator.invariance.__name__
-        raise ValueError(
-            f"invariance is the class {name}. Pass an instance: {name}(...)."
-        )
+    fields_of(estimator.invariance)
     if isinstance(estimator.learning_rate, int | float):
         raise ValueError(
             f"learning_rate={estimator.learning_rate!r} is not valid: it names a "
