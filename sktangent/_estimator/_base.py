@@ -18,6 +18,7 @@ from .._data._stream import Stream
 from .._invariance import has_one_unit
 from .._model._architecture import Architecture
 from .._model._fitted import FittedModel
+from .._model._frozen import fixed_inputs
 from .._model._heads import Head, Task
 from .._model._layer_checks import check_input_layers, check_sizes, checked_activations
 from .._model._probe import check_for_training, has_own_layers
@@ -232,11 +233,15 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         self, data: Data, partial: bool, resumes: bool
     ) -> tuple[Scaling, Stream | None]:
         """Return the units of this run, and the record of the stream, if it is one."""
-        units = Units(self._has_one_unit(), bool(getattr(self, "input_layers", None)))
+        layers = getattr(self, "input_layers", None)
+        fixed = None if resumes else fixed_inputs(layers, data.X.shape[1])
+        units = Units(self._has_one_unit(), bool(layers) and fixed is None)
         batch = measured(data), data.targets.weights
         if not resumes:
             raw = Scaling.identity(data.X.shape[1], data.targets.head.n_outputs)
             scaling = units.first(data) if self.standardize else raw
+            if fixed is not None:  # Frozen layers keep the units that they learned in.
+                return scaling._replace(inputs=fixed), None
             return scaling, Stream.of(*batch) if partial else None
         scaling, stream = self._kept_scaling(data, partial), self._resumption.stream
         if not partial or stream is None:
