@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
@@ -20,10 +20,11 @@ from ._estimator._validation import (
     require_y,
     scored,
 )
+from ._invariance import Invariance
 from ._model._heads import Task, real_head
 from ._tangents import Tangents
 from ._utils._tables import as_floats
-from .engine import Layer
+from .engine import Layer, Loss
 from .engine._layer import Array
 
 if TYPE_CHECKING:
@@ -43,8 +44,9 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The number of units in each hidden layer.
     {activation}
-    loss : {{"squared_error", "absolute_error", "log_loss"}}, default="squared_error"
-        The value loss J. "log_loss" is for targets in [0, 1].
+    loss : {{"squared_error", "absolute_error", "log_loss"}} or Loss
+        The value loss J; by default "squared_error". "log_loss" is for targets in
+        [0, 1]. For your own, see :class:`sktangent.engine.Loss`.
     output_activation : str or Activation, default="auto"
         "auto" is the logistic for "log_loss", and otherwise the identity. "relu",
         "softplus" and "silu" are for y ≥ 0, and flatten out at zero, or eight
@@ -74,7 +76,7 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     (array([0.84]), array([[0.54]]))
     """
 
-    loss: str
+    loss: str | Loss
     output_activation: Any
     _is_flat: bool
     _task = Task.VALUES
@@ -84,10 +86,10 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         activation: Any = "silu",
         *,
-        loss: str = "squared_error",
+        loss: str | Loss = "squared_error",
         output_activation: Any = "auto",
         input_layers: Sequence[Layer] | None = None,
-        invariance: Callable[[Array], ArrayLike] | None = None,
+        invariance: Invariance = None,
         mu: float | str = "auto",
         alpha: float | str = "auto",
         solver: str = "auto",

@@ -1,4 +1,4 @@
-"""Checks for your own layer, activation or tying.
+"""Checks for your own layer, activation, tying or loss.
 
 Each raises an AssertionError that names the wrong operation. Adjoints are tested by
 the inner-product identity, and derivatives by Taylor remainders.
@@ -12,11 +12,12 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .engine import Activation, Layer, Tying
+from .engine import Activation, Layer, Loss, Tying
 from .engine._layer import Array, Parameters, Shape, theta_shapes
 
-__all__ = ["check_activation", "check_layer", "check_tying"]
+__all__ = ["check_activation", "check_layer", "check_loss", "check_tying"]
 
 _N_ROWS = 3
 
@@ -183,6 +184,49 @@ def check_tying(
     ):
         raise AssertionError(f"{owner}.apply is not linear.")
     _check_adjoint(f"{owner}.adjoint", first, image, other, back)
+
+
+def check_loss(
+    loss: Loss, y: ArrayLike | None = None, *, random_state: int = 0
+) -> None:
+    """Check a loss's gradient against its value at random outputs, and its link.
+
+    Parameters
+    ----------
+    loss : Loss
+        The loss.
+    y : array-like of shape (n,) or (n, m), default=None
+        Targets in the loss's domain. None draws them from (0, 1).
+    random_state : int, default=0
+        Seeds the points.
+
+    Raises
+    ------
+    AssertionError
+        If a method is wrong. The message names the first such.
+    """
+    if not isinstance(loss, Loss):
+        raise ValueError(f"Expected an instance of a Loss, and got {loss!r}.")
+    rng, owner = np.random.default_rng(random_state), type(loss).__name__
+    targets = rng.uniform(size=(20, 3)) if y is None else np.asarray(y, float)
+    targets = targets.reshape(len(targets), -1)
+    z, u = 2 * rng.standard_normal((2, *targets.shape))
+
+    def call(name: str, z: Array) -> Array:
+        given = z.copy(), targets.copy()
+        found = getattr(loss, name)(*given)
+        if not all(map(np.array_equal, given, (z, targets))):
+            raise AssertionError(f"{owner}.{name} changes its arguments.")
+        if np.shape(found) != z.shape:
+            raise AssertionError(
+                f"{owner}.{name} gives shape {np.shape(found)}; expected {z.shape}."
+            )
+        return found
+
+    # Term by term, since each gets a weight of its own.
+    slopes = call("gradient", z) * u
+    _check_slope(f"{owner}.gradient", lambda t: call("value", z + t * u), slopes)
+    check_layer(loss.link, (5,), random_state=random_state)
 
 
 def _check_adjoint(name: str, v: Array, image: Array, e: Array, back: Array) -> None:

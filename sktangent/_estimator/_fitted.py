@@ -11,11 +11,14 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from .._model._architecture import Architecture
+from .._model._frozen import frozen_layers
 from .._model._heads import Task
 from .._tangents import as_directions
-from ..engine._layer import Array
+from ..engine import Layer, Network
+from ..engine._layer import Array, Parameters
 from ._attributes import model_of
 from ._plain import to_plain, to_typed
 from ._storage import Stored
@@ -59,6 +62,36 @@ class FittedNetwork(
     @property
     def _n_features_out(self) -> int:
         return self._architecture.encoder.shapes[-1][0]
+
+    @property
+    def network_(self) -> Network:
+        """The fitted network, from scaled rows to scaled values or probabilities."""
+        check_is_fitted(self)
+        return self._architecture.predictor
+
+    @property
+    def parameters_(self) -> list[Parameters]:
+        """The arrays of each layer of `network_`, as its methods take them."""
+        return self.network_._layout.by_layer(model_of(self).arrays)
+
+    def frozen_layers(self, n_layers: int | None = None) -> list[Layer]:
+        """Return fitted layers as `input_layers` that another model will not train.
+
+        They carry this model's scaling of X, which the other then uses.
+
+        Parameters
+        ----------
+        n_layers : int, default=None
+            How many of `network_.layers` to take, activations included. None takes
+            all up to the last hidden layer, and so computes `transform`.
+
+        Returns
+        -------
+        list of Layer
+            Copies. You may append layers to train.
+        """
+        check_is_fitted(self)
+        return frozen_layers(model_of(self), n_layers)
 
     def _shown(self, outputs: Array, axis: int) -> Array:
         """Give the axis of the outputs the form that users see."""

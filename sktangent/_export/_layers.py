@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..engine import _activations, _affine, _kernels, _warps
+from ..engine import Subspace, _activations, _affine, _kernels, _warps
 from ..engine._layer import Array, Layer, Parameters, Reshape
 from ._program import Vector, elementwise
 
@@ -209,12 +209,14 @@ def known_class(
 def layer_map(layer: Layer, theta: Parameters, shape: tuple[int, ...]) -> Map:
     """Return the map of a layer whose input has this shape. States are kept flat."""
     remedy = (
-        "Of the layers, Affine, Tied, Reshape and the built-in activations can be. Fit "
-        "a model of those."
+        "Of the layers, Affine, Tied, Reshape, the built-in activations and a Subspace "
+        "of those can be. Fit a model of those."
     )
     methods = [name for name in dir(layer) if callable(getattr(layer, name))]
     methods = [m for m in methods if m[:2] != "__" and m != "initial_parameters"]
-    base = known_class(layer, _RULES, methods, remedy)
+    base = known_class(layer, [*_RULES, Subspace], methods, remedy)
+    if isinstance(layer, Subspace):
+        return layer_map(layer.layer, layer.expand(theta, shape), shape)
     if base is _activations.Softmax and math.prod(shape[:-1]) > 1:
         raise TypeError(
             f"Softmax cannot be exported on states of shape {shape}, only on flat "

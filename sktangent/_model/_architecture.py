@@ -50,7 +50,8 @@ class Architecture:
     @property
     def loss(self) -> Loss:
         """The value loss."""
-        return LOSSES[self.head.loss]
+        loss = self.head.loss
+        return LOSSES[loss] if isinstance(loss, str) else loss
 
     @cached_property
     def front(self) -> Network:

@@ -38,9 +38,11 @@ def frozen_layers(model: FittedModel, n_layers: int | None) -> list[Layer]:
     return copy.deepcopy([FittedUnits(*model.inputs), *layers])
 
 
-def fixed_inputs(input_layers: Any, n_features: int) -> Scale | None:
+def fixed_inputs(
+    input_layers: Any, n_features: int, standardize: bool = True
+) -> Scale | None:
     """Return the scaling of X that frozen layers need, if there are any."""
-    first, *rest = check_input_layers(input_layers) or [None]
+    first, *rest = check_input_layers(input_layers) or [Identity()]
     if any(isinstance(layer, FittedUnits) for layer in rest):
         raise ValueError(
             "input_layers has other layers before those from frozen_layers, which were "
@@ -52,5 +54,10 @@ def fixed_inputs(input_layers: Any, n_features: int) -> Scale | None:
         raise ValueError(
             f"X has {n_features} features, but the frozen input_layers were fitted to "
             f"{len(first.scale)}. Give the same columns, in the same order."
+        )
+    if not standardize and (first.offset.any() or (first.scale != 1).any()):
+        raise ValueError(
+            "standardize=False would skip the scaling of X that the frozen "
+            "input_layers were trained in. Use standardize=True."
         )
     return Scale(first.offset, first.scale)

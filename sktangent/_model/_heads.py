@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +11,10 @@ import numpy as np
 
 from .._data._scaling import Scale
 from .._utils._checks import check_choice, is_auto
-from .._utils._tables import column_range
-from ..engine import Layer, Tying
+from .._utils._tables import column_range, dense
+from ..engine import Activation, Identity, Layer, Loss, Tying
 from ._layer_checks import checked_activation
+from ._probe import check_own_loss
 
 _RANGES = {
     "logistic": (0, 1),
@@ -40,13 +42,13 @@ class Head:
 
     task: Task
     n_outputs: int
-    loss: str = "squared_error"
+    loss: str | Loss = "squared_error"
     activation: str | Layer = "identity"
     tying: Tying | None = None
 
     def scale(self, natural: Scale) -> Scale:
         """Keep as much of the targets' natural scaling as the output's range allows."""
-        if self.loss not in ("log_loss", "categorical"):
+        if _scales_targets(self.loss):
             if self.activation == "identity":
                 return natural
             if self.activation in ("relu", "silu", "softplus"):
@@ -55,10 +57,34 @@ class Head:
         return Scale.identity(self.n_outputs)
 
 
+def _scales_targets(loss: str | Loss) -> bool:
+    if isinstance(loss, str):
+        return loss not in ("log_loss", "categorical")
+    return loss.scales_targets and isinstance(loss.link, Identity)
+
+
+def _checked_loss(loss: Any, values: Any) -> Any:
+    """Return a built-in loss's name, or a copy of the user's own object."""
+    if not isinstance(loss, Loss):
+        more = ", or pass an instance of a sktangent.engine.Loss subclass"
+        check_choice(
+            loss, "loss", ("squared_error", "absolute_error", "log_loss"), more
+        )
+        return loss
+    if not isinstance(loss.link, Activation):
+        raise ValueError(
+            f"{type(loss).__name__}.link is {loss.link!r}. Use an instance of a "
+            "sktangent.engine.Activation subclass."
+        )
+    y = dense(values[:8]).astype(float)
+    check_own_loss(loss, np.zeros_like(y) if _scales_targets(loss) else y)
+    return copy.deepcopy(loss)
+
+
 def real_head(task: Task, loss: Any, activation: Any, values: Any) -> Head:
     """Describe real-valued outputs, and check that they can reach the values."""
     name = "X" if task is Task.RECONSTRUCTION else "y"
-    check_choice(loss, "loss", ("squared_error", "absolute_error", "log_loss"))
+    loss = _checked_loss(loss, values)
     if is_auto(activation):
         activation = "logistic" if loss == "log_loss" else "identity"
     activation = checked_activation(activation, "output_activation")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._utils._warning import warn
-from ..engine import Layer, Network
+from ..engine import Layer, Loss, Network
 from ..engine._layer import OPERATIONS, Array, Parameters
 from ..engine._mirror import Mirror
 
@@ -67,6 +67,28 @@ def check_for_hessian(
     for _, layer, is_wrong in _probes(network, parameters, x):
         if is_wrong("second_adjoint"):
             raise ValueError(_message(layer, "second_adjoint", "the Hessian"))
+
+
+def check_own_loss(loss: Loss, y: Array) -> None:
+    """Raise if a loss's gradient, or its link's derivatives, would mislead training."""
+    rng, owner = np.random.default_rng(0), type(loss).__name__
+    z, u = rng.uniform(0.1, 0.9, (2, *y.shape)) * [[[1]], [[0.1]]]
+    with np.errstate(all="ignore"):
+        for name in ("value", "gradient"):
+            if (shape := np.shape(getattr(loss, name)(z.copy(), y.copy()))) != z.shape:
+                raise ValueError(
+                    f"{owner}.{name} gives shape {shape} for outputs of shape "
+                    f"{z.shape}. Return one term for each row and output, unsummed."
+                )
+        slope = float(np.vdot(loss.gradient(z.copy(), y.copy()), u))
+        if _differs(lambda t: loss.value(z + t * u, y.copy()).sum(), slope):
+            raise ValueError(
+                f"{owner}.gradient disagrees with differences of its value. Correct "
+                "the class; sktangent.testing.check_loss tests a loss."
+            )
+    for name in ("derivative", "second_adjoint"):
+        if _is_own(loss.link) and _Probe(loss.link, [], z, rng).is_wrong(name):
+            raise ValueError(_message(loss.link, name, "the model's derivatives"))
 
 
 def _message(layer: Layer, name: str, harm: str) -> str:

@@ -12,17 +12,49 @@ from ._layer import Array, Layer
 
 
 class Loss(ABC):
-    """A loss on the network's outputs z, summed over outputs and weighted over rows."""
+    """A value loss J: a sum of one term for each row and output.
+
+    Subclass it, write `value` and `gradient`, and pass an instance as `loss=`. Both get
+    the network's outputs z and the targets y, each of shape (rows, outputs).
+    :func:`sktangent.testing.check_loss` tests an implementation.
+
+    Attributes
+    ----------
+    link : Activation
+        The map from z to the prediction; by default the identity.
+    scales_targets : bool
+        Whether z and y come centred and in units of `output_scale_`, as by default.
+        If it is False, or there is a link, y comes as it was given.
+    is_smooth : bool
+        Whether the gradient is continuous. Set it to False in a loss with a kink.
+    """
 
     link: Layer = Identity()
+    scales_targets = True
+    is_smooth = True
 
     @abstractmethod
+    def value(self, z: Array, y: Array) -> Array:
+        """Return the terms of J, in the shape of z."""
+
+    @abstractmethod
+    def gradient(self, z: Array, y: Array) -> Array:
+        """Return the gradient of J with respect to z."""
+
     def __call__(self, z: Array, y: Array, weights: Array | float, e: Array) -> float:
         """Return Σ weights·J(z, y), and write its gradient for z into `e`."""
+        np.multiply(self.gradient(z, y), weights, e)
+        return float(np.sum(self.value(z, y) * weights))
 
 
 class SquaredError(Loss):
     """J = ½‖z − y‖²."""
+
+    def value(self, z: Array, y: Array) -> Array:
+        return 0.5 * (z - y) ** 2
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        return z - y
 
     def __call__(self, z: Array, y: Array, weights: Array | float, e: Array) -> float:
         residual = z - y
@@ -33,10 +65,13 @@ class SquaredError(Loss):
 class AbsoluteError(Loss):
     """J = Σ|z − y|."""
 
-    def __call__(self, z: Array, y: Array, weights: Array | float, e: Array) -> float:
-        residual = z - y
-        np.multiply(np.sign(residual), weights, e)
-        return float(np.vdot(residual, e))
+    is_smooth = False
+
+    def value(self, z: Array, y: Array) -> Array:
+        return np.abs(z - y)
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        return np.sign(z - y)
 
 
 class BernoulliLoss(Loss):
@@ -44,15 +79,23 @@ class BernoulliLoss(Loss):
 
     link = Logistic()
 
-    def __call__(self, z: Array, y: Array, weights: Array | float, e: Array) -> float:
-        np.multiply(expit(z) - y, weights, e)
-        return float(((Softplus().function(z) - y * z) * weights).sum())
+    def value(self, z: Array, y: Array) -> Array:
+        return Softplus().function(z) - y * z
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        return expit(z) - y
 
 
 class CategoricalLoss(Loss):
     """The cross-entropy of one distribution over the outputs, from logits."""
 
     link = Softmax()
+
+    def value(self, z: Array, y: Array) -> Array:
+        return -y * softmax_by_class(z)[1].T
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        return softmax_by_class(z)[0].T - y
 
     def __call__(self, z: Array, y: Array, weights: Array | float, e: Array) -> float:
         p, log_p = softmax_by_class(z)

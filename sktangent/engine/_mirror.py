@@ -11,6 +11,7 @@ from ._activations import Activation, Softmax
 from ._affine import sum_of_rows
 from ._convolution import AveragePooling
 from ._layer import Array, Layer, Parameters, Reshape, Shape, keeps, theta_shapes
+from ._subspace import Subspace
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def mirrored_layers(layers: Sequence[Layer], shapes: Sequence[Shape]) -> list[La
     is_inside = False
     for position, (layer, shape) in enumerate(zip(layers, shapes, strict=False)):
         has_parameters = bool(theta_shapes(layer, shape))
-        is_inside |= has_parameters
+        is_inside |= has_parameters or isinstance(layer, Subspace)
         if keeps(type(layer), Reshape):
             decoder.append(Reshape(shape))
         elif isinstance(layer, Activation | Softmax) and not has_parameters:
@@ -114,4 +115,4 @@ def _is_affine(layer: Layer, shape: Shape) -> bool:
     here, there, v = draw((3, 8, *shape))
     with np.errstate(all="ignore"):
         slopes = [layer.derivative(theta, x, v.copy()) for x in (here, 10 * there)]
-    return np.allclose(*slopes, atol=0)
+    return np.allclose(slopes[0], slopes[1], atol=0)
