@@ -3,31 +3,43 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.utils import check_array
+from sklearn.utils import Tags, check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from ._data._corruption import Corrupted
+from ._data._problem import Problem
+from ._data._scaling import Scaling
+from ._data._stream import Stream
 from ._estimator._attributes import model_of
 from ._estimator._base import BaseTangentNetwork, has_steps
 from ._estimator._docs import with_shared_docs
-from ._estimator._validation import Targets, query_rows
+from ._estimator._missing import filler_of, with_gaps_filled
+from ._estimator._validation import Data, Targets, asked_rows, query_rows
 from ._invariance import Invariance
-from ._model._heads import Task, real_head
+from ._model._architecture import Architecture
+from ._model._fitted import FittedModel
+from ._model._heads import Head, Task, real_head
 from ._model._layer_checks import check_sizes, checked_activation, checked_activations
-from ._selection._request import Request
+from ._selection._choose import Plan
+from ._selection._findings import Findings
+from ._selection._linear import from_pca
+from ._selection._request import Earlier, Request
 from ._tangents import Tangents, as_weights
-from ._utils._checks import check_number
+from ._training._state import State
+from ._utils._checks import check_choice, check_number
 from ._utils._matching import check_row_order
 from ._utils._memory import check_fits, row_chunks
-from ._utils._tables import FLOATS, check_cells, dense, with_nan
-from .engine import Transpose, Tying
+from ._utils._tables import FLOATS, check_cells, dense, is_frame, with_cells, with_nan
+from ._utils._warning import warn
+from .engine import Layer, Transpose, Tying
 from .engine._layer import Array
 
 if TYPE_CHECKING:
@@ -40,7 +52,9 @@ class TiedAutoencoder(BaseTangentNetwork):
 
     `transform` encodes, `inverse_transform` decodes, and `predict` does both. All
     columns get one unit, so that it minimises the error that PCA does. With L encoder
-    layers it has L `coefs_` and 2L `intercepts_`.
+    layers it has L `coefs_` and 2L `intercepts_`. By default it starts at PCA, and
+    leaves it only if held-out rows show a gain. `score_samples` finds unusual rows, and
+    `impute` fills gaps.
 
     Parameters
     ----------
@@ -60,6 +74,14 @@ class TiedAutoencoder(BaseTangentNetwork):
         The weight of ½‖D encoder‖²_F, in scaled units. It is exact if the input or
         the code has at most 16 dimensions, and otherwise an unbiased estimate.
         "auto" grows with the squared distance between neighbouring rows.
+    corruption : float, default=0.0
+        The deviation of the normal noise that training adds to the inputs, but not to
+        the targets. Its unit is `input_scale_`, about the widest column's deviation.
+    missing : {{"error", "mask"}}, default="error"
+        "mask" takes NaN in X. Those cells stay out of the loss and of the scores, and
+        the network gets them as `impute` fills them. The model then keeps up to 5,000
+        of its training rows.
+    {input_layers}
     {training}
 
     Attributes
@@ -83,6 +105,9 @@ class TiedAutoencoder(BaseTangentNetwork):
     loss: str
     tying: Tying | None
     contraction: float | str
+    corruption: float
+    missing: str
+    input_layers: Sequence[Layer] | None
     contraction_: float
     _task = Task.RECONSTRUCTION
 
@@ -96,6 +121,9 @@ class TiedAutoencoder(BaseTangentNetwork):
         loss: str = "squared_error",
         tying: Tying | None = None,
         contraction: float | str = 0.0,
+        corruption: float = 0.0,
+        missing: str = "error",
+        input_layers: Sequence[Layer] | None = None,
         invariance: Invariance = None,
         mu: float | str = "auto",
         alpha: float | str = "auto",
@@ -115,6 +143,11 @@ class TiedAutoencoder(BaseTangentNetwork):
         verbose: bool | int = False,
     ) -> None:
         self._set_parameters(locals())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._masks()
+        return tags
 
     def fit(
         self,
@@ -175,7 +208,7 @@ class TiedAutoencoder(BaseTangentNetwork):
         -------
         ndarray of shape (n, d)
         """
-        X = query_rows(self, X)
+        rows = query_rows(self, X)
         # scikit-learn requires a prediction from sparse rows to be one value a row.
         if sparse.issparse(X):
             raise TypeError(
@@ -183,7 +216,28 @@ class TiedAutoencoder(BaseTangentNetwork):
                 "inverse_transform(transform(X)) if it fits in memory, or score(X) for "
                 "the error."
             )
-        return model_of(self).predictor.value(X)
+        return model_of(self).predictor.value(rows)
+
+    def impute(self, X: ArrayLike) -> Any:
+        """Return the rows with their missing cells filled, and the others as they are.
+
+        It needs a fit with ``missing="mask"``. No row's result depends on the others.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows, with NaN for what is missing.
+
+        Returns
+        -------
+        DataFrame or ndarray of shape (n, d)
+            A DataFrame of the same kind if X is one.
+        """
+        rows = dense(asked_rows(self, X))
+        filled = self._filled(rows if rows.dtype.kind == "f" else rows.astype(float))
+        if is_frame(X):
+            return with_cells(X, filled, np.isnan(rows))
+        return filled.copy() if filled is rows else filled
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Decode.
@@ -212,7 +266,7 @@ class TiedAutoencoder(BaseTangentNetwork):
     def score(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """Return minus the mean, over all entries, of the squared reconstruction error.
+        """Return minus the mean, over the known cells, of the squared error.
 
         Parameters
         ----------
@@ -227,15 +281,37 @@ class TiedAutoencoder(BaseTangentNetwork):
         -------
         float
         """
-        table, predictor = query_rows(self, X), model_of(self).predictor
+        errors, weights = self._row_errors(X)
         if sample_weight is not None:
             check_row_order(X=X, sample_weight=sample_weight)
-            sample_weight = as_weights(sample_weight, "sample_weight", table.shape[:1])
-        errors = [
-            ((predictor.value(table[rows]) - dense(table[rows])) ** 2).mean(axis=1)
-            for rows in row_chunks(*table.shape)
-        ]
-        return -float(np.average(np.concatenate(errors), weights=sample_weight))
+            weights = weights * as_weights(sample_weight, "sample_weight", errors.shape)
+        if not weights.any():
+            raise ValueError("X has no known cell to score. Give rows that have some.")
+        return -float(np.average(errors, weights=weights))
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """Return minus each row's mean squared error. Lower is more unusual.
+
+        The mean is over the row's known cells, and is zero if it has none.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        errors, _ = self._row_errors(X)
+        code, d = self._n_features_out, self.n_features_in_
+        if code >= d and errors.max() < 1e-9 * self.input_scale_[0] ** 2:
+            warn(
+                f"The code has {code} units for {d} columns, so the model copies every "
+                "row and these scores are round-off. End hidden_layer_sizes with a "
+                "smaller code, or set corruption."
+            )
+        return -errors
 
     def transform_jacobian(self, X: ArrayLike) -> Array:
         """Return the partial derivatives of the code, in raw units.
@@ -282,6 +358,36 @@ class TiedAutoencoder(BaseTangentNetwork):
             directions[rows] = _leading_directions(encoder.jacobian(table[rows]), k)
         return Tangents(X, directions)
 
+    def _filled(self, rows: Any) -> Any:
+        """Return checked rows with no NaN: the same object if they have none."""
+        filler = filler_of(self)
+        if (
+            filler is None
+            or not np.isnan(rows.data if sparse.issparse(rows) else rows).any()
+        ):
+            return rows
+        return filler.guess(dense(rows), model_of(self).predictor)
+
+    def _residuals(self, X: ArrayLike) -> Iterator[Array]:
+        """Yield chunks of the rows less their reconstructions, with NaN in the gaps."""
+        table, predictor = asked_rows(self, X), model_of(self).predictor
+        for rows in row_chunks(*table.shape):
+            guess = predictor.value(self._filled(table[rows]))
+            yield np.subtract(dense(table[rows]), guess, dtype=float)
+
+    def _row_errors(self, X: ArrayLike) -> tuple[Array, Array]:
+        """Return each row's mean squared error, and its number of known cells."""
+        sums, counts = np.hstack(
+            [
+                [np.nansum(residuals**2, axis=1), (~np.isnan(residuals)).sum(axis=1)]
+                for residuals in self._residuals(X)
+            ]
+        )
+        return sums / np.maximum(counts, 1), counts
+
+    def _masks(self) -> bool:
+        return isinstance(self.missing, str) and self.missing == "mask"
+
     def _sizes(self) -> tuple[int, ...]:
         if not (sizes := check_sizes(self.hidden_layer_sizes)):
             raise ValueError(
@@ -300,15 +406,21 @@ class TiedAutoencoder(BaseTangentNetwork):
                 "instance of a sktangent.engine.Tying subclass."
             )
         tying = None if self.tying == Transpose() else copy.deepcopy(self.tying)
-        if tying is not None:
-            sizes = self._sizes()
-            for shape in zip((X.shape[1], *sizes), sizes, strict=False):
-                if (found := tying.apply(np.zeros(shape)).shape) != shape[::-1]:
+        return Targets(None, weights, replace(head, tying=tying), {})
+
+    def _architecture_for(
+        self, n_features: int, head: Head, sizes: tuple[int, ...]
+    ) -> Architecture:
+        architecture = super()._architecture_for(n_features, head, sizes)
+        if head.tying is not None:
+            fan_ins = (*architecture.front.shapes[-1], *sizes)
+            for shape in zip(fan_ins, sizes, strict=False):
+                if (found := head.tying.apply(np.zeros(shape)).shape) != shape[::-1]:
                     raise ValueError(
                         f"tying maps a matrix of shape {shape} to one of shape "
                         f"{found}; the decoder needs {shape[::-1]}."
                     )
-        return Targets(None, weights, replace(head, tying=tying), {})
+        return architecture
 
     def _check_targets(self, tangents: Tangents, targets: Targets) -> None:
         if tangents._is_pushed:
@@ -328,8 +440,56 @@ class TiedAutoencoder(BaseTangentNetwork):
 
     def _request(self, is_partial: bool) -> Request:
         contraction = check_number(self.contraction, "contraction", 0, auto=True)
+        check_number(self.corruption, "corruption", 0)
+        check_choice(self.missing, "missing", ("error", "mask"))
         request = super()._request(is_partial)
         return replace(request, sizes=self._sizes(), contraction=contraction)
+
+    def _validate(
+        self, X: Any, y: Any, weights: Any, tangents: Any, resumes: bool, **options: Any
+    ) -> Data:
+        data = super()._validate(X, y, weights, tangents, resumes, **options)
+        if not self._masks():
+            return data
+        if not resumes:
+            return with_gaps_filled(data, None, True)
+        learns = self._resumption.looks or not options["partial"]
+        return with_gaps_filled(data, filler_of(self), learns)
+
+    def _build_problem(
+        self, data: Data, scaling: Scaling, request: Request, resumes: bool
+    ) -> Problem:
+        problem = super()._build_problem(data, scaling, request, resumes)
+        if data.gaps is not None and not data.gaps.known.all():
+            problem = problem.trusting(data.gaps.known[problem.index, None], False)
+        if self.corruption:
+            return problem.of_source(Corrupted(problem.source, float(self.corruption)))
+        return problem
+
+    def _choose(
+        self, problem: Problem, head: Head, request: Request, earlier: Earlier | None
+    ) -> tuple[Plan, Findings]:
+        plan, findings = super()._choose(problem, head, request, earlier)
+        return plan if earlier else from_pca(plan, request), findings
+
+    def _attributes(
+        self,
+        data: Data,
+        plan: Plan,
+        request: Request,
+        findings: Findings,
+        stream: Stream | None,
+        state: State,
+    ) -> dict[str, Any]:
+        attributes = super()._attributes(data, plan, request, findings, stream, state)
+        if data.gaps is None:
+            return attributes | {"_filler": None}
+        _, filler, quiz = data.gaps
+        if quiz is not None:
+            scaling = plan.problem.source.scaling
+            model = FittedModel.of(plan.settings.architecture, state.theta, scaling)
+            filler = filler.consulting(model.predictor, quiz)
+        return attributes | {"_filler": filler.to_plain()}
 
 
 def _leading_directions(jacobians: Array, k: int) -> Array:

@@ -136,6 +136,10 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             self.invariance
         )
 
+    def _masks(self) -> bool:
+        """Tell whether a fit takes NaN in X."""
+        return False
+
     def _check_targets(self, tangents: Tangents, targets: Targets) -> None:
         check_outputs(self, tangents, targets.head.n_outputs)
 
@@ -196,7 +200,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     def _validate(
         self, X: Any, y: Any, weights: Any, tangents: Any, resumes: bool, **options: Any
     ) -> Data:
-        rows, columns = training_rows(self, X, is_first=not resumes)
+        rows, columns = training_rows(self, X, not resumes, allow_nan=self._masks())
         given = None if self._task is Task.RECONSTRUCTION else y
         names = (self._output_names if resumes else None) or plain_labels_of(given)
         matched, order = paired(X, given, weights, names)

@@ -19,7 +19,8 @@ _MOST_NAMED = 5
 _FAR_APART = 100
 
 
-def _named(mask: Array, data: Data) -> str:
+def named(mask: Array, data: Data) -> str:
+    """Return some columns of X as a message shows them."""
     names = data.columns.get("feature_names_in_")
     shown = [repr(j if names is None else names[j]) for j in np.where(mask)[0].tolist()]
     more = len(shown) - _MOST_NAMED
@@ -42,7 +43,7 @@ def round_off(data: Data, columns: Columns, asked: Any = True) -> Array:
             else "These rows are too few to tell it from a constant, so it counts."
         )
         warn(
-            f"X varies by as little as round-off does in {_named(guess, data)}. "
+            f"X varies by as little as round-off does in {named(guess, data)}. "
             f"{outcome} If it is round-off, drop or round the column. If it is real, "
             "subtract the column's offset or give it a larger unit."
         )
@@ -134,8 +135,8 @@ def _warn_if_far_apart(columns: Columns, data: Data) -> None:
     if narrow.mean() >= 0.01:
         warn(
             "With input_layers all columns get one scale, as pixels need, and their "
-            f"units seem far apart: the range of {_named(spans == spans.max(), data)} "
-            f"is over {_FAR_APART} times that of {_named(narrow, data)}, which the "
+            f"units seem far apart: the range of {named(spans == spans.max(), data)} "
+            f"is over {_FAR_APART} times that of {named(narrow, data)}, which the "
             "network will hardly see. For a table, put a StandardScaler first, in a "
             "TangentPipeline."
         )

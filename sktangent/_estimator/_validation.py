@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._model._filler import Gaps
 from .._model._heads import Head
 from .._selection._findings import Findings
 from .._tangents import Tangents, as_weights
@@ -15,11 +16,14 @@ from .._utils._matching import check_row_order, column_order, plain_labels_of
 from .._utils._tables import (
     FLOATS,
     check_cells,
+    coded,
     column_names,
+    column_types,
     is_frame,
     reject_text,
     take_columns,
     unmasked,
+    with_cells,
     with_nan,
 )
 from .._utils._warning import warn
@@ -44,7 +48,8 @@ class Targets(NamedTuple):
 class Data(NamedTuple):
     """A fit's checked arguments. `columns` are the attributes that describe X.
 
-    `y` is as the user gave it, with its columns in the model's order.
+    `y` is as the user gave it, with its columns in the model's order. If there are
+    `gaps`, X has guesses in them.
     """
 
     X: Any
@@ -52,11 +57,17 @@ class Data(NamedTuple):
     tangents: list[Tangents]
     columns: dict[str, Any]
     y: Any = None
+    gaps: Gaps | None = None
 
 
-def read_rows(estimator: Any, X: Any, **options: Any) -> Any:
+def read_rows(estimator: Any, X: Any, allow_nan: bool = False, **options: Any) -> Any:
     """Return X through scikit-learn's validation, or name the first bad cell."""
     reject_text(X, "X")
+    remedy = "Drop that row, or impute the cell."
+    if hasattr(estimator, "impute") and not allow_nan:
+        remedy += " A fit with missing='mask' takes NaN."
+    if allow_nan and is_frame(X) and "object" in map(str, column_types(X)):
+        X = with_cells(X, values := coded(X), np.isnan(values))
     try:
         rows = validate_data(estimator, with_nan(X), ensure_all_finite=False, **options)
     except TypeError:
@@ -64,7 +75,7 @@ def read_rows(estimator: Any, X: Any, **options: Any) -> Any:
             check_cells(X, "X")
         raise
     rows = rows.astype(float) if rows.dtype.kind == "O" else rows
-    check_cells(X, "X", rows, remedy="Drop that row, or impute the cell.")
+    check_cells(X, "X", rows, allow_nan, remedy)
     return rows
 
 
@@ -81,7 +92,13 @@ def training_rows(
 
 
 def query_rows(estimator: Any, X: Any) -> Any:
-    """Check the rows given to a fitted model."""
+    """Check the rows given to a fitted model, and fill them if it has a filler."""
+    rows = asked_rows(estimator, X)
+    return rows if vars(estimator).get("_filler") is None else estimator._filled(rows)
+
+
+def asked_rows(estimator: Any, X: Any) -> Any:
+    """Check the rows given to a fitted model. One with a filler takes NaN."""
     state = vars(estimator)
     # An optimiser asks for one plain row at a time, and the full check would cost
     # many times the prediction.
@@ -96,7 +113,10 @@ def query_rows(estimator: Any, X: Any) -> Any:
     check_is_fitted(estimator)
     # Integers become floats a chunk at a time.
     dtype = FLOATS if is_frame(X) else "numeric"
-    return read_rows(estimator, X, reset=False, accept_sparse="csr", dtype=dtype)
+    allow_nan = state.get("_filler") is not None
+    return read_rows(
+        estimator, X, allow_nan, reset=False, accept_sparse="csr", dtype=dtype
+    )
 
 
 def output_order(labels: list[Any] | None, known: list[Any] | None) -> list[int] | None:

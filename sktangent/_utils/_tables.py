@@ -201,6 +201,20 @@ def with_column(data: Any, j: int, values: Array) -> Any:
     return data
 
 
+def with_cells(data: Any, values: Array, cells: Array) -> Any:
+    """Return a copy of a frame that takes `values` in the columns of some `cells`."""
+    is_pandas = hasattr(data, "isetitem")
+    data = data.copy() if is_pandas else data
+    for j in np.flatnonzero(cells.any(axis=0)).tolist():
+        is_single = column(data, j).dtype == np.float32
+        new = values[:, j].astype(np.float32 if is_single else float)
+        if is_pandas:
+            data.isetitem(j, new)
+        else:
+            data = with_column(data, j, new)
+    return data
+
+
 def in_float64(data: Any) -> Any:
     """Return a table, of the same kind, whose floats are all float64."""
     if not is_frame(data):

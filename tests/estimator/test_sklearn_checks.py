@@ -20,6 +20,7 @@ ESTIMATORS = [
         TiedAutoencoder((8,), contraction=0.01, max_iter=5),
         TangentMLPClassifier((16,), learning_rate_init=0.03, max_iter=20),
     ),
+    TiedAutoencoder((8, 2), max_iter=2, missing="mask", corruption=0.1),
 ]
 pytestmark = pytest.mark.filterwarnings(SHORT)
 

@@ -1,0 +1,170 @@
+"""Start a tied network at PCA, and leave PCA only where held-out rows agree."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from .._data._principal import Principal
+from .._data._problem import Problem
+from .._model._architecture import Architecture
+from .._model._layer_checks import as_layer
+from .._training._objective import chunks_of
+from .._training._settings import Settings
+from .._training._state import State
+from .._training._train import train
+from ..engine import Activation, Identity
+from ..engine._layer import Array
+from ._choose import Plan
+from ._request import Request
+
+# This far above zero a smooth rectifier is the identity, to the last digit.
+_STRAIGHT = 40.0
+# Rates and decays suit a residual of this share of the data. Below it they shrink.
+_USUAL_RESIDUAL = 0.3
+_LEAST_RATE = 1e-5
+# The trial holds out this share of the rows, up to a number; it needs a few.
+_SHARE, _MOST_HELD, _FEWEST_ROWS = 0.2, 1000, 15
+_CONFIDENCE = 0.975
+# Fewer epochs than this are a user's count, which no trial may add to.
+_FEW_EPOCHS = 20
+
+
+class Wire(NamedTuple):
+    """How a layer passes numbers on: they enter its first units, around a `level`.
+
+    `signs` is (1,), or (1, −1) if each number has a pair of opposite units.
+    """
+
+    signs: tuple[int, ...] = (1,)
+    level: float = 0.0
+
+
+def wires_of(architecture: Architecture, reach: float) -> list[Wire] | None:
+    """Return a wire for each of the encoder's layers, or None if PCA is out of reach.
+
+    No number will be larger than `reach`.
+    """
+    head, rank = architecture.head, min(architecture.n_features, *architecture.sizes)
+    *hidden, code = map(as_layer, architecture.activations)
+    ends = [code, as_layer(head.activation), architecture.loss.link]
+    is_linear = all(type(end) is Identity for end in ends)
+    if architecture.input_layers or head.tying is not None or not is_linear:
+        return None
+    wires = []
+    for layer, width in zip(hidden, architecture.sizes, strict=False):
+        if type(layer) is Identity:
+            wires.append(Wire())
+        elif isinstance(layer, Activation) and _is_rectifier(layer):
+            has_pairs = width >= 2 * rank
+            wires.append(Wire((1, -1)) if has_pairs else Wire(level=_STRAIGHT + reach))
+        else:
+            return None
+    return [*wires, Wire()]
+
+
+def _is_rectifier(layer: Activation) -> bool:
+    """Tell whether σ(z) − σ(−z) = z, as for SiLU, softplus and the ramp."""
+    z = np.array([0.5, 3.0, _STRAIGHT])
+    return np.allclose(layer.function(z) - layer.function(-z), z, rtol=1e-12)
+
+
+def at_pca(
+    architecture: Architecture, wires: list[Wire], rows: Problem, drawn: Array
+) -> Array:
+    """Return θ that computes the rows' PCA. Spare units keep the inputs `drawn`.
+
+    Nothing reads a spare unit, so it waits, without effect, for training to use it.
+    """
+    pca = Principal.of(rows, min(architecture.sizes))
+    theta, before = drawn.astype(float), pca.directions.T
+    arrays = architecture.dense(architecture.layout.split(theta))
+    for (matrix, _), wire in zip(arrays, wires, strict=False):
+        after = np.kron(wire.signs, np.eye(len(before)))
+        block = before.T @ after
+        matrix[:, : None if wire is wires[-1] else block.shape[1]] = 0
+        matrix[: len(block), : block.shape[1]] = block
+        before = after
+    # Each bias brings the mean row to its layer's level, and at last to itself.
+    levels = iter([wire.level for wire in [*wires, *wires[-2::-1]]] + [pca.mean])
+    network, x = architecture.trained, pca.mean[None]
+    for layer, parameters in zip(network.layers, network.unpack(theta), strict=True):
+        if parameters:
+            parameters[-1][:] += next(levels) - layer.value(parameters, x)[0]
+        x = layer.value(parameters, x)
+    return theta.astype(drawn.dtype)
+
+
+def from_pca(plan: Plan, request: Request) -> Plan:
+    """Return the plan of a new autoencoder, which starts at PCA or at better.
+
+    Tangent terms ask for another thing than PCA gives, so they leave the plan as it is.
+    """
+    problem, settings, drawn = plan.problem, plan.settings, plan.start.theta
+    architecture = settings.architecture
+    reach = max(np.linalg.norm(b.y, axis=1).max() for b in problem.stored_chunks())
+    wires = wires_of(architecture, 4 * float(reach))
+    if wires is None or problem.terms or request.is_partial or settings.solver == "sgd":
+        return plan
+    pca = at_pca(architecture, wires, problem, drawn)
+    # Neither a unit far up its ramp nor an unused unit of the code would learn a bend.
+    code, d = architecture.sizes[-1], architecture.n_features
+    can_bend = code < min(d, len(problem)) and not any(wire.level for wire in wires)
+    is_open = settings.solver == "adam" and not (
+        request.rate or request.schedule or request.alpha is not None
+    )
+    has_trial = is_open and (request.max_iter or _FEW_EPOCHS) >= _FEW_EPOCHS
+    if not (can_bend or has_trial):
+        return plan
+    variance = _row_errors(problem, settings, None).mean()
+    residual = math.sqrt(_row_errors(problem, settings, pca).mean() / (variance or 1))
+    settings = _for_residual(settings, request, residual)
+    plan = plan._replace(settings=settings, start=State(pca))
+    if not has_trial:
+        return plan
+    if len(problem) >= _FEWEST_ROWS and residual > 100 * np.finfo(pca.dtype).eps:
+        share = min(_SHARE, _MOST_HELD / len(problem))
+        rows, held = problem.split(share, np.random.default_rng(settings.seed))
+        linear = at_pca(architecture, wires, rows, drawn)
+        trial = train(rows, settings, State(linear if can_bend else drawn)).state
+        errors = [_row_errors(held, settings, t) for t in (linear, trial.theta)]
+        if _is_positive(errors[0] - errors[1]):
+            epochs = request.max_iter or math.ceil(settings.max_iter / 3)
+            settings = settings.but(max_iter=epochs, fading=2)
+            return plan._replace(settings=settings, start=trial)
+    # All steps together move no unit by over a thousandth of the residual.
+    settings = settings.but(max_iter=request.max_iter or 1)
+    steps = settings.max_iter * math.ceil(len(problem) / settings.batch_size)
+    lever = 1 + max(wire.level for wire in wires)
+    fading = 1e3 * settings.rate * steps * lever / max(residual, 1e-15)
+    return plan._replace(settings=settings.but(fading=max(fading, 1)))
+
+
+def _for_residual(settings: Settings, request: Request, residual: float) -> Settings:
+    """Keep the steps and the decay small beside what PCA leaves unexplained."""
+    if request.alpha is None:
+        shrinking = min(residual / _USUAL_RESIDUAL, 1) ** 2
+        settings = settings.but(alpha=settings.alpha * shrinking)
+    rate = min(2 * settings.rate, max(_USUAL_RESIDUAL * residual, _LEAST_RATE))
+    return settings.but(rate=request.rate or rate)
+
+
+def _row_errors(rows: Problem, settings: Settings, theta: Array | None) -> Array:
+    """Return each row's weighted squared error. With no θ, that of the mean row."""
+    network, errors = settings.architecture.trained, []
+    if theta is None:
+        mean = sum(batch.y.sum(axis=0) for batch in rows.stored_chunks()) / len(rows)
+    for x, y, weights, _ in chunks_of(rows, settings)():
+        guess = mean if theta is None else network.value(network.unpack(theta), x)
+        squares = np.square(guess - y, dtype=float)
+        errors.append((squares if weights is None else weights * squares).sum(axis=1))
+    return np.concatenate(errors)
+
+
+def _is_positive(gains: Array) -> bool:
+    """Tell whether the mean gain is above zero by more than chance would put it."""
+    margin = stats.t.ppf(_CONFIDENCE, len(gains) - 1) * stats.sem(gains)
+    return bool(gains.mean() > margin)

@@ -1,0 +1,234 @@
+"""What people want an autoencoder for: PCA's floor, anomalies, gaps and noise."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import datasets
+from sklearn.decomposition import PCA
+from sklearn.impute import KNNImputer
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from support import SHORT, small
+
+from sktangent import TiedAutoencoder, convolutional_layers, make_tangent_pipeline
+from sktangent._displays import ReconstructionDisplay
+
+pytestmark = pytest.mark.filterwarnings(SHORT)
+
+
+def error(model, X):
+    return np.mean((model.inverse_transform(model.transform(X)) - X) ** 2)
+
+
+def helix(n, seed=0):
+    rng = np.random.default_rng(seed)
+    t = rng.uniform(-2.5, 2.5, n)
+    return np.c_[np.cos(t), np.sin(t), t / 2, np.sin(2 * t)] + rng.normal(
+        0, 0.02, (n, 4)
+    )
+
+
+def with_gaps(X, share=0.2):
+    return np.where(np.random.default_rng(1).random(X.shape) < share, np.nan, X)
+
+
+def masking(**parameters):
+    return small(TiedAutoencoder, missing="mask", **parameters)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(("table", "n"), [("breast_cancer", 200), ("wine", 25)])
+def test_a_raw_table_is_reconstructed_as_well_as_by_pca(table, n, dtype):
+    X = getattr(datasets, f"load_{table}")().data
+    X, new = np.split(np.random.default_rng(0).permutation(X), [n])
+    model = TiedAutoencoder(random_state=0).fit(X.astype(dtype))
+    assert error(model, new) < 1.05 * error(PCA(8).fit(X), new)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(
+    st.lists(st.integers(1, 9), min_size=1, max_size=3),
+    st.sampled_from(["silu", "relu", "softplus", "identity"]),
+    st.integers(1, 12),
+    st.integers(0, 99),
+)
+def test_with_few_rows_any_shape_of_network_is_pca(sizes, activation, d, seed):
+    rng = np.random.default_rng(seed)
+    X, new = np.split(rng.normal(5, 1, (40, d)) * 10 ** rng.uniform(-1, 2, d), [14])
+    model = TiedAutoencoder(sizes, activation, random_state=0).fit(X)
+    pca = PCA(min(d, *sizes)).fit(X)
+    assert_allclose(error(model, new), error(pca, new), 0.01, 1e-12 * X.var())
+
+
+def test_a_model_that_stayed_at_pca_can_learn_more():
+    X = helix(300)
+    model = TiedAutoencoder((32, 1), random_state=0).fit(X[:10])
+    before = model.score(X)
+    assert model.set_params(warm_start=True).fit(X).score(X) > before / 2
+
+
+def test_rows_off_a_curve_score_lowest_where_pca_cannot_tell():
+    X, new = helix(300), helix(100, 1)
+    model = TiedAutoencoder((32, 2), random_state=0).fit(X)
+    assert error(model, new) < 0.2 * error(PCA(2).fit(X), new)
+    rows = np.vstack([new, np.random.default_rng(0).permuted(new, axis=0)])
+    scores = model.score_samples(rows)
+    assert_allclose(scores, -np.mean((model.predict(rows) - rows) ** 2, axis=1))
+    assert roc_auc_score(np.arange(200) < 100, scores) > 0.95
+
+
+def test_scores_of_a_model_that_copies_come_with_a_warning():
+    model = TiedAutoencoder(random_state=0).fit(X := helix(30))
+    with pytest.warns(UserWarning, match="8 units for 4 columns"):
+        model.score_samples(X)
+
+
+def test_the_display_names_the_spoiled_column_of_the_spoiled_row():
+    plt = pytest.importorskip("matplotlib.pyplot")
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 1)) + rng.normal(0, 0.05, (60, 6))
+    X = pd.DataFrame(X * [1, 9, 1, 99, 1, 1], columns=["a", "b", "$c_$", "d", "e", "f"])
+    model = make_pipeline(StandardScaler(), masking(hidden_layer_sizes=(4, 1))).fit(X)
+    X.iloc[7, 2] += 3
+    X.iloc[7, 0] = np.nan
+    display = ReconstructionDisplay.from_estimator(model, X)
+    display.figure_.canvas.draw()
+    assert display.row_ == 7
+    assert display.ax_.get_yticklabels()[-1].get_text() == "$c_$"
+    widths = np.array([bar.get_width() for bar in display.ax_.patches])
+    assert_allclose(-np.mean(widths**2), model.score_samples(X)[7])
+    plt.close(display.figure_)
+
+
+def test_the_loss_and_the_scores_leave_out_the_gaps():
+    X = with_gaps(helix(60))
+    model = masking(standardize=False, learning_rate_init=1e-15).fit(X)
+    model._filler["network_say"][:] = 0  # As it was in training.
+    squares = (model.predict(X) - X) ** 2
+    assert_allclose(model.loss_terms_["value"][-1], np.nansum(squares) / 2 / 60)
+    assert_allclose(model.score(X), -np.nanmean(squares))
+    assert_allclose(model.score_samples(X), -np.nanmean(squares, axis=1))
+
+
+@pytest.mark.parametrize("name", ["helix", "wine"])
+def test_imputation_beats_the_nearest_neighbours(name):
+    X = helix(400) if name == "helix" else datasets.load_wine().data
+    holed, unit = with_gaps(X), X.std(axis=0)
+    ours = masking().fit(holed).impute(holed) / unit
+    theirs = KNNImputer().fit_transform(holed / unit)
+    assert np.mean((ours - X / unit) ** 2) < np.mean((theirs - X / unit) ** 2)
+
+
+def test_a_wide_table_of_low_rank_is_recovered():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 130))
+    holed = with_gaps(X, 0.1)
+    assert np.abs(masking().fit(holed).impute(holed) - X).mean() < 0.01
+
+
+@settings(max_examples=20, deadline=None, derandomize=True, database=None)
+@given(st.integers(1, 40), st.integers(1, 5), st.floats(0, 0.9), st.booleans())
+def test_each_row_is_filled_alone_and_keeps_its_known_cells(n, d, share, is_single):
+    X = np.random.default_rng(n).integers(0, 3, (n + 1, d)) * 0.1
+    X = np.vstack([X[:1], with_gaps(X[1:], share)]).astype("f" if is_single else "d")
+    model, before = masking().fit(X), X.copy()
+    filled = model.impute(X)
+    assert_array_equal(X, before)
+    assert filled.dtype == X.dtype and np.isfinite(filled).all()
+    assert_array_equal(filled[~np.isnan(X)], X[~np.isnan(X)])
+    assert_allclose(
+        np.vstack([model.impute(row[None]) for row in X]), filled, atol=1e-6
+    )
+    assert_array_equal(model.transform(X), model.transform(filled))
+    assert_array_equal(pickle.loads(pickle.dumps(model)).impute(X), filled)
+
+
+def test_a_frame_comes_back_with_its_labels_and_types():
+    X = pd.DataFrame(with_gaps(helix(30)), np.arange(30)[::-1], list("abcd"))
+    X = X.astype({"a": "float32", "b": "Float64"}).assign(whole=np.arange(30))
+    X["c"] = X["c"].astype(object).where(X["c"].notna(), pd.NA)
+    filled = masking().fit(X).impute(X)
+    assert filled.index.equals(X.index) and filled.columns.equals(X.columns)
+    assert (filled["a"].dtype, filled["whole"].dtype) == (np.float32, X["whole"].dtype)
+    assert filled.notna().all(axis=None) and X.isna().any(axis=None)
+    for name, known in X.items():
+        assert list(filled[name][known.notna()]) == list(known.dropna())
+
+
+def test_other_containers_are_filled_alike():
+    pl = pytest.importorskip("polars")
+    X = with_gaps(helix(30))
+    model = masking().fit(X)
+    expected = model.impute(X)
+    assert_array_equal(model.impute(sparse.csr_array(X)), expected)
+    assert_array_equal(model.impute(np.ma.masked_invalid(X)), expected)
+    frame = pl.DataFrame(X).fill_nan(None)
+    assert_allclose(masking().fit(frame).impute(frame).to_numpy(), expected)
+
+
+def test_nothing_known():
+    X = pd.DataFrame(helix(200), columns=list("abcd"))
+    X.iloc[3] = np.nan
+    model = masking().fit(X)
+    assert_allclose(model.impute(X).iloc[3], X.mean())
+    assert model.score_samples(X)[3] == 0
+    with pytest.raises(ValueError, match="no known cell in column 'b'"):
+        masking().fit(X.assign(b=np.nan))
+
+
+def test_a_stream_learns_to_fill_from_all_its_batches():
+    X = helix(400)
+    model, holed, errors = masking(), with_gaps(X), []
+    for batch in np.split(holed, 20):
+        errors.append(np.mean((model.partial_fit(batch).impute(holed) - X) ** 2))
+    assert errors[-1] < 0.8 * errors[0]
+
+
+def test_bad_input_is_named():
+    X = helix(20)
+    with pytest.raises(ValueError, match="NaN, first in row 0.*missing='mask'"):
+        small(TiedAutoencoder).fit(X).impute(X * [1, np.nan, 1, 1])
+    with pytest.raises(ValueError, match="infinity, first in row 0, column 1"):
+        masking().fit(X * [1, np.inf, 1, 1])
+    for name, value in [("missing", "drop"), ("corruption", -1)]:
+        with pytest.raises(ValueError, match=f"{name}={value!r} is not valid"):
+            TiedAutoencoder(**{name: value}).fit(X)
+
+
+def test_corruption_has_its_deviation_and_spares_the_targets():
+    # A code as wide as the rows stays a copy, so the loss is the noise itself.
+    X = 50 * helix(14)
+    model = TiedAutoencoder((4,), corruption=0.3, max_iter=200, random_state=0).fit(X)
+    assert_allclose(np.mean(model.loss_terms_["value"]), 4 * 0.3**2 / 2, rtol=0.05)
+
+
+def test_corruption_teaches_to_remove_noise():
+    X, clean = helix(300), helix(200, 1)
+    model = TiedAutoencoder((32, 4), corruption=0.3, random_state=0).fit(X)
+    noisy = clean + np.random.default_rng(2).normal(0, 0.25, clean.shape)
+    assert np.mean((model.predict(noisy) - clean) ** 2) < 0.6 * 0.25**2
+
+
+def test_a_convolutional_encoder_learns_with_its_tied_decoder():
+    X = datasets.load_digits().data[:100]
+    model = small(TiedAutoencoder, hidden_layer_sizes=(8,), max_iter=15)
+    model.set_params(input_layers=convolutional_layers((8, 8))).fit(X)
+    assert_allclose(model.inverse_transform(model.transform(X)), model.predict(X))
+    assert -model.score(X) < 0.9 * X.var()
+
+
+@pytest.mark.parametrize("make", [make_pipeline, make_tangent_pipeline])
+def test_a_pipeline_predicts_in_scaled_units_and_inverts_to_raw_ones(make):
+    X = datasets.load_wine().data[:14]
+    model = make(StandardScaler(), TiedAutoencoder((16, 3), random_state=0)).fit(X)
+    linear = make_pipeline(StandardScaler(), PCA(3)).fit(X)
+    raw = model.inverse_transform(model.transform(X))
+    assert_allclose(raw, linear.inverse_transform(linear.transform(X)), rtol=1e-2)
+    assert_allclose(model.predict(X), model[0].transform(raw), atol=1e-12)
