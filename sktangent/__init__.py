@@ -19,8 +19,10 @@ from ._manifold import ManifoldTangentClassifier
 from ._metrics import make_tangent_scorer
 from ._pipeline import TangentPipeline, make_tangent_pipeline
 from ._regressor import TangentMLPRegressor
+from ._signal import SignalInvariance, SignalSmoother
 from ._surrogate import TangentSurrogate
 from ._tangents import Tangents
+from ._versions import show_versions
 
 __version__ = "1.0.0"
 
@@ -32,6 +34,8 @@ __all__ = [
     "ManifoldTangentClassifier",
     "ParityDisplay",
     "SensitivityDisplay",
+    "SignalInvariance",
+    "SignalSmoother",
     "SpectrumDisplay",
     "TangentMLPClassifier",
     "TangentMLPRegressor",
@@ -45,4 +49,5 @@ __all__ = [
     "convolutional_layers",
     "make_tangent_pipeline",
     "make_tangent_scorer",
+    "show_versions",
 ]

@@ -8,7 +8,8 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "sktangent"
 ROWS = [
     "__init__",
-    "_displays _export export _diagnostics _metrics _image _signal _convolutional testing",
+    "_displays _export export _diagnostics _metrics testing "
+    "_image _signal _grid _convolutional _versions",
     "_pipeline",
     "_surrogate _manifold",
     "_regressor _classifier _autoencoder _differential_pca",

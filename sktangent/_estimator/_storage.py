@@ -17,6 +17,16 @@ def _to_format_2(name: str, state: dict[str, Any]) -> None:
     # By its keys, since a subclass has another name.
     if "_is_flat" in state:
         state |= {"outliers_": np.empty(0, int), "decay_balance_": None}
+    if "_multilabel_dtype" in state:
+        state |= {"temperature_": 1.0, "step_scale_": 0.0}
+    if "tying" in state:
+        state |= {"input_layers": None, "missing": "error", "corruption": 0.0}
+        if "_description" in state:
+            state["_filler"] = None
+    if "n_tangents" in state:
+        state["invariance"] = None
+        if "classifier_" in state:
+            state["uses_manifold_"] = True
     if "_description" in state:
         state["_output_names"] = None
         state["_resumption"] = state["_resumption"] | {"stream": None}

@@ -128,8 +128,7 @@ class SiLU(Activation):
 
     def first_derivative(self, z: Array) -> Array:
         s = expit(z)
-        a = z * s
-        return s + a - a * s
+        return s + z * s * (1 - s)
 
     def second_derivative(self, z: Array) -> Array:
         s = expit(z)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ._affine import Affine
+from ._compiled._calls import addition, row_multiplication
+from ._compiled._program import Action, fused
 from ._layer import Array
 from ._network import Network
 from ._steps import step_for
@@ -33,6 +36,7 @@ class Sweep:
         n_rows: int,
         n_tangents: int,
         unstacked: bool = False,
+        is_sparse: bool = False,
     ) -> None:
         unstacked = unstacked and type(network.layers[0]) is Affine
         shapes = [(1 + n_tangents, n_rows, *shape) for shape in network.shapes]
@@ -46,12 +50,14 @@ class Sweep:
         pairs = zip(layout.read, layout.owned, strict=True)
         self.n_lent = [len(read) - len(owned) for read, owned in pairs]
         self.steps: list[Step] = []
-        self.shares: list[tuple[Array, Array]] = []
+        # The steps from the first with parameters on, the last first.
+        self.learning: list[Step] = []
+        self.shares: list[Action] = []
         for i, layer in enumerate(network.layers):
             lent = gradients[i][: self.n_lent[i]]
-            shares = [np.empty_like(array) for array in lent]
+            shares = [np.zeros_like(array) for array in lent]
             gradients[i] = [*shares, *gradients[i][len(lent) :]]
-            self.shares += zip(lent, shares, strict=True)
+            self.shares += map(addition, lent, shares)
             buffers = Buffers(
                 parameters[i],
                 gradients[i],
@@ -59,24 +65,48 @@ class Sweep:
                 jets[i + 1],
                 cojets[i],
                 cojets[i + 1],
-                is_first=i == 0,
+                is_first=not self.learning,
                 is_unstacked=unstacked and i == 0,
+                is_sparse=is_sparse and unstacked and i == 0,
             )
             self.steps.append(step_for(layer, buffers))
-        self.first, self.steps_back = self.steps[0], self.steps[::-1]
+            if self.learning or parameters[i]:
+                self.learning.insert(0, self.steps[-1])
+        self.first = self.steps[0]
         self.z, self.u = jets[-1][0], jets[-1][1:].swapaxes(0, 1)
         self.e, self.w = cojets[-1][0], cojets[-1][1:].swapaxes(0, 1)
 
-    def run(self, x: Any, v: Array | None, seed: Seed) -> None:
-        """Write the gradient: Algorithm 3.2, and with no tangents Algorithm 3.1."""
+    def algorithm(self) -> tuple[list[Action], list[Action]]:
+        """Return Algorithm 3.2, or with no tangents 3.1, before and after the seed."""
+        return (
+            [step.forward for step in self.steps],
+            [step.backward for step in self.learning],
+        )
+
+    @cached_property
+    def halves(self) -> tuple[list[Action], list[Action]]:
+        """The algorithm, with neighbouring programs joined."""
+        before, after = self.algorithm()
+        return fused(before), fused(after + self.shares)
+
+    @property
+    def inputs(self) -> tuple[Array, Array]:
+        """The buffers that a compiled sweep loads x and v into, rows first."""
+        return self.first.x, self.first.v.swapaxes(0, 1)
+
+    def load(self, x: Any, v: Array | None) -> None:
+        """Take the rows and their directions. None keeps the last directions."""
         self.first.load(x, None if v is None else v.swapaxes(0, 1))
-        for step in self.steps:
-            step.forward()
+
+    def run(self, x: Any, v: Array | None, seed: Seed) -> None:
+        """Write the gradient."""
+        self.load(x, v)
+        before, after = self.halves
+        for action in before:
+            action()
         seed(self.z, self.u, self.e, self.w)
-        for step in self.steps_back:
-            step.backward()
-        for owners, share in self.shares:
-            owners += share
+        for action in after:
+            action()
 
 
 class ReverseSweep(Sweep):
@@ -85,38 +115,47 @@ class ReverseSweep(Sweep):
     One adjoint for each output j gives the Jacobian, and with it every u = DF·v. The
     tangent term's gradient is that of Σₖ ⟨wₖ, DF·vₖ⟩ = Σⱼ ⟨1ⱼ, DF·Σₖ wₖⱼ vₖ⟩, so one
     tangent for each output then does the work of all k. Its signals are the adjoints
-    already found. The input is flat.
+    already found. The input is flat. With no `n_directions` they are its axes.
     """
 
     def __init__(
-        self, network: Network, theta: Array, gradient: Array, n_rows: int
+        self,
+        network: Network,
+        theta: Array,
+        gradient: Array,
+        n_rows: int,
+        n_directions: int = 0,
     ) -> None:
-        (m,) = network.shapes[-1]
+        (d,), (m,) = network.shapes[0], network.shapes[-1]
         super().__init__(network, theta, gradient, n_rows, m)
         self.w[...] = np.eye(m)
-        self.jacobian = self.first.w_in.reshape(m, n_rows, -1).transpose(1, 2, 0)
-        self.merged = self.first.v.reshape(m, n_rows, -1).transpose(1, 2, 0)
+        # Each is (n, d, m).
+        self.jacobian = self.first.w_in.transpose(1, 2, 0)
+        self.merged = self.first.v.transpose(1, 2, 0)
+        self.directions = np.empty((n_rows, n_directions, d), theta.dtype)
+        self.u, self.w = self.jacobian, self.merged
+        if n_directions:
+            self.u, self.w = np.empty((2, n_rows, n_directions, m), theta.dtype)
 
-    def run(self, x: Any, v: Array | None, seed: Seed) -> None:
-        """Write the gradient. If `v` is None, the directions are the input's axes."""
+    def algorithm(self) -> tuple[list[Action], list[Action]]:
+        before: list[Action] = [step.push_value for step in self.steps]
+        before += [step.pull_signals for step in self.steps[::-1]]
+        after: list[Action] = [step.push_tangents for step in self.steps]
+        after += [step.pull_error for step in self.learning]
+        if (v := self.directions).size:
+            before.append(row_multiplication(self.u, v, self.jacobian))
+            merged, w = self.merged.swapaxes(1, 2), self.w.swapaxes(1, 2)
+            after.insert(0, row_multiplication(merged, w, v))
+        return before, after
+
+    @property
+    def inputs(self) -> tuple[Array, Array]:
+        return self.first.x, self.directions
+
+    def load(self, x: Any, v: Array | None) -> None:
         self.first.load(x, None)
-        for step in self.steps:
-            step.push_value()
-        for step in self.steps_back:
-            step.pull_signals()
-        if v is None:
-            seed(self.z, self.jacobian, self.e, self.merged)
-        else:
-            u = v @ self.jacobian
-            w = np.empty_like(u)
-            seed(self.z, u, self.e, w)
-            self.merged[...] = v.swapaxes(1, 2) @ w
-        for step in self.steps:
-            step.push_tangents()
-        for step in self.steps_back:
-            step.pull_error()
-        for owners, share in self.shares:
-            owners += share
+        if v is not None:
+            self.directions[...] = v
 
 
 class ObservationSweep(Sweep):

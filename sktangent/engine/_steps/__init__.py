@@ -7,6 +7,7 @@ from .._affine import Affine, Tied
 from .._layer import OPERATIONS, Layer, keeps
 from .._warps import Warp
 from ._activation import (
+    FORMULAS,
     ActivationStep,
     BlendStep,
     LogisticStep,
@@ -16,20 +17,20 @@ from ._activation import (
     WarpStep,
 )
 from ._affine import AffineStep, TiedStep, UnstackedAffineStep
+from ._compiled import compiled_step
 from ._plain import Buffers, Step
 
 __all__ = ["Buffers", "Step", "step_for"]
 
-_FORMULAS = (*OPERATIONS, "function", "first_derivative", "second_derivative")
 # Each fused step, with the layer and the methods that it stands for.
 FUSED: list[tuple[type[Step], type, tuple[str, ...]]] = [
     (AffineStep, Affine, OPERATIONS),
     (TiedStep, Tied, OPERATIONS),
-    (TanhStep, Tanh, _FORMULAS),
-    (LogisticStep, Logistic, _FORMULAS),
-    (SoftplusStep, Softplus, _FORMULAS),
-    (SiLUStep, SiLU, _FORMULAS),
-    (BlendStep, Blend, _FORMULAS),
+    (TanhStep, Tanh, FORMULAS),
+    (LogisticStep, Logistic, FORMULAS),
+    (SoftplusStep, Softplus, FORMULAS),
+    (SiLUStep, SiLU, FORMULAS),
+    (BlendStep, Blend, FORMULAS),
     (WarpStep, Warp, OPERATIONS),
     (ActivationStep, Activation, OPERATIONS),
 ]
@@ -37,6 +38,8 @@ FUSED: list[tuple[type[Step], type, tuple[str, ...]]] = [
 
 def step_for(layer: Layer, buffers: Buffers) -> Step:
     """Return the quickest step that computes what this layer's own methods do."""
+    if compiled := compiled_step(layer, buffers):
+        return compiled
     if buffers.is_unstacked:
         return UnstackedAffineStep(layer, buffers)
     for step, kind, methods in FUSED:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._layer import Array, Parameters
+from .._layer import OPERATIONS, Array, Parameters
 from ._plain import Buffers, Step
+
+FORMULAS = (*OPERATIONS, "function", "first_derivative", "second_derivative")
 
 
 class ActivationStep(Step):

@@ -16,6 +16,12 @@ from ._plain import Buffers, Step
 _SMALL_PRODUCT = 500_000
 
 
+def write_dense_row_gradients(jet: Array, cojet: Array, out: Parameters) -> None:
+    """Write each row's x ⊗ e + Σ v ⊗ w, and its e."""
+    np.matmul(jet.transpose(1, 2, 0), cojet.transpose(1, 0, 2), out[0])
+    out[1][...] = cojet[0]
+
+
 class AffineStep(Step):
     """An affine layer acts alike on rows and tangents, so one product serves all."""
 
@@ -53,12 +59,10 @@ class AffineStep(Step):
         self.ones.dot(self.e, self.bias_gradient)
 
     def write_row_gradients(self, out: Parameters) -> None:
-        # Each is x ⊗ e + Σ v ⊗ w.
         jet, cojet = (
             a.reshape(-1, len(self.x), a.shape[1]) for a in (self.jet, self.cojet)
         )
-        np.matmul(jet.transpose(1, 2, 0), cojet.transpose(1, 0, 2), out[0])
-        out[1][...] = self.e
+        write_dense_row_gradients(jet, cojet, out)
 
     def pull_error(self) -> None:
         self.write_gradient()

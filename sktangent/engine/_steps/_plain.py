@@ -15,6 +15,7 @@ class Buffers(NamedTuple):
     A jet stacks the rows x and their k tangents v as (1 + k, rows, *state). A cojet
     stacks the error e and the k signals w likewise. `is_unstacked` says that the rows
     come sparse, or with tangents that all of them share, and not in `jet_in`.
+    `is_first` says that no layer below has parameters, so that none needs the error.
     """
 
     theta: Parameters
@@ -25,6 +26,7 @@ class Buffers(NamedTuple):
     cojet_out: Array
     is_first: bool
     is_unstacked: bool = False
+    is_sparse: bool = False
 
 
 class Step:

@@ -1,0 +1,1 @@
+"""The compiled kernels, and the programs that run them. Their source is in src/."""

@@ -1,0 +1,48 @@
+/* All kernels, for one real type and one instruction set.
+
+   The file that includes this one defines REAL_BYTES, VECTOR_BYTES, the TABLE's name
+   and, unless it is the baseline, the compiler's TARGET. */
+#include <math.h>
+#include <string.h>
+
+#include "call.h"
+
+#if !defined(TARGET) || defined(HAS_WIDE)
+
+#define PRAGMA(text) _Pragma(#text)
+#define EXPANDED_PRAGMA(text) PRAGMA(text)
+#if defined(TARGET) && !defined(EMULATE_WIDE) && defined(__clang__)
+EXPANDED_PRAGMA(clang attribute push(__attribute__((target(TARGET))), apply_to = function))
+#elif defined(TARGET) && !defined(EMULATE_WIDE)
+EXPANDED_PRAGMA(GCC target(TARGET))
+#endif
+
+#include "vector.h"
+
+#include "activations.h"
+#include "losses.h"
+#include "moves.h"
+#include "product.h"
+#include "updates.h"
+
+const Entry TABLE[] = {
+    {"activate", "rrrr", activate, 1},
+    {"blend", "rrrr", blend, 1},
+    {"apply_slope", "rrrrrr", apply_slope, 1},
+    {"softmax", "rr", softmax, 1},
+    {"elementwise_loss", "rrrrdd", elementwise_loss, 0},
+    {"categorical_loss", "rrrrdd", categorical_loss, 0},
+    {"linked_norm", "rrrrrrdd", linked_norm, 0},
+    {"copy", "rri", copy, 1},
+    {"mix_places", "rrrii", mix_places, 1},
+    {"product", "rrrriii", product, 1},
+    {"row_products", "rrr", row_products, 1},
+    {"update", "rrrrdi", update, 1},
+    {NULL},
+};
+
+#if defined(TARGET) && !defined(EMULATE_WIDE) && defined(__clang__)
+#pragma clang attribute pop
+#endif
+
+#endif
