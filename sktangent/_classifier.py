@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,14 +13,21 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from ._data._problem import Problem
+from ._data._stream import Stream
 from ._estimator._attributes import model_of
 from ._estimator._base import BaseTangentNetwork, has_steps
 from ._estimator._docs import with_shared_docs
 from ._estimator._labels import as_labels, class_factors, encode, warn_if_unlabelled
-from ._estimator._validation import Targets, query_rows, require_y, scored
+from ._estimator._validation import Data, Targets, query_rows, require_y, scored
+from ._invariance import Invariance
+from ._model._architecture import Architecture
 from ._model._heads import Head, Task
-from ._selection._request import Request
+from ._selection._choose import Plan
+from ._selection._findings import Findings
+from ._selection._request import Earlier, Request
 from ._tangents import Tangents
+from ._training._state import State
 from ._utils._checks import check_choice
 from .engine import Layer
 from .engine._layer import Array
@@ -55,6 +62,12 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     ----------
     classes_ : ndarray
         The classes; for multilabel targets, the columns' numbers.
+    temperature_ : float
+        The trained logits were divided by this, to make the probabilities match the
+        errors on held-out rows. It is folded into the last of `coefs_` and
+        `intercepts_`. It is 1 if the fit ran no trials.
+    step_scale_ : float
+        The size of the invariance's finite steps over their usual size; 0 for none.
     {attributes}
 
     Examples
@@ -70,6 +83,8 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     tangent_metric: str
     classes_: Array
     mu: float | str
+    temperature_: float
+    step_scale_: float
     _multilabel_dtype: str | None
     _task = Task.CLASSES
 
@@ -81,7 +96,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         class_weight: Any = None,
         tangent_metric: str = "auto",
         input_layers: Sequence[Layer] | None = None,
-        invariance: Callable[[Array], ArrayLike] | None = None,
+        invariance: Invariance = None,
         mu: float | str = "auto",
         alpha: float | str = "auto",
         solver: str = "auto",
@@ -289,6 +304,37 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         metric = check_choice(self.tangent_metric, "tangent_metric", metrics)
         return replace(super()._request(is_partial), is_fisher=metric != "euclidean")
 
+    def _earlier(self, problem: Problem, stream: Stream | None) -> Earlier:
+        earlier = super()._earlier(problem, stream)
+        # Training goes on from the logits that it left.
+        state = _sharpened(earlier.state, self._architecture, self.temperature_)
+        return earlier._replace(state=state, step_scale=self.step_scale_)
+
+    def _choose(
+        self, problem: Problem, head: Head, request: Request, earlier: Earlier | None
+    ) -> tuple[Plan, Findings]:
+        plan, findings = super()._choose(problem, head, request, earlier)
+        if earlier and findings.temperature is None:
+            findings = findings._replace(temperature=self.temperature_)
+        return plan, findings
+
+    def _attributes(
+        self,
+        data: Data,
+        plan: Plan,
+        request: Request,
+        findings: Findings,
+        stream: Stream | None,
+        state: State,
+    ) -> dict[str, Any]:
+        temperature, settings = findings.temperature or 1.0, plan.settings
+        state = _sharpened(state, settings.architecture, 1 / temperature)
+        attributes = super()._attributes(data, plan, request, findings, stream, state)
+        if not plan.problem.terms:  # Trials may have dropped a field.
+            attributes["mu_"] = settings.invariance_mu
+        scale = plan.problem.source.step_scale
+        return attributes | {"temperature_": temperature, "step_scale_": scale}
+
     def _check_targets(self, tangents: Tangents, targets: Targets) -> None:
         assert tangents.targets is not None
         is_binary = targets.strata is not None and targets.head.n_outputs == 1
@@ -299,3 +345,11 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
                 "tangent_metric='fisher' is for invariances, and these tangents have "
                 "targets. Use tangent_metric='auto' or 'euclidean'."
             )
+
+
+def _sharpened(state: State, architecture: Architecture, factor: float) -> State:
+    """Return the state with its logits multiplied by a factor."""
+    theta = state.theta.copy()
+    for array in architecture.layout.split(theta)[-2:]:
+        array *= factor
+    return state._replace(theta=theta)

@@ -63,8 +63,9 @@ class ImageInvariance(GridInvariance):
         Thickness grows bright strokes by half as much on each side.
     method : {"auto", "tangents", "steps", "both"}, default="auto"
         "tangents" penalises the derivative along the directions. "steps" deforms each
-        image at each visit, by random amounts of about `reach`. "auto" takes steps in
-        a classifier, at a size that it finds, and otherwise tangents.
+        image at each visit, by random amounts of up to about `reach` pixels for every
+        16 of its side. "auto" takes steps in a classifier that trains by Adam with
+        ``mu="auto"``, and otherwise tangents.
 
     Examples
     --------
@@ -91,6 +92,10 @@ class ImageInvariance(GridInvariance):
 
     def _grid(self, n_features: int) -> tuple[int, ...]:
         return image_shape(self.shape, n_features)
+
+    def _stride(self) -> float:
+        # A tangent holds for about a pixel, but things vary by a share of their size.
+        return math.sqrt(self.shape[0] * self.shape[1]) / 16
 
     def _tangents(self, samples: Array, names: list[str]) -> list[Array]:
         # An image moved along u has I(p − t·u), whose derivative is −∇I·u.

@@ -171,6 +171,20 @@ def method_of(field: Field) -> str:
     return field.method if isinstance(field, MovingField) else "tangents"
 
 
+def insists_on_steps(field: Field) -> bool:
+    """Tell whether a field asks for finite steps."""
+    return method_of(field) in ("steps", "both")
+
+
+def refuse_steps(fields: list[Field], owner: str, remedy: str) -> None:
+    """Raise if a field asks for steps where only its tangents can be carried."""
+    if any(map(insists_on_steps, fields)):
+        raise ValueError(
+            f"{owner} invariance is evaluated once, so it cannot take steps. Use "
+            f"method='auto', or {remedy}."
+        )
+
+
 def has_one_unit(invariance: Any) -> bool:
     """Tell whether a field says that the columns share a unit, as pixels do."""
     return any(getattr(f, "_has_one_unit", False) for f in fields_of(invariance))

@@ -53,8 +53,9 @@ class SignalInvariance(GridInvariance):
         channel's standard deviation in that row.
     method : {"auto", "tangents", "steps", "both"}, default="auto"
         "tangents" penalises the derivative along the directions. "steps" deforms each
-        signal at each visit, by random amounts of about `reach`. "auto" takes steps in
-        a classifier, at a size that it finds, and otherwise tangents.
+        signal at each visit, by random amounts of up to about `reach`. "auto" takes
+        steps in a classifier that trains by Adam with ``mu="auto"``, and otherwise
+        tangents.
 
     Examples
     --------

@@ -20,11 +20,12 @@ input_layers : list of Layer, default=None
     are checked on a few rows before training."""
 
 _TRAINING = """\
-invariance : callable, default=None
+invariance : callable or list of callables, default=None
     A function from raw rows, an array (n, d), to directions (n, k, d) along which the
-    output should not change. It is called for each batch.
+    output should not change. It is called for each batch. A field that knows its
+    transformation can move the rows instead: see its `method`.
 mu : float or "auto", default="auto"
-    μ, the weight of the tangent term.
+    μ, the weight of the tangent term. 0 turns off all tangents and steps.
 alpha : float or "auto", default="auto"
     λ, the weight of ½‖θ‖² beside the mean loss. It covers the biases too.
 solver : {"auto", "gauss-newton", "lbfgs", "adam", "sgd"}, default="auto"

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._estimator._fitted import answering
 from .._estimator._storage import Stored
-from .._invariance import Invariance, field_at, fields_of, method_of
+from .._invariance import Invariance, field_at, fields_of, refuse_steps
 from .._surrogate import TangentSurrogate
 from .._tangents import Tangents, as_directions, as_tangents
 from .._utils._matching import check_row_order
@@ -200,11 +200,7 @@ class TangentPipeline(Stored, Pipeline):
     def _tangent_sets(self, X: Any, y: Any, tangents: Any) -> list[Tangents]:
         """Return the given tangents and the invariances, for the raw rows."""
         fields = fields_of(self.invariance)
-        if any(method_of(field) in ("steps", "both") for field in fields):
-            raise ValueError(
-                "A pipeline's invariance is evaluated once, so it cannot take steps. "
-                "Use method='auto', or give the field to the last step."
-            )
+        refuse_steps(fields, "A pipeline's", "give the field to the last step")
         if tangents is None and not fields:
             return []
         name, last = self.steps[-1]

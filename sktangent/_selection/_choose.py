@@ -10,14 +10,17 @@ import numpy as np
 
 from .._data._problem import Balance, Problem
 from .._model._architecture import Architecture
+from .._model._heads import Task
 from .._training._settings import Settings
 from .._training._state import State
 from .._training._train import first_state
+from ._classes import Candidate, choose_for_classes
 from ._findings import Findings, screened
 from ._pilot import choose_by_pilot, second_opinion
 from ._request import Choices, Earlier, Request, first_of
 from ._rules import by_rule, default_contraction, default_solver
 from ._screen import Screening
+from ._steps import free_fields, stepped, with_default_steps
 from ._weights import has_evidence, weigh_by_evidence
 
 # The search for the evidence ends next to the minimum.
@@ -45,7 +48,17 @@ def choose(
     The first of the architectures is taken, unless the evidence prefers another.
     """
     architecture = architectures[0]
-    settings = _without_trials(problem, architecture, request, earlier).but(seed=seed)
+    task, last = architecture.head.task, earlier.choices if earlier else Choices()
+    solver = request.solver or ("adam" if request.is_partial else last.solver)
+    solver = solver or default_solver(problem, architecture, request)
+
+    def settled(rows: Problem) -> Settings:
+        found = _without_trials(rows, architecture, solver, request, earlier)
+        return found.but(seed=seed)
+
+    given = problem
+    problem = with_default_steps(given, task, solver, request, earlier)
+    settings = settled(problem)
     rng, validation = np.random.default_rng(seed), None
     if request.held_out:
         if len(problem) < 2:
@@ -56,6 +69,19 @@ def choose(
     if not _is_free_to_look(problem, settings, request):
         return plan, findings
     is_known = earlier is not None and len(problem) == earlier.n_rows
+    if task is Task.CLASSES and not is_known:
+        free, stepping = free_fields(given, solver, request), None
+        if free and not (problem.source.movers or earlier):
+            rows = stepped(problem, 1.0, free)
+            stepping = Candidate(rows, settled(rows))
+        best, temperature = choose_for_classes(
+            Candidate(problem, settings), stepping, validation, request, rng
+        )
+        rows, settings = best.problem, best.settings
+        validation = validation and validation.of_source(rows.source)
+        return Plan(rows, settings, start, validation), Findings(
+            temperature=temperature
+        )
     if not has_evidence(problem, architecture):
         if not is_known:
             plan = plan._replace(
@@ -103,12 +129,11 @@ def _is_free_to_look(problem: Problem, settings: Settings, request: Request) -> 
 def _without_trials(
     problem: Problem,
     architecture: Architecture,
+    solver: str,
     request: Request,
     earlier: Earlier | None,
 ) -> Settings:
     last = earlier.choices if earlier else Choices()
-    solver = request.solver or ("adam" if request.is_partial else last.solver)
-    solver = solver or default_solver(problem, architecture, request)
     rule = by_rule(problem, architecture, solver, request)
     if solver != last.solver:
         # Larger steps would undo a converged fit.

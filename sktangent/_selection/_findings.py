@@ -20,12 +20,14 @@ _MOST_NAMED = 10
 class Findings(NamedTuple):
     """`wild` lists (row, place, output), and `doubted` (place, output).
 
-    Rows are the user's. Place 0 is the value, and the others are the derivatives.
+    Rows are the user's. Place 0 is the value, and the others are the derivatives. A
+    classifier's `temperature` is None if no rows were held out to measure it.
     """
 
     wild: Sequence[tuple[int, int, int]] = ()
     doubted: Sequence[tuple[int, int]] = ()
     is_jacobian: bool = True
+    temperature: float | None = None
 
     @property
     def rows(self) -> Array:

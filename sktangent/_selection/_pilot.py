@@ -1,6 +1,7 @@
 """Choose λ or an invariance's μ by short trial runs, judged on held-out rows.
 
-This serves where the evidence cannot: other losses, and very many features.
+This serves where the evidence cannot: a regressor's other losses, and very many
+features.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from ._request import Request
 
 _HELD_OUT = 0.2
 # Adam's trials are skipped if a whole run takes more multiplications than this.
-_ADAM_BUDGET = 1e11
+ADAM_BUDGET = 1e11
 
 
 class _Trial(NamedTuple):
@@ -40,7 +41,7 @@ def choose_by_pilot(
     doubts = request.mu is None and Term.INVARIANCE in rows.terms
     cost = len(rows) * row_cost(rows, settings.architecture) * settings.max_iter
     is_tiny = rows.n_values < (8 if is_real else 30)
-    if is_tiny or cost > _ADAM_BUDGET or not (doubts or request.alpha is None):
+    if is_tiny or cost > ADAM_BUDGET or not (doubts or request.alpha is None):
         return settings
     trial = settings.but(max_iter=math.ceil(settings.max_iter / 2))
     pilot = _Pilot(rows, rng, is_real)
@@ -98,23 +99,9 @@ class _Pilot:
 
         def tried(share: float) -> tuple[float, Settings]:
             weaker = settings.but(invariance_mu=share * settings.invariance_mu)
-            return self._sharpened_score(self.run(weaker)), weaker
+            return self.run(weaker).errors.score, weaker
 
         full, none = tried(1), tried(0)
         if full[0] < none[0] + 2 * self.margin:
             return settings
         return min(none, tried(0.1), tried(0.01), key=lambda pair: pair[0])[1]
-
-    def _sharpened_score(self, trial: _Trial) -> float:
-        """Return the score, without blame for the timid logits of Tangent Prop."""
-        if not trial.settings.is_fisher:
-            return trial.errors.score
-        theta, network = trial.state.theta.copy(), trial.settings.architecture.trained
-        errors = [trial.errors.values[0]]
-        for _ in range(2):
-            for array in network.unpack(theta)[-1]:
-                array *= 2
-            errors.append(self._errors(trial.settings, theta).values[0])
-        # Half a mistake is added, or a faultless trial would score without bound.
-        n_cells = network.shapes[-1][0] * self.held_out.n_values
-        return math.log(min(errors) + 1 / n_cells)

@@ -72,6 +72,7 @@ class Earlier(NamedTuple):
     choices: Choices
     balance: Balance
     n_rows: int
+    step_scale: float = 0.0
 
 
 def first_of(*values: Any) -> Any:

@@ -9,6 +9,7 @@ from itertools import pairwise
 from .._data._neighbours import neighbour_distance
 from .._data._problem import Problem
 from .._data._source import Term
+from .._invariance import insists_on_steps
 from .._model._architecture import Architecture
 from .._model._heads import Head, Task
 from .._training._objective import row_cost
@@ -37,6 +38,8 @@ def default_architectures(
     small = of_sizes((first, *[_SMALL_WIDTH] * 3))
     if (request.solver or default_solver(problem, small, request)) == "gauss-newton":
         return [small, of_sizes((first, _SMALL_WIDTH))]
+    if small.input_layers and small.head.task is Task.CLASSES:
+        return [of_sizes((128,))]  # The user's layers have made the features.
     return [of_sizes(_default_sizes(problem, small.head))]
 
 
@@ -53,6 +56,8 @@ def default_solver(
 ) -> str:
     """Return the solver that suits the data and the network."""
     head, k = architecture.head, problem.source.n_tangents
+    if any(map(insists_on_steps, problem.source.fields)):
+        return "adam"
     # A count of iterations, or a stop on held-out rows, is meant for many cheap steps.
     is_plain = not (
         request.max_iter or request.held_out or request.is_partial or request.patience
@@ -81,7 +86,7 @@ def by_rule(
     problem: Problem, architecture: Architecture, solver: str, request: Request
 ) -> Settings:
     """Return the settings that follow from the sizes of the data and the network."""
-    n_rows, cost = len(problem), row_cost(problem, architecture)
+    n_rows, cost, source = len(problem), row_cost(problem, architecture), problem.source
     # Derivatives leave a network little room to overfit, so it pays to train for long.
     is_surrogate = Term.TARGETS in problem.terms
     is_lightly_decayed = is_surrogate or architecture.head.task is Task.RECONSTRUCTION
@@ -99,16 +104,26 @@ def by_rule(
     )
     if settings.is_fisher:
         # The penalty fades where probabilities saturate, so it has to act before then.
-        strength = 1.0 if solver == "sgd" else 15.0
-        settings = settings.but(invariance_mu=strength, rate=settings.rate / 3)
+        # Beside steps along the same field, it has less to do.
+        is_helped = any(map(insists_on_steps, source.fields)) and bool(source.movers)
+        if solver == "sgd" or not is_helped:
+            strength = 1.0 if solver == "sgd" else 15.0
+            settings = settings.but(invariance_mu=strength, rate=settings.rate / 3)
     if solver == "gauss-newton":
         return settings.but(max_iter=100, patience=10)
     if not settings.takes_batches:
         return settings
     least = 200 if solver == "sgd" else 64 if is_surrogate else 32
+    n_steps = 1000
+    if source.movers:
+        # Each visit shows a new row, so a long run goes on gaining.
+        n_steps = min(max(8 * problem.n_values, n_steps), 4000)
+        if solver == "adam" and not (architecture.input_layers or settings.is_fisher):
+            least, n_steps = 64, max(1000, n_steps * 3 // 4)
+            settings = settings.but(rate=max(settings.rate, 6e-3))
     batch_size = min(request.batch_size or min(max(n_rows // 256, least), 512), n_rows)
     steps = math.ceil(n_rows / batch_size)
-    epochs = max(50 if settings.is_fisher else 100, math.ceil(1000 / steps))
+    epochs = max(50 if settings.is_fisher else 100, math.ceil(n_steps / steps))
     if is_surrogate:
         epochs = max(epochs, min(1000, round(3e10 / (n_rows * cost))))
     return settings.but(

@@ -1,0 +1,55 @@
+"""A classifier's temperature, and its errors once that is applied."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_expit, log_softmax
+
+from ..engine._layer import Array
+
+
+class Verdicts(NamedTuple):
+    """Logits (n, m) on rows that were held out, their targets, and their weights."""
+
+    logits: Array
+    targets: Array
+    weights: Array
+    is_categorical: bool
+
+    def _log_chances(self, temperature: float) -> tuple[Array, Array]:
+        """Return the log-probability of each outcome, and which ones came true."""
+        z, y = self.logits / temperature, self.targets
+        if self.is_categorical:
+            return log_softmax(z, axis=1), y
+        return log_expit(np.hstack([z, -z])), np.hstack([y, 1 - y])
+
+    def temperature(self, spread: float) -> float:
+        """Return the most probable T, if log T is normal with this `spread` about 0.
+
+        The prior keeps a few rows, or faultless ones, from moving T far.
+        """
+        weights = self.weights * (self.weights.sum() / (self.weights**2).sum())
+
+        def energy(log_t: float) -> float:
+            logs, came_true = self._log_chances(np.exp(log_t))
+            return (log_t / spread) ** 2 / 2 - weights @ (logs * came_true).sum(axis=1)
+
+        return float(np.exp(minimize_scalar(energy, bounds=(-4, 4)).x))
+
+    def errors(self, temperature: float) -> Array:
+        """Return each row's Brier score."""
+        logs, came_true = self._log_chances(temperature)
+        return ((np.exp(logs) - came_true) ** 2).sum(axis=1)
+
+
+def lead(errors: Array, rival: Array, weights: Array | None = None) -> float:
+    """Return by how many standard errors a model beats a rival on the same rows."""
+    shares = np.ones(len(errors)) if weights is None else weights
+    shares, gains = shares / shares.sum(), rival - errors
+    mean = shares @ gains
+    # Half a mistake is added, or tiny gains on faultless rows would seem certain.
+    variance = shares**2 @ ((gains - mean) ** 2 + 0.5 / len(errors))
+    return float(mean / np.sqrt(variance))
