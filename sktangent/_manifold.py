@@ -14,8 +14,6 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from ._autoencoder import TiedAutoencoder
 from ._classifier import TangentMLPClassifier
-from ._data._neighbours import chords, neighbour_distance
-from ._data._problem import FAINT
 from ._data._scaling import Columns, Scale
 from ._estimator._labels import as_labels, plain_labels
 from ._estimator._storage import Stored, publish
@@ -30,9 +28,11 @@ from ._estimator._validation import (
     training_rows,
 )
 from ._estimator._watching import CallbackSupportMixin, part_fits, with_callbacks
+from ._invariance import Invariance, field_at, fields_of, refuse_steps
+from ._lessons import Lesson, Rows, better_alone, manifold_lesson
 from ._model._heads import Head, Task
-from ._tangents import Tangents, as_directions, axes
-from ._utils._checks import check_number
+from ._tangents import as_directions, axes
+from ._utils._checks import check_number, is_auto
 from ._utils._memory import row_chunks
 from ._utils._tables import FLOATS, check_cells, dense
 from ._utils._warning import warn
@@ -41,23 +41,19 @@ from .engine._layer import Array
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# The manifold is flat only nearby, so a tangent reaches this share of the way to a
-# row's nearest neighbour.
-_REACH = 0.1
-# Chords to the nearest codes join the tangents. Together they count as half a chord.
-_N_CHORDS, _CHORD_REACH = 10, 0.5
-# The invariance needs no label, so it is also asked of some unlabelled rows: this many
-# for each labelled one, and at most so many. The neighbours come from a larger pool.
-_UNLABELLED_SHARE, _MOST_UNLABELLED, _POOL = 4, 2000, 20_000
-
 
 def _default_parts() -> dict[str, Any]:
     return {
         "autoencoder": TiedAutoencoder(
             (400,),
+            "silu",
             code_activation="logistic",
+            output_activation="auto",
             loss="log_loss",
             contraction="auto",
+            solver="adam",
+            learning_rate_init=3e-3,
+            alpha=1e-5,
             batch_size=64,
         ),
         "classifier": TangentMLPClassifier(),
@@ -74,6 +70,9 @@ class ManifoldTangentClassifier(
     codes, to fit the labels and to be invariant along those directions and towards each
     row's nearest codes. The invariance is asked of unlabelled rows too.
 
+    Not all data have such a manifold. If the labelled rows alone do better in a
+    cross-validation, the model warns and uses a classifier on those.
+
     Parameters
     ----------
     autoencoder : TiedAutoencoder, default=None
@@ -82,10 +81,14 @@ class ManifoldTangentClassifier(
         ``autoencoder__...`` either way.
     classifier : TangentMLPClassifier, default=None
         None is one with its defaults. A search can set ``classifier__...`` either way.
+    invariance : callable or list of callables, default=None
+        A field on the raw rows, such as an :class:`ImageInvariance`. Its directions are
+        carried through the encoder, and join those that were learned.
     n_tangents : int, default=15
         The singular directions at each row; fewer if the code or a row is smaller.
     mu : float or "auto", default="auto"
-        The weight of the invariance. "auto" leaves it to the classifier.
+        The weight of the invariance. "auto" leaves it to the classifier. A given
+        value, like a classifier's given `max_iter`, is used without a cross-validation.
     random_state : int, RandomState instance or None, default=None
         Seeds each part that has no seed of its own.
 
@@ -94,7 +97,9 @@ class ManifoldTangentClassifier(
     autoencoder_ : TiedAutoencoder
         The fitted autoencoder.
     classifier_ : TangentMLPClassifier
-        The classifier, fitted on its codes.
+        The classifier, fitted on its codes, or else on the raw labelled rows.
+    uses_manifold_ : bool
+        Whether `classifier_` takes codes. False if the labels alone did better.
     input_offset_, input_scale_ : ndarray of shape (n_features,)
         The autoencoder gets ``(X - input_offset_) / input_scale_``.
     classes_ : ndarray
@@ -107,6 +112,7 @@ class ManifoldTangentClassifier(
 
     autoencoder_: TiedAutoencoder
     classifier_: TangentMLPClassifier
+    uses_manifold_: bool
     input_offset_: Array
     input_scale_: Array
     classes_: Array
@@ -117,12 +123,14 @@ class ManifoldTangentClassifier(
         autoencoder: TiedAutoencoder | None = None,
         classifier: TangentMLPClassifier | None = None,
         *,
+        invariance: Invariance = None,
         n_tangents: int = 15,
         mu: float | str = "auto",
         random_state: Any = None,
     ) -> None:
         self.autoencoder = autoencoder
         self.classifier = classifier
+        self.invariance = invariance
         self.n_tangents = n_tangents
         self.mu = mu
         self.random_state = random_state
@@ -189,6 +197,14 @@ class ManifoldTangentClassifier(
         k = check_number(self.n_tangents, "n_tangents", 1, integer=True)
         mu = check_number(self.mu, "mu", 0, auto=True)
         autoencoder, classifier = self._parts()
+        fields = fields_of(self.invariance)
+        refuse_steps(fields, "The manifold classifier's", "a TangentMLPClassifier")
+        if classifier.invariance is not None:
+            warn(
+                "classifier has an invariance, which gets the autoencoder's codes and "
+                "not your rows. For a field on the rows, use "
+                "ManifoldTangentClassifier(invariance=...)."
+            )
         table, described = training_rows(self, X)
         is_labelled, labels = _split_labels(self, paired(X, y, None)[0], table)
         columns = Columns.of(table, None)
@@ -201,19 +217,32 @@ class ManifoldTangentClassifier(
         box = Scale(
             columns.low, np.where(columns.constant, np.inf, columns.high - columns.low)
         )
-        table = _in_box(table, box)
+        if fields:  # A field that does not suit the rows fails before the long part.
+            field_at(fields, dense(table[:2]).copy())
+        scaled = _in_box(table, box)
         classifier.set_params(**({} if mu is None else {"mu": mu}))
+        template = clone(classifier)
         with part_fits(self, 2, X, y) as fitting:
             with fitting("autoencoder", autoencoder):
-                autoencoder.fit(table.astype(np.float32))
+                autoencoder.fit(scaled.astype(np.float32))
             with fitting("classifier", classifier):
                 if classifier.mu == 0:
-                    classifier.fit(autoencoder.transform(table[is_labelled]), labels)
+                    lesson = Lesson(autoencoder.transform(scaled[is_labelled]), labels)
                 else:
-                    _fit_invariant(
-                        autoencoder, classifier, table, is_labelled, labels, k
+                    rows = Rows(table, scaled, box, is_labelled, labels)
+                    lesson = manifold_lesson(
+                        autoencoder, rows, fields, k, template.random_state
                     )
-            fitted = {"autoencoder_": autoencoder, "classifier_": classifier}
+                lesson.teach(classifier)
+            alone = None
+            if is_auto(template.mu) and is_auto(template.max_iter):
+                plain = Lesson(table[is_labelled], labels)
+                alone = better_alone(template, classifier, lesson, plain, fields)
+            fitted = {
+                "autoencoder_": autoencoder,
+                "classifier_": classifier if alone is None else alone,
+                "uses_manifold_": alone is None,
+            }
             units = {"input_offset_": box.offset, "input_scale_": box.scale}
             publish(
                 self, described | fitted | units | {"classes_": classifier.classes_}
@@ -245,6 +274,8 @@ class ManifoldTangentClassifier(
         table = read_rows(self, X, reset=False, accept_sparse="csr", dtype=FLOATS)
         (n, d), width = table.shape, self.classifier_.n_features_in_
         v = None if directions is None else as_directions(directions, n, d)
+        if not self.uses_manifold_:
+            return getattr(self.classifier_, method)(table, *[v] * (v is not None))
         parts = []
         for rows in row_chunks(n, (d + width) * (1 if v is None else 1 + v.shape[1])):
             scaled = self._scaled(table[rows])
@@ -365,40 +396,6 @@ def _in_box(X: Any, box: Scale) -> Any:
         scaled.data /= box.scale[X.indices]
         return scaled
     return box.apply(X).astype(X.dtype)
-
-
-def _fit_invariant(
-    coder: Any, classifier: Any, scaled: Any, is_labelled: Array, labels: Array, k: int
-) -> None:
-    """Fit the classifier to the labelled rows, and to the manifold around them."""
-    rng = check_random_state(classifier.random_state)
-    unlabelled = rng.permutation(np.flatnonzero(~is_labelled))[:_POOL]
-    pool = np.concatenate([np.flatnonzero(is_labelled), unlabelled])
-    n = len(labels)
-    n += min(_UNLABELLED_SHARE * n, _MOST_UNLABELLED, len(unlabelled))
-    codes = coder.transform(scaled[pool])
-    k = min(k, codes.shape[1], scaled.shape[1])
-    reach = _REACH * neighbour_distance(scaled)
-    directions = [reach * _code_tangents(coder, scaled[pool[:n]], k)]
-    # Among few rows, even near neighbours belong to other classes.
-    if n_chords := min(_N_CHORDS, len(pool) // 20):
-        directions.append(_CHORD_REACH / n_chords**0.5 * chords(codes, n, n_chords))
-    v = np.concatenate(directions, axis=1)
-    # An unlabelled row borrows a label that weighs nothing, and its pairs make up
-    # for that weight, so the tangent term is the mean over all n rows.
-    weights = np.where(np.arange(n) < len(labels), 1, FAINT**2)
-    shares = np.broadcast_to((weights.mean() / weights)[:, None], v.shape[:2])
-    tangents = Tangents(codes[:n], v, weights=shares)
-    classifier.fit(codes[:n], np.resize(labels, n), weights, tangents)
-
-
-def _code_tangents(coder: Any, scaled: Any, k: int) -> Array:
-    """Return the manifold's tangents, pushed through the encoder."""
-    pushed = []
-    for rows in row_chunks(scaled.shape[0], k * scaled.shape[1]):
-        directions = coder.manifold_tangents(scaled[rows], k).directions
-        pushed.append(coder.transform_derivative(scaled[rows], directions))
-    return np.concatenate(pushed)
 
 
 def _is_labelled(y: Array) -> Array:

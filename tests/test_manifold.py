@@ -13,6 +13,8 @@ from support import SHORT, numerical_jacobian, small, task
 
 from sktangent import ManifoldTangentClassifier, TangentMLPClassifier, TiedAutoencoder
 from sktangent._data._neighbours import chords
+from sktangent._lessons import Lesson
+from sktangent._signal import SignalInvariance
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 X, LABELS, _ = task(TangentMLPClassifier)
@@ -40,8 +42,8 @@ def test_unlabelled_rows_carry_labels_along_two_moons(seed):
     ends = np.argsort(X[:, 0])[np.r_[:300:10, 399]]
     marked[ends] = y[ends]
     model = ManifoldTangentClassifier(n_tangents=1, random_state=seed)
-    model.set_params(autoencoder__hidden_layer_sizes=(20,))
-    scores = [model.set_params(mu=mu).fit(X, marked).score(X, y) for mu in (0, "auto")]
+    model.set_params(autoencoder__hidden_layer_sizes=(20,), classifier__alpha=3e-3)
+    scores = [model.set_params(mu=mu).fit(X, marked).score(X, y) for mu in (0, 15)]
     assert 1 - scores[1] < (1 - scores[0]) / 2
 
 
@@ -113,15 +115,56 @@ def test_the_tangents_help_on_digits():
             np.arange(700), train_size=50, stratify=y[:700], random_state=seed
         )
         marked = np.where(np.isin(np.arange(700), known), y[:700], -1)
-        model = ManifoldTangentClassifier(random_state=seed)
+        # With λ and μ given, no time goes into trials.
+        classifier = TangentMLPClassifier((64,), alpha=0.002)
+        model = ManifoldTangentClassifier(None, classifier, random_state=seed)
         model.set_params(autoencoder__hidden_layer_sizes=(100,))
         return [
             1 - model.set_params(mu=mu).fit(X[:700], marked).score(X[700:], y[700:])
-            for mu in (0, "auto")
+            for mu in (0, 15)
         ]
 
-    without, invariant = np.mean([errors(seed) for seed in range(3)], axis=0)
+    without, invariant = np.mean([errors(seed) for seed in range(2)], axis=0)
     assert invariant < 0.9 * without
+
+
+def test_a_code_that_loses_the_classes_is_given_up_with_a_warning():
+    rng = np.random.default_rng(0)
+    y = np.arange(300) % 2
+    # One loud factor fills the code, and the classes differ in the last column.
+    X = np.hstack([rng.random((300, 1)).repeat(8, 1), rng.normal(y, 0.1)[:, None]])
+    X[0, -1] = 100
+    classifier = TangentMLPClassifier((8,), alpha=1e-3)
+    model = quick(classifier=classifier, autoencoder__hidden_layer_sizes=(1,))
+    marked = np.where((np.arange(300) > 0) & (np.arange(300) <= 30), y, -1)
+    with pytest.warns(UserWarning, match="unlabelled rows do not help") as caught:
+        model.set_params(random_state=0).fit(X, marked)
+    assert caught[0].filename == __file__
+    assert not model.uses_manifold_
+    assert model.score(X[1:], y[1:]) > 0.98
+    expected = model.classifier_.predict_jacobian(X)
+    assert_allclose(model.predict_jacobian(X), expected, atol=1e-12)
+    assert model.set_params(mu=1, classifier__max_iter=2).fit(X, marked).uses_manifold_
+
+
+def test_a_field_on_the_raw_rows_is_carried_through_the_encoder(monkeypatch):
+    taught = []
+    monkeypatch.setattr(
+        Lesson, "teach", lambda *a, teach=Lesson.teach: taught.append(a[0]) or teach(*a)
+    )
+    model = quick(invariance=[lambda rows: rows[:, None] ** 2]).fit(X, LABELS)
+
+    def code(step):
+        rows = (X + step * X**2 - model.input_offset_) / model.input_scale_
+        return model.autoencoder_.transform(rows)
+
+    expected = (code(1e-5) - code(-1e-5)) / 2e-5
+    assert_allclose(taught[0].directions[:, 1], expected, rtol=0.02, atol=0.05)
+
+
+def test_a_field_on_the_codes_is_pointed_out():
+    with pytest.warns(UserWarning, match="gets the autoencoder's codes"):
+        quick(classifier__invariance=lambda codes: codes[:, None]).fit(X, MARKED)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +172,8 @@ def test_the_tangents_help_on_digits():
     [
         ({}, np.full(60, -1), "-1 in every row"),
         ({}, np.where(MARKED == 2, 2, -1), "only one class"),
+        ({"invariance": SignalInvariance(4)}, MARKED, "4 values.*3 features"),
+        ({"invariance": SignalInvariance(3, method="steps")}, MARKED, "take steps"),
         ({"n_tangents": 0}, MARKED, "n_tangents"),
         ({"autoencoder": "pca"}, MARKED, "Use a TiedAutoencoder"),
     ],

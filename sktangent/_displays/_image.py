@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from .._image import ImageInvariance, image_shape
-from .._invariance import field_at
+from .._invariance import field_at, fields_of
 from .._manifold import ManifoldTangentClassifier
 from .._utils._tables import as_floats
 from ..engine._layer import Array
@@ -59,9 +59,9 @@ class ImageTangentDisplay(Display):
         Parameters
         ----------
         estimator : estimator or callable
-            An invariance field, an estimator that has one, a fitted pipeline that ends
-            in such an estimator, or a fitted :class:`TiedAutoencoder` or
-            :class:`ManifoldTangentClassifier`.
+            An invariance field or a list of them, an estimator that has one, a fitted
+            pipeline that ends in such an estimator, or a fitted
+            :class:`TiedAutoencoder` or :class:`ManifoldTangentClassifier`.
         image : array-like
             One image, flat or not.
         shape : tuple of int, optional
@@ -86,10 +86,10 @@ class ImageTangentDisplay(Display):
         if isinstance(estimator, ManifoldTangentClassifier):
             check_is_fitted(estimator)
             row, estimator = estimator._scaled(row), estimator.autoencoder_
-        field: Callable[..., Any] | None = getattr(estimator, "invariance", None)
-        field = estimator if callable(estimator) else field
-        if field is not None:
-            directions = field_at(field, row.copy())[0]
+        field = getattr(estimator, "invariance", None)
+        is_field = callable(estimator) or isinstance(estimator, list | tuple)
+        if fields := fields_of(estimator if is_field else field):
+            directions = field_at(fields, row.copy())[0]
         elif hasattr(estimator, "manifold_tangents"):
             directions = estimator.manifold_tangents(row, n_tangents).directions[0]
         else:
@@ -98,8 +98,10 @@ class ImageTangentDisplay(Display):
                 "estimator that has one, or a fitted TiedAutoencoder."
             )
         names = [f"tangent {i + 1}" for i in range(len(directions))]
-        if isinstance(field, ImageInvariance):
-            shape, names = shape or field.shape, field._names()
+        if images := [one for one in fields if isinstance(one, ImageInvariance)]:
+            shape = shape or images[0].shape
+            if len(images) == len(fields):
+                names = [name for one in images for name in one._names()]
         full = image_shape(shape or pixels.shape, row.size)
         return cls(row.reshape(full), directions.reshape(-1, *full), names).plot(ax)
 

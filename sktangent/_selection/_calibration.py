@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_expit, log_softmax
+from scipy.special import log_expit, log_softmax, softmax
 
 from ..engine._layer import Array
 
@@ -29,15 +29,23 @@ class Verdicts(NamedTuple):
     def temperature(self, spread: float) -> float:
         """Return the most probable T, if log T is normal with this `spread` about 0.
 
-        The prior keeps a few rows, or faultless ones, from moving T far.
+        The prior keeps a few rows from moving T far. Faultless rows do not prove a
+        faultless model, so half a mistake is shared out among them, as Jeffreys would.
         """
         weights = self.weights * (self.weights.sum() / (self.weights**2).sum())
+        logs, came_true = self._log_chances(1)
+        wrong = 1 - came_true
+        if self.is_categorical:
+            wrong = softmax(np.where(came_true, -np.inf, logs), axis=1)
+        targets = came_true + 0.5 / (weights.sum() + 1) * (wrong - came_true)
 
         def energy(log_t: float) -> float:
-            logs, came_true = self._log_chances(np.exp(log_t))
-            return (log_t / spread) ** 2 / 2 - weights @ (logs * came_true).sum(axis=1)
+            logs = self._log_chances(np.exp(log_t))[0]
+            return (log_t / spread) ** 2 / 2 - weights @ (logs * targets).sum(axis=1)
 
-        return float(np.exp(minimize_scalar(energy, bounds=(-4, 4)).x))
+        return float(
+            np.exp(minimize_scalar(energy, bounds=(-4, 4), method="bounded").x)
+        )
 
     def errors(self, temperature: float) -> Array:
         """Return each row's Brier score."""

@@ -26,7 +26,7 @@ _ENOUGH_ROWS = 200
 # A challenger must lead by so many standard errors.
 _CLEAR = 1.5
 # With fewer labels than these, there are no trials: with an invariance, and without.
-_FEWEST = 10, 30
+FEWEST_LABELS = 10, 30
 
 
 @dataclass
@@ -43,9 +43,14 @@ class Candidate:
         return bool(self.problem.source.movers) or Term.INVARIANCE in self.problem.terms
 
     @property
+    def is_timid(self) -> bool:
+        """Whether Fisher's norm keeps the logits small."""
+        return self.settings.is_fisher and self.settings.invariance_mu > 0
+
+    @property
     def spread(self) -> float:
-        """How far from 0 log T may well be. Fisher's norm keeps logits timid."""
-        return 1.5 if self.settings.is_fisher and self.settings.invariance_mu else 0.5
+        """How far from 0 log T may well be."""
+        return 1.5 if self.is_timid else 0.5
 
     def weighted(self, share: float) -> Candidate:
         """Return this with a share of the invariance. A step acts by its square."""
@@ -70,15 +75,12 @@ def _cost(problem: Problem, settings: Settings) -> float:
     return len(problem) * (row_cost(problem, architecture) + shared) * settings.max_iter
 
 
-def _folds(problem: Problem, rng: np.random.Generator) -> list[Array]:
-    """Deal the labelled rows out by class. A class of one row is never held out."""
-    strata, rows = problem.source.strata, np.flatnonzero(~problem.is_faint)
-    rows = rng.permutation(rows)
-    if strata is not None:
-        labels = strata[problem.index[rows]]
-        order = np.argsort(labels, kind="stable")
-        rows = rows[order][np.bincount(labels)[labels[order]] > 1]
-    return [rows[start::_N_FOLDS] for start in range(min(_N_FOLDS, len(rows)))]
+def deal(codes: Array, n_folds: int, rng: np.random.Generator) -> list[Array]:
+    """Deal rows out to folds, class by class. A class of one row is in none."""
+    rows = rng.permutation(len(codes))
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    rows = rows[np.bincount(codes)[codes[rows]] > 1]
+    return [rows[start::n_folds] for start in range(min(n_folds, len(rows)))]
 
 
 class _Jury:
@@ -88,9 +90,16 @@ class _Jury:
         self, first: Candidate, validation: Problem | None, rng: np.random.Generator
     ) -> None:
         self.problem, self.validation = first.problem, validation
-        self.folds = _folds(first.problem, rng)
+        strata, known = (
+            self.problem.source.strata,
+            np.flatnonzero(~self.problem.is_faint),
+        )
+        codes = 0 * known if strata is None else strata[self.problem.index[known]]
+        self.folds = [known[fold] for fold in deal(codes, _N_FOLDS, rng)]
         cost = _cost(first.problem, first.settings)
         self.is_dear = cost > ADAM_BUDGET
+        # Of the epochs: half of the steps, or a quarter, on four fifths of the rows.
+        self.share = 0.3 if self.is_dear else 0.6
         size = max(map(len, self.folds), default=1)
         del self.folds[math.ceil(min(_ENOUGH_ROWS / size, 2 * ADAM_BUDGET / cost)) :]
 
@@ -98,9 +107,7 @@ class _Jury:
         problem, settings = candidate.problem, candidate.settings
         source = problem.source
         kept = problem.subset(np.setdiff1d(np.arange(len(problem)), held))
-        # Half of the steps, or a quarter, on four fifths of the rows.
-        share = (0.3 if self.is_dear else 0.6) * settings.max_iter
-        short = settings.but(max_iter=math.ceil(share))
+        short = settings.but(max_iter=math.ceil(self.share * settings.max_iter))
         validation = self.validation and self.validation.of_source(source)
         theta = train(kept, short, None, validation).state.theta
         model = FittedModel.of(settings.architecture, theta, source.scaling)
@@ -119,6 +126,12 @@ class _Jury:
             np.ones(len(held)) if problem.weights is None else problem.weights[held],
             candidate.settings.architecture.head.loss == "categorical",
         )
+
+    def temperature(self, candidate: Candidate) -> float:
+        """Return the temperature for a full run of a candidate."""
+        # Logits go on growing slowly, unless Fisher's norm holds them.
+        growth = 1 if candidate.is_timid else self.share**-0.2
+        return growth * self.verdicts(candidate).temperature(candidate.spread)
 
     def lead(self, one: Candidate, rival: Candidate, n_folds: int = _N_FOLDS) -> float:
         """Return the lead of a candidate, with each at its own temperature."""
@@ -154,7 +167,10 @@ class _Jury:
             rivals = [full.weighted(0.1), full.weighted(0.01)]
             # What the invariance was to do against overfitting falls to λ.
             rivals += [none.decayed(ratio) for ratio in (10, 100, 300) if may_decay]
-            return max([none, *rivals], key=lambda one: self.lead(one, none))
+            best = none
+            for rival in rivals:
+                best = rival if self.beats(rival, best, margin=0) else best
+            return best
         movers = full.problem.source.movers
         if movers and all(field._is_global for field in movers) and not self.is_dear:
             longer = full.weighted(4)
@@ -175,7 +191,7 @@ def choose_for_classes(
     `stepping` is like the `first`, but takes steps that nobody has vouched for.
     """
     doubts = first.is_invariant and request.mu is None
-    is_tiny = first.problem.n_values < _FEWEST[not first.is_invariant]
+    is_tiny = first.problem.n_values < FEWEST_LABELS[not first.is_invariant]
     if is_tiny or not (doubts or request.alpha is None):
         return first, None
     best, jury = first, _Jury(first, validation, rng)
@@ -192,4 +208,4 @@ def choose_for_classes(
     # A temperature would undo the fit to given derivatives of the probabilities.
     if Term.TARGETS in best.problem.terms:
         return best, None
-    return best, jury.verdicts(best).temperature(best.spread)
+    return best, jury.temperature(best)

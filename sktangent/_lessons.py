@@ -1,0 +1,152 @@
+"""What the manifold tangent classifier teaches, and whether that helps."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import check_random_state
+
+from ._data._neighbours import chords, neighbour_distance
+from ._data._problem import FAINT
+from ._data._scaling import Scale
+from ._invariance import Field, field_at
+from ._selection._calibration import Verdicts, lead
+from ._selection._classes import FEWEST_LABELS, deal
+from ._tangents import Tangents
+from ._utils._memory import row_chunks
+from ._utils._tables import dense
+from ._utils._warning import warn
+from .engine._layer import Array
+
+# The manifold is flat only nearby, so a tangent reaches this share of the way to a
+# row's nearest neighbour.
+_REACH = 0.1
+# Chords to the nearest codes join the tangents. Together they count as half a chord.
+_N_CHORDS, _CHORD_REACH = 10, 0.5
+# The invariance needs no label, so it is also asked of some unlabelled rows: this many
+# for each labelled one, and at most so many. The neighbours come from a larger pool.
+_UNLABELLED_SHARE, _MOST_UNLABELLED, _POOL = 4, 2000, 20_000
+# The labels alone must lead by so many standard errors. The second lead, on either
+# side, ends the cross-validation.
+_N_FOLDS, _AHEAD, _DECISIVE = 4, 0.5, 2.0
+
+
+class Rows(NamedTuple):
+    """All rows, raw and in the autoencoder's box, and the labels of some."""
+
+    raw: Any
+    scaled: Any
+    box: Scale
+    is_labelled: Array
+    labels: Array
+
+
+class Lesson(NamedTuple):
+    """A classifier's rows, of which the first have `labels`, and their invariances."""
+
+    X: Any
+    labels: Array
+    directions: Array | None = None
+
+    def teach(self, classifier: Any, held: Array | None = None) -> Any:
+        """Fit a classifier, without the labels of the `held` rows."""
+        n = self.X.shape[0]
+        is_known = np.arange(n) < len(self.labels)
+        is_known[[] if held is None else held] = False
+        if self.directions is None:
+            return classifier.fit(self.X[is_known], self.labels[is_known])
+        # An unlabelled row borrows a label that weighs nothing, and its pairs make up
+        # for that weight, so the tangent term is the mean over all n rows.
+        weights, v = np.where(is_known, 1, FAINT**2), self.directions
+        shares = np.broadcast_to((weights.mean() / weights)[:, None], v.shape[:2])
+        tangents = Tangents(self.X, v, weights=shares)
+        return classifier.fit(self.X, np.resize(self.labels, n), weights, tangents)
+
+
+def manifold_lesson(
+    coder: Any, rows: Rows, fields: list[Field], k: int, random_state: Any
+) -> Lesson:
+    """Return the codes of the labelled rows and of others, with their invariances."""
+    scaled, n = rows.scaled, len(rows.labels)
+    rng = check_random_state(random_state)
+    unlabelled = rng.permutation(np.flatnonzero(~rows.is_labelled))[:_POOL]
+    pool = np.concatenate([np.flatnonzero(rows.is_labelled), unlabelled])
+    n += min(_UNLABELLED_SHARE * n, _MOST_UNLABELLED, len(unlabelled))
+    codes = coder.transform(scaled[pool])
+    k = min(k, codes.shape[1], scaled.shape[1])
+    reach = _REACH * neighbour_distance(scaled)
+
+    def pushed(some: Array) -> Array:
+        found = [reach * coder.manifold_tangents(scaled[some], k).directions]
+        if fields:
+            found.append(field_at(fields, dense(rows.raw[some])) / rows.box.scale)
+        return np.hstack([coder.transform_derivative(scaled[some], v) for v in found])
+
+    chunks = row_chunks(n, k * scaled.shape[1])
+    directions = [np.concatenate([pushed(pool[:n][chunk]) for chunk in chunks])]
+    # Among few rows, even near neighbours belong to other classes.
+    if n_chords := min(_N_CHORDS, len(pool) // 20):
+        directions.append(_CHORD_REACH / n_chords**0.5 * chords(codes, n, n_chords))
+    return Lesson(codes[:n], rows.labels, np.hstack(directions, dtype=codes.dtype))
+
+
+def better_alone(
+    template: Any, fitted: Any, lesson: Lesson, plain: Lesson, fields: list[Field]
+) -> Any:
+    """Return a classifier of the `plain` labelled rows if it beats the `fitted` one.
+
+    Both are clones of the `template`. Return None, if the fitted one holds.
+    """
+    _, codes = np.unique(plain.labels, return_inverse=True)
+    seed = check_random_state(template.random_state).randint(2**31)
+    folds = deal(codes, _N_FOLDS, np.random.default_rng(seed))
+    if sum(map(len, folds)) < FEWEST_LABELS[0]:
+        return None
+    # The template's own field and layers are meant for codes.
+    template_alone = clone(template).set_params(
+        invariance=fields or None, input_layers=None
+    )
+    alone = plain.teach(clone(template_alone))
+    trials = [
+        (plain, _trial(template_alone, alone, mu="auto" if alone.mu_ else 0)),
+        (lesson, _trial(template, fitted, mu=fitted.mu_)),
+    ]
+    logits: list[list[Array]] = [[], []]
+    for count, held in enumerate(folds, 1):
+        for (rows, trial), found in zip(trials, logits, strict=True):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # The trials are short on purpose.
+                found.append(rows.teach(trial, held).predict_log_proba(rows.X[held]))
+        truth = codes[np.concatenate(folds[:count])]
+        ahead = lead(*(_errors(np.vstack(found), truth) for found in logits))
+        if abs(ahead) > _DECISIVE:
+            break
+    if ahead < _AHEAD:
+        return None
+    wrong = [np.mean(np.vstack(found).argmax(axis=1) != truth) for found in logits]
+    warn(
+        "The unlabelled rows do not help here. On held-out labels, a classifier of the "
+        f"labelled rows alone had the better probabilities, and erred {wrong[0]:.0%} "
+        f"against {wrong[1]:.0%}, so the model uses it and uses_manifold_ is False. A "
+        "TangentMLPClassifier on those rows gives the same, sooner. To use the "
+        "manifold regardless, give mu."
+    )
+    return alone
+
+
+def _trial(template: Any, fitted: Any, mu: Any) -> Any:
+    """Return a classifier that repeats a fit's choices in half of the time."""
+    max_iter = math.ceil(fitted.max_iter_ / 2)
+    return clone(template).set_params(
+        mu=mu, alpha=fitted.alpha_, max_iter=max_iter, warm_start=False, verbose=False
+    )
+
+
+def _errors(logits: Array, truth: Array) -> Array:
+    targets = truth[:, None] == np.arange(logits.shape[1])
+    verdicts = Verdicts(logits.astype(float), targets, np.ones(len(truth)), True)
+    return verdicts.errors(verdicts.temperature(spread=1.5))

@@ -1,0 +1,86 @@
+import copy
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, softmax
+from scipy.stats import ttest_rel
+from sklearn.metrics import log_loss
+from support import SHORT
+
+from sktangent import TangentMLPClassifier
+from sktangent._selection._calibration import Verdicts, lead
+from sktangent._selection._classes import deal
+
+pytestmark = pytest.mark.filterwarnings(SHORT)
+
+
+@pytest.mark.parametrize("is_categorical", [True, False])
+@pytest.mark.parametrize("true", [0.2, 1, 3])
+def test_the_temperature_that_drew_the_labels_is_found(true, is_categorical):
+    rng = np.random.default_rng(0)
+    z = 2 * rng.standard_normal((4000, 3))
+    y = (
+        rng.multinomial(1, softmax(z, 1))
+        if is_categorical
+        else rng.binomial(1, expit(z))
+    )
+    verdicts = Verdicts(true * z, y, np.ones(4000), is_categorical)
+    assert_allclose(verdicts.temperature(0.5), true, rtol=0.06)
+
+
+def test_a_few_faultless_rows_do_not_make_a_model_certain():
+    y = np.eye(3)[np.arange(12) % 3]
+    assert 0.9 < Verdicts(4 * y, y, np.ones(12), True).temperature(1.5) < 1.2
+
+
+def test_a_lead_is_a_paired_t_statistic():
+    one, other = np.random.default_rng(0).random((2, 2000))
+    assert_allclose(lead(one, other), ttest_rel(other, one).statistic, rtol=0.01)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(st.lists(st.integers(0, 6), min_size=1, max_size=30))
+def test_folds_leave_each_class_in_training(labels):
+    codes = np.array(labels)
+    folds = deal(codes, 5, np.random.default_rng(0))
+    held = sorted(row for fold in folds for row in fold)
+    assert held == [row for row, label in enumerate(labels) if labels.count(label) > 1]
+    assert all(set(np.delete(codes, fold)) == set(labels) for fold in folds)
+
+
+@pytest.fixture(scope="module")
+def timid():
+    """A classifier under a strong invariance that is only nearly true."""
+    rng, y = np.random.default_rng(0), np.arange(4300) % 3
+    X = 2.5 * np.eye(3)[y] + rng.standard_normal((4300, 3))
+    model = TangentMLPClassifier((8,), mu=15, random_state=0)
+    return model.fit(X[:300], y[:300], tangents=0.4 * np.eye(3)[None]), X[300:], y[300:]
+
+
+def test_probabilities_match_the_errors_under_a_strong_invariance(timid):
+    model, X, y = timid
+    p = model.predict_proba(X)
+    raw = softmax(np.log(p) * model.temperature_, axis=1)
+    assert abs(p.max(axis=1).mean() - model.score(X, y)) < 0.03
+    assert log_loss(y, p) < 0.6 * log_loss(y, raw)
+
+
+def test_the_coefficients_give_the_calibrated_probabilities(timid):
+    model, X, _ = timid
+    z = (X - model.input_offset_) / model.input_scale_ @ model.coefs_[0]
+    z += model.intercepts_[0]
+    logits = z * expit(z) @ model.coefs_[1] + model.intercepts_[1]
+    assert_allclose(softmax(logits, axis=1), model.predict_proba(X))
+
+
+def test_training_goes_on_from_the_logits_before_the_temperature(timid):
+    model, X, y = timid
+    model, before = copy.deepcopy(model), model.predict_proba(X)
+    model.set_params(learning_rate_init=1e-12)
+    model.partial_fit(X, y, tangents=0.4 * np.eye(3)[None])
+    assert_array_equal(model.temperature_, timid[0].temperature_)
+    assert_allclose(model.predict_proba(X), before, atol=1e-6)
+    assert_allclose(model.loss_curve_[-1], model.loss_curve_[-2], rtol=0.1)
