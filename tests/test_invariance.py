@@ -156,7 +156,8 @@ def test_tangent_prop_helps_with_few_digits():
     X, y = load_digits(return_X_y=True)
     errors = []
     for invariance in (None, ImageInvariance((8, 8))):
-        classifier = TangentMLPClassifier(invariance=invariance, random_state=0)
+        classifier = TangentMLPClassifier(invariance=invariance, max_iter=250)
+        classifier.set_params(random_state=0)
         model = make_pipeline(ImageSmoother((8, 8)), classifier).fit(X[::18], y[::18])
         errors.append(1 - model.score(X, y))
     assert errors[1] < 0.9 * errors[0]

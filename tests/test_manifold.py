@@ -11,10 +11,14 @@ from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.utils import shuffle
 from support import SHORT, numerical_jacobian, small, task
 
-from sktangent import ManifoldTangentClassifier, TangentMLPClassifier, TiedAutoencoder
+from sktangent import (
+    ManifoldTangentClassifier,
+    SignalInvariance,
+    TangentMLPClassifier,
+    TiedAutoencoder,
+)
 from sktangent._data._neighbours import chords
 from sktangent._lessons import Lesson
-from sktangent._signal import SignalInvariance
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 X, LABELS, _ = task(TangentMLPClassifier)

@@ -4,10 +4,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sktangent import ImageInvariance, ImageTangentDisplay, TransformationInvariance
+from sktangent import (
+    ImageInvariance,
+    ImageTangentDisplay,
+    SignalInvariance,
+    SignalSmoother,
+    TransformationInvariance,
+)
 from sktangent._grid import displaced
 from sktangent._invariance import field_at
-from sktangent._signal import SignalInvariance, SignalSmoother
 
 TIME = np.arange(200.0)
 

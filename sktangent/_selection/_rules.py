@@ -70,7 +70,7 @@ def default_solver(
     n_weights = sum(a * b for a, b in pairwise(widths))
     is_cheap = max(len(problem), 100) * n_weights * (1 + k) < LBFGS_SWEEP
     # L-BFGS needs a smooth objective, and a ramp's tangent term jumps.
-    has_kinks = head.loss == "absolute_error" or (k and not architecture.is_smooth)
+    has_kinks = not architecture.loss.is_smooth or (k and not architecture.is_smooth)
     return (
         "lbfgs" if head.task is Task.VALUES and is_cheap and not has_kinks else "adam"
     )

@@ -7,6 +7,7 @@ from sklearn.base import clone
 from support import KINDS, SHORT, response, small
 
 from sktangent import (
+    SignalInvariance,
     TangentMLPClassifier,
     TangentMLPRegressor,
     TransformationInvariance,
@@ -15,7 +16,6 @@ from sktangent import (
 from sktangent._data._problem import Problem
 from sktangent._data._scaling import Scaling
 from sktangent._data._source import Source
-from sktangent._signal import SignalInvariance
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 
@@ -102,7 +102,7 @@ def test_a_false_invariance_takes_no_long_steps():
 
 
 def shifted(X, amount):
-    return np.array([np.interp(np.arange(24) - amount, np.arange(24), x) for x in X])
+    return X @ np.sinc(np.arange(24) - amount - np.arange(24)[:, None])
 
 
 def only_nearby(X, amount):
