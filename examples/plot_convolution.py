@@ -14,7 +14,7 @@ from sklearn.model_selection import train_test_split
 from sktangent import ImageInvariance, TangentMLPClassifier, convolutional_layers
 
 N_LABELS = 200
-MAX_ITER = 60
+MAX_ITER = "auto"
 
 X, y = load_digits(return_X_y=True)
 X, X_test, y, y_test = train_test_split(

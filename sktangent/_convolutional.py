@@ -53,7 +53,8 @@ def convolutional_layers(
         pool = tuple(min(2 if is_image else 3, n) for n in sides)
         layers.append(AveragePooling(pool, padding="same"))
         sides = tuple(math.ceil(n / s) for n, s in zip(sides, pool, strict=True))
-        if stage and math.prod(sides) <= 16:
+        # A second stage would pool a tiny image down to almost nothing.
+        if (stage or is_image) and math.prod(sides) <= 16:
             break
     return layers
 
