@@ -205,7 +205,7 @@ def _fits(arrays: Sequence[Array], shapes: Sequence[Shape], broadcasts: bool) ->
 
 
 def _numbered(pattern: Array, shape: Shape) -> Array:
-    """Number a pattern's parameters from zero, with −1 at the places that are held."""
+    """Return a pattern's parameters numbered from zero, and −1 where it holds."""
     pattern, index = np.broadcast_to(pattern, shape), np.full(shape, -1)
     if pattern.dtype == bool:
         index[pattern] = np.arange(pattern.sum())

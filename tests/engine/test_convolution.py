@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from sktangent.engine import AveragePooling, Convolution
+from sktangent import convolutional_layers
+from sktangent.engine import AveragePooling, Convolution, Network
 from sktangent.testing import check_layer
 
 
@@ -89,3 +90,12 @@ def test_equal_layers_are_equal_and_hash_alike():
     first, second = Convolution(np.int64(2), [3, 2]), Convolution(2, (3, 2))
     assert len({first, second}) == 1
     assert repr(first) == repr(second)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(st.lists(st.integers(1, 300), min_size=1, max_size=2), st.integers(1, 3))
+def test_the_default_stack_suits_any_shape(sides, channels):
+    layers = convolutional_layers(sides, n_channels=channels)
+    network = Network(layers, (int(np.prod(sides)) * channels,))
+    assert network.shapes[1] == (*sides, channels)
+    assert 32 <= np.prod(network.shapes[-1]) <= 1024

@@ -73,16 +73,15 @@ def autodiff():
     return network, theta, x, v, e, w, np.array(gradients)
 
 
-@pytest.mark.parametrize("is_reverse", [False, True])
-def test_sweeps_match_autodiff(autodiff, is_reverse):
+@pytest.mark.parametrize("kind", [Sweep, ReverseSweep])
+def test_sweeps_match_autodiff(autodiff, kind):
     network, theta, x, v, e, w, expected = autodiff
 
     def seed(z, u, errors, signals):
         errors[...], signals[...] = e, w
 
     gradient = np.empty_like(theta)
-    arguments = network, theta, gradient, 3
-    sweep = ReverseSweep(*arguments) if is_reverse else Sweep(*arguments, 3)
+    sweep = kind(network, theta, gradient, 3, 3)
     for rows in (2 * x, x):  # Nothing of one batch may stay for the next.
         sweep.run(rows, v, seed)
     assert_allclose(gradient, expected.sum(axis=(0, 1)), atol=1e-12)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .._activations import Activation, Blend, Logistic, SiLU, Softplus, Tanh
 from .._affine import Affine, Tied
 from .._layer import OPERATIONS, Layer, keeps
+from .._recurrent import Recurrent
 from .._warps import Warp
 from ._activation import (
     FORMULAS,
@@ -19,6 +20,7 @@ from ._activation import (
 from ._affine import AffineStep, TiedStep, UnstackedAffineStep
 from ._compiled import compiled_step
 from ._plain import Buffers, Step
+from ._recurrent import RecurrentStep
 
 __all__ = ["Buffers", "Step", "step_for"]
 
@@ -26,6 +28,7 @@ __all__ = ["Buffers", "Step", "step_for"]
 FUSED: list[tuple[type[Step], type, tuple[str, ...]]] = [
     (AffineStep, Affine, OPERATIONS),
     (TiedStep, Tied, OPERATIONS),
+    (RecurrentStep, Recurrent, OPERATIONS),
     (TanhStep, Tanh, FORMULAS),
     (LogisticStep, Logistic, FORMULAS),
     (SoftplusStep, Softplus, FORMULAS),
