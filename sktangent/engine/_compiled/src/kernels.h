@@ -3,6 +3,7 @@
    The file that includes this one defines REAL_BYTES, VECTOR_BYTES, the TABLE's name
    and, unless it is the baseline, the compiler's TARGET. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "call.h"

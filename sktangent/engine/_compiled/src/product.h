@@ -25,9 +25,11 @@ INLINE void multiply_tile(const Tile *tile, const int n_vectors, const count wid
     vector sums[ROWS][2] = {{{0}}};
     const real *left[ROWS], *right = tile->right;
     UNROLLED
-    for (int i = 0; i < ROWS; i++)
+    for (int i = 0; i < ROWS; i++) {
         left[i] = tile->left[i];
-    _Pragma("GCC unroll 2")
+        __builtin_prefetch(tile->out[i] + width - 1, 1);
+    }
+    _Pragma("GCC unroll 4")
     for (const count *step = tile->steps; step < tile->steps + tile->depth; step++) {
         vector b[2] = {load(right, LANES), load(right + (n_vectors - 1) * LANES, LANES)};
         right += tile->right_stride;
@@ -87,6 +89,7 @@ static void pack(real *panel, const real *in, const count *strides, count depth,
     const count down = strides[0], across = strides[1], side = 16 / REAL_BYTES;
     if (across == 1 && width == PANEL) {
         for (count k = 0; k < depth; k++, in += down, panel += PANEL) {
+            __builtin_prefetch((const void *)((uintptr_t)in + 2 * sizeof(real[PANEL])), 0, 2);
             store(panel, LANES, load(in, LANES));
             store(panel + LANES, LANES, load(in + LANES, LANES));
         }
@@ -101,6 +104,20 @@ static void pack(real *panel, const real *in, const count *strides, count depth,
     for (count column = 0; column < width; column++)
         for (count k = column < j ? squared : 0; k < depth; k++)
             panel[k * PANEL + column] = in[k * down + column * across];
+}
+
+/* Copy some rows of a transposed matrix, so that each tile reads one run of memory. */
+static void pack_rows(real *tiles, const real *in, count across, count n_rows, count depth)
+{
+    for (count begin = 0; begin < depth; begin += 8)
+        for (count i = 0; i < n_rows; i += ROWS)
+            for (count k = begin; k < least(begin + 8, depth); k++) {
+                real *to = tiles + i * depth + k * ROWS;
+                if (i + ROWS <= n_rows)
+                    memcpy(to, in + i + k * across, sizeof(real[ROWS]));
+                else
+                    memcpy(to, in + i + k * across, (n_rows - i) * sizeof(real));
+            }
 }
 
 /* (out, left, right, optional bias; optional rows, steps and places); the number of
@@ -124,14 +141,20 @@ static void product(const Call *call, Share share)
     _Alignas(64) real panel[DEPTH * PANEL];
     count own_steps[DEPTH];
     Tile tile;
+    /* Terms that lie far apart and are read often are copied, if there is memory. */
+    int is_far = !rows && left->strides[0] == 1 && left->strides[1] * REAL_BYTES > 512;
+    real *tiles = is_far && across.end - across.begin > 4 * PANEL
+                      ? malloc(sizeof(real[BLOCK][DEPTH])) : NULL;
     for (count k = 0; k < depth || k == 0; k += DEPTH) {
         tile.depth = least(DEPTH, depth - k), tile.adds = k > 0 || call->numbers[1];
         tile.steps = steps ? steps + k : own_steps;
         for (count i = 0; !steps && i < tile.depth; i++)
-            own_steps[i] = (k + i) * left->strides[1];
-        for (count block = down.begin; block < down.end; block += BLOCK)
+            own_steps[i] = tiles ? i * ROWS : (k + i) * left->strides[1];
+        for (count block = down.begin; block < down.end; block += BLOCK) {
+            const count end = least(block + BLOCK, down.end), far = left->strides[1];
+            if (tiles)
+                pack_rows(tiles, ARRAY(1) + block + k * far, far, end - block, tile.depth);
             for (count j = across.begin; j < across.end; j += PANEL) {
-                count end = least(block + BLOCK, down.end);
                 tile.width = least(PANEL, across.end - j);
                 tile.right = ARRAY(2) + k * right->strides[0] + j * right->strides[1];
                 tile.right_stride = right->strides[0];
@@ -149,13 +172,16 @@ static void product(const Call *call, Share share)
                     tile.n_biased = bias && k == 0 ? n_biased - first : 0;
                     for (count r = 0; r < ROWS; r++) {
                         count i = least(first + r, end - 1);
-                        tile.left[r] = ARRAY(1) + (rows ? rows[i] : i * left->strides[0]);
+                        tile.left[r] = tiles ? tiles + (first - block) * tile.depth + i - first
+                                             : ARRAY(1) + (rows ? rows[i] : i * left->strides[0]);
                         tile.out[r] = ARRAY(0) + (places ? places[i] : i) * out->strides[0] + j;
                     }
                     any_tile(&tile);
                 }
             }
+        }
     }
+    free(tiles);
 }
 
 /* (out, left, right), each with three axes: a small product for each row of a batch.
