@@ -1,5 +1,7 @@
-"""The package works outside the checkout, from a wheel and from a git URL."""
+"""The README's example runs outside the checkout, however the package was installed."""
 
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -7,37 +9,53 @@ from pathlib import Path
 
 import pytest
 
+from sktangent.engine._compiled._program import AVAILABLE
+
 ROOT = Path(__file__).parents[1]
-PROGRAM = """
+EXAMPLE = re.findall("```python(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+PROGRAM = f"""
 import pathlib, sys
 sys.path.insert(0, "site")
 import sktangent, sktangent.testing
 folder = pathlib.Path(sktangent.__file__).parent
 assert folder.parent.name == "site" and (folder / "py.typed").exists()
-assert not {"matplotlib", "tqdm", "dask"} & sys.modules.keys()
-print(sktangent.TangentMLPClassifier().fit([[0], [1]], ["a", "b"]).predict([[1]])[0])
+assert not {{"matplotlib", "tqdm", "dask"}} & sys.modules.keys()
+{EXAMPLE[0]}
+assert abs(mean[0] / (2**0.5 * 50**2) - 1) < 1e-3
+sktangent.show_versions()
 """
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_install_and_run(source, tmp_path):
+# Compiling is slow, so one case does it. It builds its wheel from the sdist.
+@pytest.mark.parametrize(
+    ("source", "compiles"), [("sdist", True), ("wheel", False), ("git", False)]
+)
+def test_install_and_run(source, compiles, tmp_path):
+    compiles &= len(AVAILABLE) > 1
+    env = os.environ | {"SKTANGENT_KERNELS": ""} | ({} if compiles else {"CC": "false"})
+
     def run(*command, cwd=tmp_path):
-        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    copy = tmp_path / "project"
-    shutil.copytree(ROOT / "sktangent", copy / "sktangent")
-    for name in ["pyproject.toml", "README.md", "LICENSE"]:
+    copy, built = tmp_path / "project", shutil.ignore_patterns("*.so", "__pycache__")
+    shutil.copytree(ROOT / "sktangent", copy / "sktangent", ignore=built)
+    for name in ["pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE"]:
         shutil.copy(ROOT / name, copy)
-    pip = sys.executable, "-m", "pip"
-    if source == "wheel":
-        run(*pip, "wheel", "--no-deps", "--no-build-isolation", "./project")
+    pip, alone = (sys.executable, "-m", "pip"), ("--no-deps", "--no-build-isolation")
+    if source == "sdist":
+        build = "from setuptools import build_meta; build_meta.build_sdist('..')"
+        run(sys.executable, "-c", build, cwd=copy)
+        (target,) = tmp_path.glob("*.tar.gz")
+    elif source == "wheel":
+        run(*pip, "wheel", *alone, "./project")
         (target,) = tmp_path.glob("*.whl")
     else:
         author = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
         for step in [["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]]:
             run("git", *author, *step, cwd=copy)
         target = f"git+{copy.as_uri()}"
-    run(*pip, "install", "--no-deps", "--no-build-isolation", "-t", "site", target)
-    assert run(sys.executable, "-c", PROGRAM) == "b\n"
+    run(*pip, "install", "--no-cache-dir", *alone, "-t", "site", target)
+    output = run(sys.executable, "-c", PROGRAM)
+    assert f"kernels: {'compiled' if compiles else 'numpy'}" in output
