@@ -16,6 +16,7 @@ EXACT_STEPS = 1000
 SAMPLE_SIZE = 2.0
 # Then a step is so many iterations of L-BFGS.
 _ITERATIONS = 20
+_MEMORY = 30
 # A sample misses some directions, so each gets this share of the mean curvature.
 _FLOOR = 1e-5
 # With more parameters than this, a curvature costs more than it saves.
@@ -112,18 +113,16 @@ def preconditioned_lbfgs(
     is one.
     """
     value, gradient = evaluate(theta)
-    first, scale = value, 1.0
-    pairs: list[tuple[Array, Array, Array, float]] = []
+    first, scale, n_pairs = value, 1.0, 0
+    # The two loops of L-BFGS solve with R, which holds sᵢ·yⱼ where i is not the later.
+    # With its inverse at hand they are a few products, and the pairs can lie in a ring.
+    steps, changes, guessed = np.zeros((3, _MEMORY, len(theta)))
+    inverse, diagonal = np.zeros((_MEMORY, _MEMORY)), np.zeros(_MEMORY)
     guess = precondition(gradient)
     for _ in range(n_iterations):
-        rest, direction, shares = gradient.copy(), guess.copy(), []
-        for s, y, guessed, rho in reversed(pairs):
-            shares.append(rho * (s @ rest))
-            rest -= shares[-1] * y
-            direction -= shares[-1] * guessed
-        direction *= scale
-        for (s, y, _, rho), share in zip(pairs, reversed(shares), strict=True):
-            direction += (share - rho * (y @ direction)) * s
+        shares = inverse @ (steps @ gradient)
+        direction = scale * (guess - shares @ guessed)
+        direction += (diagonal * shares - changes @ direction) @ inverse @ steps
         slope, length = gradient @ direction, 1.0
         for _ in range(20):
             after, new = evaluate(theta - length * direction)
@@ -134,7 +133,15 @@ def preconditioned_lbfgs(
             break
         s, y, new_guess = -length * direction, new - gradient, precondition(new)
         if s @ y > 0 and (size := y @ (new_guess - guess)) > 0:
-            pairs = [*pairs[-29:], (s, y, new_guess - guess, 1 / float(s @ y))]
-            scale = s @ y / size
+            i, n_pairs = n_pairs % _MEMORY, n_pairs + 1
+            steps[i], changes[i], guessed[i], diagonal[i] = (
+                s,
+                y,
+                new_guess - guess,
+                s @ y,
+            )
+            inverse[i] = inverse[:, i] = 0
+            inverse[:, i] = inverse @ (steps @ y) / -diagonal[i]
+            inverse[i, i], scale = 1 / diagonal[i], diagonal[i] / size
         theta, value, gradient, guess = theta + s, after, new, new_guess
     return theta, 1 - value / first if first else 0.0

@@ -129,9 +129,8 @@ class ReverseSweep(Sweep):
         (d,), (m,) = network.shapes[0], network.shapes[-1]
         super().__init__(network, theta, gradient, n_rows, m)
         self.w[...] = np.eye(m)
-        # Each is (n, d, m).
-        self.jacobian = self.first.w_in.transpose(1, 2, 0)
-        self.merged = self.first.v.transpose(1, 2, 0)
+        self.jacobian = self.first.w_in.reshape(m, n_rows, d).transpose(1, 2, 0)
+        self.merged = self.first.v.reshape(m, n_rows, d).transpose(1, 2, 0)
         self.directions = np.empty((n_rows, n_directions, d), theta.dtype)
         self.u, self.w = self.jacobian, self.merged
         if n_directions:
