@@ -1,6 +1,6 @@
 """
-Tangent Prop with few labels
-============================
+Images with few labels
+======================
 
 A digit stays the same digit when it is shifted, turned or thickened a little. Telling
 the classifier so is worth many labels. The images are 5,000 of MNIST (LeCun, Cortes and
@@ -35,7 +35,7 @@ shape = (28, 28)
 classifiers = {
     "SVC": SVC(C=10),
     "No invariance": TangentMLPClassifier(HIDDEN, random_state=0),
-    "Tangent Prop": TangentMLPClassifier(
+    "ImageInvariance": TangentMLPClassifier(
         HIDDEN, invariance=ImageInvariance(shape), random_state=0
     ),
 }
@@ -46,7 +46,8 @@ for name, classifier in classifiers.items():
     print(f"{name}: {errors[name]:.1f}% wrong")
 
 # %%
-# The seven directions along which the last model should not change, at one image.
+# The seven directions along which the last model should not change, at one image. It
+# has learned from finite steps along them; ``method="tangents"`` would be Tangent Prop.
 
 ImageTangentDisplay.from_estimator(model, X[0])
 plt.show()

@@ -51,8 +51,13 @@ EXAMPLES = {
         ),
     ),
     "tangent_prop": ({"N_LABELS": 30, "HIDDEN": (32,)}, improves),
+    "signals": ({"N_LABELS": [20], "N_DRAWS": 1}, improves),
     "manifold_tangents": (
-        {"N_ROWS": 300, "N_LABELS": 100, "SETTINGS": {"autoencoder__max_iter": 60}},
+        {
+            "N_ROWS": 300,
+            "N_LABELS": 100,
+            "SETTINGS": {"autoencoder__max_iter": 60, "classifier__max_iter": 30},
+        },
         lambda found: found["model"].score(found["X_test"], found["y_test"]) > 0.7,
     ),
     "autoencoder": ({"N_ROWS": 300}, improves),

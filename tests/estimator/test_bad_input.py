@@ -232,6 +232,7 @@ def test_an_interrupt_passes_through_lbfgs_and_leaves_no_half_model():
     assert not hasattr(model, "n_features_in_")
 
 
+@pytest.mark.filterwarnings("ignore:classifier has an invariance")
 def test_composite_models_lose_nothing_to_an_interrupt():
     X, y, _ = task(TangentMLPClassifier)
     last = small(TangentMLPClassifier)
