@@ -2,10 +2,10 @@
 Signals with few labels
 =======================
 
-An actor either draws a gun or points a finger, and a camera tracks the hand. The gesture
-is the same whether it comes a little sooner, more slowly or a little larger. Telling the
-classifier so is worth many labels. The signals are the UCR archive's GunPoint
-(Ratanamahatana and Keogh), as the ``sktime`` package ships them.
+An actor either draws a gun or points a finger, and a camera tracks the hand. The
+gesture is the same whether it comes a little sooner, more slowly or a little larger.
+Telling the classifier so is worth many labels. The signals are the UCR archive's
+GunPoint, as the ``sktime`` package ships them.
 """
 
 from importlib.metadata import distribution

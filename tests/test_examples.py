@@ -50,13 +50,17 @@ EXAMPLES = {
             < found["errors"]["all 20 spots"][2] / 3
         ),
     ),
-    "tangent_prop": ({"N_LABELS": 30, "HIDDEN": (32,)}, improves),
+    "tangent_prop": ({"N_LABELS": 30, "SETTINGS": {"max_iter": 400}}, improves),
     "signals": ({"N_LABELS": [20], "N_DRAWS": 1}, improves),
     "manifold_tangents": (
         {
             "N_ROWS": 300,
             "N_LABELS": 100,
-            "SETTINGS": {"autoencoder__max_iter": 60, "classifier__max_iter": 30},
+            "SETTINGS": {
+                "autoencoder__hidden_layer_sizes": (100,),
+                "autoencoder__max_iter": 60,
+                "classifier__max_iter": 30,
+            },
         },
         lambda found: found["model"].score(found["X_test"], found["y_test"]) > 0.7,
     ),
