@@ -104,9 +104,10 @@ class Process:
             self.weights.shape,
         )
         inverse = linalg.lapack.dpotri(self.lower, lower=True)[0]
-        inverse += np.tril(inverse, -1).T
+        np.einsum("ii->i", inverse)[:] /= 2  # LAPACK fills one triangle.
         W: Array = np.outer(self.alpha, self.alpha)
         W -= inverse.T
+        W -= inverse
         of_noise = self._table(W.diagonal() * self.variances).sum(axis=0) / 2
         np.einsum("ii->i", W)[:] *= 1 + _NUGGET * math.sqrt(len(W))
         if len(known) < self.weights.size:
