@@ -1,7 +1,6 @@
 """Measure accuracy beside the peers, one fit on each core at a time."""
 
 import doubts
-import few_labels
 import report
 import surrogates
 import tables
@@ -12,9 +11,6 @@ SECTIONS = {
     "growth": surrogates.growth,
     "doubts": doubts.doubts,
     "tables": tables.tables,
-    "tangent-prop": few_labels.tangent_prop,
-    "manifold": few_labels.manifold,
-    "reconstruction": few_labels.reconstruction,
 }
 
 if __name__ == "__main__":

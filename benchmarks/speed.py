@@ -8,6 +8,7 @@ SECTIONS = {
     "pipeline": scale.pipeline,
     "epochs": timing.epochs,
     "fits": timing.fits,
+    "defaults": timing.defaults,
     "one-row": timing.one_row,
     "growth": scale.growth,
     "memory": scale.memory,

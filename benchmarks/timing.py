@@ -8,15 +8,22 @@ from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
 import numpy as np
+from cases import CASES
 from report import mean_ratio, table, timed
 from sklearn.neural_network import MLPRegressor
 from workloads import TRAINERS, WORKLOADS
 
-from sktangent import TangentMLPRegressor
+from sktangent import TangentMLPRegressor, Tangents, TangentSurrogate
 
 DTYPES = [np.float32, np.float64]
 REPEATS = 3
 WHOLE_FIT = 200
+DEFAULT_FITS = [
+    (TangentMLPRegressor, "borehole"),
+    (TangentMLPRegressor, "airfoil, large"),
+    (TangentSurrogate, "borehole"),
+    (TangentSurrogate, "robot arm"),
+]
 
 
 def in_process(n_threads, function, *arguments):
@@ -83,6 +90,24 @@ def fits():
         for who in ["sktangent", "JAX"]
     ]
     table("Seconds for a first fit, float32, one thread", ["", *WORKLOADS], rows)
+
+
+def default_fit(kind, name):
+    draw = CASES[name].draw(0)
+    tangents = Tangents.from_jacobian(draw.X, draw.y, draw.dy)
+    return timed(kind(random_state=0).fit, draw.X, draw.y, tangents=tangents)
+
+
+def defaults():
+    rows = []
+    for kind, name in DEFAULT_FITS:
+        seconds = []
+        for kernels in ("numpy", ""):
+            with mock.patch.dict(os.environ, SKTANGENT_KERNELS=kernels):
+                seconds.append(in_process(1, default_fit, kind, name))
+        rows.append([kind.__name__, name, *seconds, seconds[0] / seconds[1]])
+    header = ["Estimator", "Case", "NumPy steps", "Compiled", "Speed-up"]
+    table("Seconds for a default fit, one thread", header, rows)
 
 
 def latencies():

@@ -19,6 +19,8 @@ from sktangent import (
     ImageInvariance,
     ImageSmoother,
     ManifoldTangentClassifier,
+    SignalInvariance,
+    SignalSmoother,
     TangentMLPClassifier,
     Tangents,
     TangentSurrogate,
@@ -28,7 +30,17 @@ from sktangent import (
     make_tangent_pipeline,
     make_tangent_scorer,
 )
-from sktangent.engine import Affine, Network, Tanh, Tied
+from sktangent.engine import (
+    Affine,
+    AveragePooling,
+    Convolution,
+    Network,
+    Recurrent,
+    Reshape,
+    Subspace,
+    Tanh,
+    Tied,
+)
 
 FOLDER = Path(__file__).parent / "stored"
 X = (np.arange(120).reshape(30, 4) * 37 % 101) / 100
@@ -52,6 +64,17 @@ def fitted_models():
     regressor = small(solver="lbfgs", max_iter=100)
     surrogate = TangentSurrogate(2, hidden_layer_sizes=(6,), random_state=0)
     reduced = make_tangent_pipeline(DifferentialPCA(2), small())
+    front = [Reshape((4, 1)), Convolution(2, 2, padding="same"), AveragePooling(2)]
+    back = [Recurrent(2), Subspace(Affine(2), pattern=[np.eye(2, dtype=bool), 0])]
+    signals = make_tangent_pipeline(
+        SignalSmoother(4),
+        small(
+            TangentMLPClassifier,
+            input_layers=front + back,
+            invariance=[SignalInvariance(4, method="both")],
+        ),
+    )
+    masked = small(TiedAutoencoder, input_layers=front, missing="mask", corruption=0.1)
     # Under noise, both kinds of member keep a weight and rounding is not amplified.
     noisy = y + 0.05 * np.cos(np.arange(30) ** 2)
     of_noisy = Tangents.from_jacobian(X, noisy, np.cos(X) + 0.05 * np.sin(1e3 * X))
@@ -71,6 +94,9 @@ def fitted_models():
         ),
         "surrogate": surrogate.fit(X, noisy, tangents=of_noisy),
         "reduced": reduced.fit(X, y, tangents=gradients()),
+        "signals": signals.fit(X, LABELS),
+        "frozen": small(input_layers=regressor.frozen_layers()).fit(X, y),
+        "masked": masked.fit(np.where(X < 0.1, np.nan, X)),
     }
 
 
@@ -79,6 +105,12 @@ def answers(model):
     if isinstance(model, TangentSurrogate):
         pool = X[::-1] * 0.9
         return *found, model.predict(pool, True)[1], model.suggest(candidates=pool)
+    if getattr(model, "missing", None) == "mask":
+        return (
+            *found,
+            model.impute(np.where(X < 0.2, np.nan, X)),
+            model.score_samples(X),
+        )
     return found
 
 
@@ -97,11 +129,11 @@ def resumed(name, model):
     if name == "reduced":
         model[-1].set_params(warm_start=True, max_iter=2)
         return answers(model.fit(X, y, tangents=gradients()))
-    if name == "pipeline":
+    if name in ("pipeline", "signals"):
         network, rows = model[-1], model[0].transform(X)
     elif name == "manifold":
         network, rows = model.classifier_, model.autoencoder_.transform(X)
-    is_real = name in ("regressor", "stream", "chosen", "newton")
+    is_real = name in ("regressor", "stream", "chosen", "newton", "frozen")
     data = rows, y if is_real else X > 0.5 if name == "multilabel" else LABELS
     tangents = gradients() if is_real else None
     network.set_params(warm_start=True, max_iter=2).fit(*data, tangents=tangents)

@@ -31,6 +31,7 @@ OTHERS = ["tangents", "directions", "scorer", "search", "images", "transformatio
 OTHERS += ["report", "network"]
 # The format in which each model first appears.
 MODELS = dict.fromkeys(MODELS, 1) | {"newton": 2, "surrogate": 2, "reduced": 2}
+MODELS |= {"signals": 2, "frozen": 2, "masked": 2}
 VERSIONS = range(1, _storage.FORMAT_VERSION + 1)
 each_format = pytest.mark.parametrize("version", VERSIONS)
 each_model = pytest.mark.parametrize(
