@@ -9,6 +9,7 @@ from ._differential_pca import DifferentialPCA
 from ._displays import (
     ImageTangentDisplay,
     ParityDisplay,
+    ReconstructionDisplay,
     SensitivityDisplay,
     SpectrumDisplay,
     TrainingCurveDisplay,
@@ -33,6 +34,7 @@ __all__ = [
     "ImageTangentDisplay",
     "ManifoldTangentClassifier",
     "ParityDisplay",
+    "ReconstructionDisplay",
     "SensitivityDisplay",
     "SignalInvariance",
     "SignalSmoother",

@@ -238,7 +238,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     ) -> tuple[Scaling, Stream | None]:
         """Return the units of this run, and the record of the stream, if it is one."""
         layers = getattr(self, "input_layers", None)
-        fixed = None if resumes else fixed_inputs(layers, data.X.shape[1])
+        fixed = (
+            None if resumes else fixed_inputs(layers, data.X.shape[1], self.standardize)
+        )
         units = Units(self._has_one_unit(), bool(layers) and fixed is None)
         batch = measured(data), data.targets.weights
         if not resumes:

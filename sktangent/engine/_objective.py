@@ -9,7 +9,7 @@ import numpy as np
 
 from ._batch import Batch
 from ._compiled._calls import addition, copy
-from ._compiled._program import Program, fused
+from ._compiled._program import Action, Program, fused
 from ._compiled._seeds import CompiledSeed, compiled_seed
 from ._layer import Array
 from ._losses import Loss
@@ -128,7 +128,7 @@ class Objective:
             if seed is None:
                 return None
             before, after = sweep.halves
-            actions = [*before, seed.program, *after]
+            actions: list[Action] = [*before, seed.program, *after]
             if index != self._rider:
                 part = slice(sweep.n_parameters)
                 actions.append(

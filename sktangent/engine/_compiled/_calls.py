@@ -21,9 +21,9 @@ def require(condition: Any) -> None:
 def flat(*arrays: Array | None) -> list[Any]:
     """Return views of whole arrays of one size, each in the order of its memory."""
     views = [None if array is None else array.ravel("K") for array in arrays]
+    require(len({view.size for view in views if view is not None}) < 2)
     for array, view in zip(arrays, views, strict=True):
         if array is not None and view is not None:
-            require(view.size == np.size(views[0]))  # type: ignore[arg-type]
             require(view.size == 0 or np.may_share_memory(array, view))
     return views
 
@@ -80,7 +80,7 @@ def addition(out: Array, other: Array) -> Action:
     """Return the action `out += other`, which is a program if it can be."""
     if can_compile(out, other):
         return copy(out.reshape(1, -1), other.reshape(1, -1), adds=True)
-    return partial(np.add, out, other, out)  # type: ignore[return-value]
+    return partial(np.add, out, other, out)
 
 
 class Table(NamedTuple):
@@ -96,10 +96,10 @@ class Table(NamedTuple):
 
 
 class Bias(NamedTuple):
-    """A vector for the first `count` rows of a stack; the others are tangents."""
+    """A vector for the first `n_rows` of a stack; the others are tangents."""
 
     vector: Array | None = None
-    count: int = 0  # type: ignore[assignment]
+    n_rows: int = 0
 
 
 NO_BIAS = Bias()
@@ -114,23 +114,22 @@ def product(
     adds: bool = False,
 ) -> Program:
     """Write or add left·right + bias into `out`, or into its rows at `places`."""
-    if isinstance(left, Table):
-        data, rows, steps = left
+    data, rows, steps = left if isinstance(left, Table) else (left, None, None)
+    shape = data.shape
+    if rows is not None and steps is not None:
         shape = len(rows), len(steps)
         require(all(array.ndim == 1 and _has_whole_rows(array) for array in left))
         if all(shape):
             require(
                 0 <= rows.min() + steps.min() <= rows.max() + steps.max() < len(data)
             )
-    else:
-        data, rows, steps, shape = left, None, None, left.shape  # type: ignore[assignment]
     require(places is None or (rows is not None and places.max(initial=0) < len(out)))
     require(shape == (len(out if places is None else places), len(right)))
     require(out.shape[1:] == right.shape[1:] and _has_whole_rows(out))
     require(bias.vector is None or bias.vector.shape == out.shape[1:])
     arrays = out, data, right, bias.vector, rows, steps, places
     time = shape[0] * max(out.shape[1], 8) * (shape[1] + 8) / 40
-    return call("product", arrays, (bias.count, adds), time)
+    return call("product", arrays, (bias.n_rows, adds), time)
 
 
 def row_products(out: Array, left: Array, right: Array) -> Program:
@@ -147,7 +146,7 @@ def row_multiplication(out: Array, left: Array, right: Array) -> Action:
     """Return the action of `row_products`, which is a program if it can be."""
     if can_compile(np.empty(0, out.dtype)):
         return row_products(out, left, right)
-    return partial(np.matmul, left, right, out)  # type: ignore[return-value]
+    return partial(np.matmul, left, right, out)
 
 
 def mix_places(out: Array, source: Array, matrix: Any) -> Program:

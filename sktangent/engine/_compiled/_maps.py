@@ -102,7 +102,7 @@ class Sliding(Map):
 
     def apply(self, out: Array, x: Array, bias: Bias = NO_BIAS) -> Program:
         patches, fill = self._patches(x)
-        bias = Bias(bias.vector, bias.count * math.prod(self.geometry.output))
+        bias = Bias(bias.vector, bias.n_rows * math.prod(self.geometry.output))
         return fill + calls.product(as_rows(out), patches, as_rows(self.kernel), bias)
 
     def gradient(self, out: Array, x: Array, e: Array) -> Program:
@@ -130,7 +130,7 @@ class Sliding(Map):
                 as_rows(out),
                 table,
                 matrix.reshape(len(table.steps), out.shape[-1]),
-                Bias(bias.vector, bias.count * len(cells[0]) * len(cells[1])),
+                Bias(bias.vector, bias.n_rows * len(cells[0]) * len(cells[1])),
                 places=index[:, cells[0][:, None], cells[1]].ravel(),
             )
         return program

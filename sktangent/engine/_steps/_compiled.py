@@ -20,7 +20,7 @@ from ._activation import FORMULAS
 from ._affine import write_dense_row_gradients
 from ._plain import Buffers, Step
 
-ACTIVATIONS = [Tanh, Logistic, Ramp, Softplus, SiLU]
+ACTIVATIONS: list[type] = [Tanh, Logistic, Ramp, Softplus, SiLU]
 # Without wide vectors, BLAS is quicker at a product of more multiplications than this.
 _LARGEST_NARROW_PRODUCT = 100_000
 
@@ -188,4 +188,4 @@ def compiled_step(layer: Any, buffers: Buffers) -> Step | None:
             return None
     if buffers.is_unstacked:
         return SharedTangentsStep(layer, buffers)
-    return linear and LinearStep(layer, buffers, linear)
+    return None if linear is None else LinearStep(layer, buffers, linear)
