@@ -161,6 +161,15 @@ def test_a_released_skops_file_opens_with_its_trust_list(version):
         trusted += [
             "sktangent._surrogate.TangentSurrogate",
             "sktangent._differential_pca.DifferentialPCA",
+            "sktangent._model._frozen.FittedUnits",
+            "sktangent._signal.SignalInvariance",
+            "sktangent._signal.SignalSmoother",
+            "sktangent.engine._activations.SiLU",
+            "sktangent.engine._convolution.AveragePooling",
+            "sktangent.engine._convolution.Convolution",
+            "sktangent.engine._layer.Reshape",
+            "sktangent.engine._recurrent.Recurrent",
+            "sktangent.engine._subspace.Subspace",
         ]
     models = skops.io.load(FOLDER / f"format-{version}-models.skops", trusted)
     # Stored again, they must need no more trust.
