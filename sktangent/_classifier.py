@@ -335,6 +335,12 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         scale = plan.problem.source.step_scale
         return attributes | {"temperature_": temperature, "step_scale_": scale}
 
+    def _retemper(self, temperature: float) -> None:
+        """Replace the temperature of a fit."""
+        self.coefs_[-1] *= self.temperature_ / temperature
+        self.intercepts_[-1] *= self.temperature_ / temperature
+        self.temperature_ = temperature
+
     def _check_targets(self, tangents: Tangents, targets: Targets) -> None:
         assert tangents.targets is not None
         is_binary = targets.strata is not None and targets.head.n_outputs == 1

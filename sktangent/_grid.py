@@ -69,9 +69,12 @@ class GridInvariance(MovingField):
     def _deformed(self, samples: Array, names: list[str], amounts: Array) -> Array:
         """Return the samples deformed by amounts (n, k), one for each tangent."""
 
-    def _stride(self) -> float:
-        """Return the usual size of a step, in units of the directions."""
-        return 1.0
+    @abstractmethod
+    def _sizes(self, n: int, names: list[str], rng: np.random.Generator) -> Array:
+        """Draw the deviation of n rows' steps, (n, k) or (n, 1), in directions.
+
+        How far the classes vary is unknown, so some rows hardly move and some far.
+        """
 
     def _names(self) -> list[str]:
         known = self._DEFORMATIONS
@@ -100,8 +103,7 @@ class GridInvariance(MovingField):
 
     def _moved(self, X: Array, scale: float, rng: np.random.Generator) -> Array:
         samples, names = X.reshape(len(X), *self._grid(X.shape[1])), self._names()
-        # How far the classes vary is unknown, so some rows hardly move and some far.
-        sizes = scale * self._stride() * self.reach * rng.random((len(X), 1))
+        sizes = scale * self.reach * self._sizes(len(X), names, rng)
         amounts = sizes * rng.standard_normal((len(X), len(names)))
         return self._deformed(samples, names, amounts.astype(X.dtype)).reshape(X.shape)
 

@@ -93,9 +93,9 @@ class ImageInvariance(GridInvariance):
     def _grid(self, n_features: int) -> tuple[int, ...]:
         return image_shape(self.shape, n_features)
 
-    def _stride(self) -> float:
+    def _sizes(self, n: int, names: list[str], rng: np.random.Generator) -> Array:
         # A tangent holds for about a pixel, but things vary by a share of their size.
-        return math.sqrt(self.shape[0] * self.shape[1]) / 16
+        return math.sqrt(self.shape[0] * self.shape[1]) / 16 * rng.random((n, 1))
 
     def _tangents(self, samples: Array, names: list[str]) -> list[Array]:
         # An image moved along u has I(p − t·u), whose derivative is −∇I·u.

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils import check_random_state
 
+from ._data._graph import random_walk, spread
 from ._data._neighbours import chords, neighbour_distance
 from ._data._problem import FAINT
 from ._data._scaling import Scale
@@ -30,6 +32,8 @@ _N_CHORDS, _CHORD_REACH = 10, 0.5
 # The invariance needs no label, so it is also asked of some unlabelled rows: this many
 # for each labelled one, and at most so many. The neighbours come from a larger pool.
 _UNLABELLED_SHARE, _MOST_UNLABELLED, _POOL = 4, 2000, 20_000
+# If the labels can be spread, so many rows learn from the guesses.
+_MOST_GUESSED = 5000
 # The labels alone must lead by so many standard errors. The second lead, on either
 # side, ends the cross-validation.
 _N_FOLDS, _AHEAD, _DECISIVE = 4, 0.5, 2.0
@@ -51,6 +55,8 @@ class Lesson(NamedTuple):
     X: Any
     labels: Array
     directions: Array | None = None
+    # If set, the labels are spread along this walk, on points that begin with the rows.
+    walk: Any = None
 
     def teach(self, classifier: Any, held: Array | None = None) -> Any:
         """Fit a classifier, without the labels of the `held` rows."""
@@ -59,12 +65,18 @@ class Lesson(NamedTuple):
         is_known[[] if held is None else held] = False
         if self.directions is None:
             return classifier.fit(self.X[is_known], self.labels[is_known])
+        labels = np.resize(self.labels, n)
+        if self.walk is not None:
+            classes, codes = np.unique(self.labels, return_inverse=True)
+            known = np.flatnonzero(is_known)
+            guesses = spread(self.walk, known, codes[known])[:n]
+            labels, is_known = classes[guesses], guesses >= 0
         # An unlabelled row borrows a label that weighs nothing, and its pairs make up
         # for that weight, so the tangent term is the mean over all n rows.
         weights, v = np.where(is_known, 1, FAINT**2), self.directions
         shares = np.broadcast_to((weights.mean() / weights)[:, None], v.shape[:2])
         tangents = Tangents(self.X, v, weights=shares)
-        return classifier.fit(self.X, np.resize(self.labels, n), weights, tangents)
+        return classifier.fit(self.X, labels, weights, tangents)
 
 
 def manifold_lesson(
@@ -87,11 +99,40 @@ def manifold_lesson(
         return np.hstack([coder.transform_derivative(scaled[some], v) for v in found])
 
     chunks = row_chunks(n, k * scaled.shape[1])
-    directions = [np.concatenate([pushed(pool[:n][chunk]) for chunk in chunks])]
+    v = np.concatenate([pushed(pool[:n][chunk]) for chunk in chunks])
     # Among few rows, even near neighbours belong to other classes.
-    if n_chords := min(_N_CHORDS, len(pool) // 20):
-        directions.append(_CHORD_REACH / n_chords**0.5 * chords(codes, n, n_chords))
-    return Lesson(codes[:n], rows.labels, np.hstack(directions, dtype=codes.dtype))
+    n_chords = min(_N_CHORDS, len(pool) // 20)
+    if not n_chords:
+        return Lesson(codes[:n], rows.labels, v.astype(codes.dtype))
+    walk = _useful_walk(codes, rows.labels, n_chords)
+    n_rows = n if walk is None else max(n, min(len(pool), _MOST_GUESSED))
+    near = _CHORD_REACH / n_chords**0.5 * chords(codes, n_rows, n_chords)
+    width = v.shape[1] + n_chords
+    if n_rows == n:
+        return Lesson(
+            codes[:n], rows.labels, np.hstack([v, near], dtype=codes.dtype), walk
+        )
+    # More rows need fewer directions each: random mixtures, of the same mean penalty.
+    k = math.ceil(width * n / n_rows)
+    signs = rng.choice([-1, 1], (n_rows, k, width)).astype(codes.dtype) / k**0.5
+    mixed = signs[:, :, -n_chords:] @ near
+    mixed[:n] += signs[:n, :, :-n_chords] @ v
+    return Lesson(codes[:n_rows], rows.labels, mixed, walk)
+
+
+def _useful_walk(points: Array, labels: Array, k: int) -> Any:
+    """Return the walk between neighbours, if it finds labels that nearness misses."""
+    _, codes = np.unique(labels, return_inverse=True)
+    folds = deal(codes, 10, np.random.default_rng(0))
+    if len(points) == len(codes) or sum(map(len, folds)) < FEWEST_LABELS[0]:
+        return None
+    walk, gain = random_walk(points, k), 0.0
+    for held in folds:
+        known = np.delete(np.arange(len(codes)), held)
+        guesses = spread(walk, known, codes[known])[held]
+        nearest = known[pairwise_distances_argmin(points[held], points[known])]
+        gain += np.sum(guesses == codes[held]) - np.sum(codes[nearest] == codes[held])
+    return walk if gain > 0 else None
 
 
 def better_alone(
@@ -99,7 +140,8 @@ def better_alone(
 ) -> Any:
     """Return a classifier of the `plain` labelled rows if it beats the `fitted` one.
 
-    Both are clones of the `template`. Return None, if the fitted one holds.
+    Both are clones of the `template`. If the fitted one holds, return None; it may get
+    a better temperature from the comparison.
     """
     _, codes = np.unique(plain.labels, return_inverse=True)
     seed = check_random_state(template.random_state).randint(2**31)
@@ -126,6 +168,8 @@ def better_alone(
         if abs(ahead) > _DECISIVE:
             break
     if ahead < _AHEAD:
+        if lesson.walk is not None:  # Its own trials took the guesses for the truth.
+            fitted._retemper(_verdicts(np.vstack(logits[1]), truth).temperature(1.0))
         return None
     wrong = [np.mean(np.vstack(found).argmax(axis=1) != truth) for found in logits]
     warn(
@@ -146,7 +190,11 @@ def _trial(template: Any, fitted: Any, mu: Any) -> Any:
     )
 
 
+def _verdicts(logits: Array, truth: Array) -> Verdicts:
+    targets = np.eye(logits.shape[1])[truth]
+    return Verdicts(logits.astype(float), targets, np.ones(len(truth)), True)
+
+
 def _errors(logits: Array, truth: Array) -> Array:
-    targets = truth[:, None] == np.arange(logits.shape[1])
-    verdicts = Verdicts(logits.astype(float), targets, np.ones(len(truth)), True)
+    verdicts = _verdicts(logits, truth)
     return verdicts.errors(verdicts.temperature(spread=1.5))

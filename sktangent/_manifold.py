@@ -68,7 +68,8 @@ class ManifoldTangentClassifier(
     A contractive autoencoder is fitted to all rows. The leading singular directions of
     its encoder's Jacobian span the data's manifold. A classifier is then trained on the
     codes, to fit the labels and to be invariant along those directions and towards each
-    row's nearest codes. The invariance is asked of unlabelled rows too.
+    row's nearest codes. The invariance is asked of unlabelled rows too. Where labels
+    spread well from neighbour to neighbour, those rows also get guessed labels.
 
     Not all data have such a manifold. If the labelled rows alone do better in a
     cross-validation, the model warns and uses a classifier on those.

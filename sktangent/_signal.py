@@ -53,9 +53,9 @@ class SignalInvariance(GridInvariance):
         channel's standard deviation in that row.
     method : {"auto", "tangents", "steps", "both"}, default="auto"
         "tangents" penalises the derivative along the directions. "steps" deforms each
-        signal at each visit, by random amounts of up to about `reach`. "auto" takes
-        steps in a classifier that trains by Adam with ``mu="auto"``, and otherwise
-        tangents.
+        signal at each visit, by random amounts of about `reach`: more for the shift,
+        and mostly less for the others. "auto" takes steps in a classifier that trains
+        by Adam with ``mu="auto"``, and otherwise tangents.
 
     Examples
     --------
@@ -90,6 +90,13 @@ class SignalInvariance(GridInvariance):
         warps = [f"warp_{mode + 1}" for mode in range(_N_WARPS)]
         lists = (warps if name == "warp" else [name] for name in super()._names())
         return [name for names in lists for name in names]
+
+    def _sizes(self, n: int, names: list[str], rng: np.random.Generator) -> Array:
+        # A window can begin anywhere, so shifts go far. Tempo and level often tell the
+        # class, so most rows keep them nearly as they are.
+        sizes = {name: 1.5 * rng.random(n) ** 3 for name in self._DEFORMATIONS[1:]}
+        sizes["shift"] = 3 * rng.random(n)
+        return np.stack([sizes[name.partition("_")[0]] for name in names], axis=1)
 
     def _tangents(self, samples: Array, names: list[str]) -> list[Array]:
         slope, flows = np.gradient(samples, axis=1), _flows(samples, names)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.datasets import load_digits, make_moons
+from sklearn.datasets import load_digits, make_blobs, make_moons
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.utils import shuffle
 from support import SHORT, numerical_jacobian, small, task
@@ -17,6 +17,7 @@ from sktangent import (
     TangentMLPClassifier,
     TiedAutoencoder,
 )
+from sktangent._data._graph import random_walk, spread
 from sktangent._data._neighbours import chords
 from sktangent._lessons import Lesson
 
@@ -54,6 +55,21 @@ def test_unlabelled_rows_carry_labels_along_two_moons(seed):
 def test_chords_lead_to_the_nearest_points():
     points = np.array([[0.0], [1], [3], [7]])
     assert_array_equal(chords(points, 3, 2)[..., 0], [[1, 3], [-1, 2], [-2, -3]])
+
+
+def test_labels_spread_along_a_manifold_and_not_to_an_island():
+    X, y = make_moons(300, noise=0.04, random_state=0)
+    points, known = np.vstack([X, X[:20] + 50]), np.unique(y, return_index=True)[1]
+    guesses = spread(random_walk(points, 10), known, y[known])
+    assert (guesses[300:] == -1).all()
+    assert np.mean(guesses[:300] == y) > 0.9
+    assert not (guesses[:300] == 1 - y).any()
+
+
+def test_equal_numbers_of_labels_are_not_forced_on_unequal_classes():
+    X, y = make_blobs([360, 40], 5, random_state=0)
+    known = np.r_[np.flatnonzero(y == 0)[:5], np.flatnonzero(y == 1)[:5]]
+    assert np.mean(spread(random_walk(X, 5), known, y[known]) == 1 - y) < 0.05
 
 
 @pytest.mark.parametrize("early_stopping", [False, True])

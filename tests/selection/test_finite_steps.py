@@ -37,7 +37,7 @@ def stepper(kind=TangentMLPClassifier, method="auto", **params):
 
 def test_steps_reach_where_tangents_do_not():
     def score(method):
-        field = SignalInvariance(24, ["shift"], reach=5, method=method)
+        field = SignalInvariance(24, ["shift"], reach=2, method=method)
         model = TangentMLPClassifier((32,), invariance=field, max_iter=600)
         return model.set_params(random_state=0).fit(X, Y).score(*pulses(400, 6, 1))
 
@@ -95,7 +95,7 @@ def test_a_false_invariance_takes_no_long_steps():
     y = np.arange(460) % 2
     rows = np.sin(np.arange(24) / 2 + 0.3 * y[:, None])
     rows += 0.15 * np.random.default_rng(0).standard_normal(rows.shape)
-    field = SignalInvariance(24, ["shift"], reach=3)
+    field = SignalInvariance(24, ["shift"])
     model = TangentMLPClassifier((8,), invariance=field, alpha=1e-3, random_state=0)
     assert model.fit(rows[:60], y[:60]).step_scale_ < 0.5
     assert model.score(rows[60:], y[60:]) > 0.97
