@@ -52,8 +52,8 @@ class TiedAutoencoder(BaseTangentNetwork):
 
     `transform` encodes, `inverse_transform` decodes, and `predict` does both. All
     columns get one unit, so that it minimises the error that PCA does. With L encoder
-    layers it has L `coefs_` and 2L `intercepts_`. By default it starts at PCA, and
-    leaves it only if held-out rows show a gain. `score_samples` finds unusual rows, and
+    layers it has L `coefs_` and 2L `intercepts_`. By default it is PCA unless
+    held-out rows show that bending gains. `score_samples` finds unusual rows, and
     `impute` fills gaps.
 
     Parameters

@@ -193,7 +193,7 @@ def test_a_stream_learns_to_fill_from_all_its_batches():
 
 def test_bad_input_is_named():
     X = helix(20)
-    with pytest.raises(ValueError, match="NaN, first in row 0.*missing='mask'"):
+    with pytest.raises(ValueError, match=r"NaN, first in row 0.*missing='mask'"):
         small(TiedAutoencoder).fit(X).impute(X * [1, np.nan, 1, 1])
     with pytest.raises(ValueError, match="infinity, first in row 0, column 1"):
         masking().fit(X * [1, np.inf, 1, 1])

@@ -64,6 +64,10 @@ EXAMPLES = {
         },
         lambda found: found["model"].score(found["X_test"], found["y_test"]) > 0.7,
     ),
+    "anomalies": (
+        {"N_ROWS": 500},
+        lambda found: improves(found) and found["auc"] > 0.7,
+    ),
     "autoencoder": ({"N_ROWS": 300}, improves),
     "convolution": (
         {"N_LABELS": 100, "MAX_ITER": 60},

@@ -129,11 +129,13 @@ def from_pca(plan: Plan, request: Request) -> Plan:
         share = min(_SHARE, _MOST_HELD / len(problem))
         rows, held = problem.split(share, np.random.default_rng(settings.seed))
         linear = at_pca(architecture, wires, rows, drawn)
-        trial = train(rows, settings, State(linear if can_bend else drawn)).state
+        # Where PCA leaves much, a random start ends lower.
+        is_near = can_bend and residual < _USUAL_RESIDUAL
+        trial = train(rows, settings, State(linear if is_near else drawn)).state
         errors = [_row_errors(held, settings, t) for t in (linear, trial.theta)]
         if _is_positive(errors[0] - errors[1]):
-            epochs = request.max_iter or math.ceil(settings.max_iter / 3)
-            settings = settings.but(max_iter=epochs, fading=2)
+            epochs = request.max_iter or math.ceil(settings.max_iter / 2)
+            settings = settings.but(max_iter=epochs)
             return plan._replace(settings=settings, start=trial)
     # All steps together move no unit by over a thousandth of the residual.
     settings = settings.but(max_iter=request.max_iter or 1)
@@ -148,7 +150,7 @@ def _for_residual(settings: Settings, request: Request, residual: float) -> Sett
     if request.alpha is None:
         shrinking = min(residual / _USUAL_RESIDUAL, 1) ** 2
         settings = settings.but(alpha=settings.alpha * shrinking)
-    rate = min(2 * settings.rate, max(_USUAL_RESIDUAL * residual, _LEAST_RATE))
+    rate = min(settings.rate, max(_USUAL_RESIDUAL * residual, _LEAST_RATE))
     return settings.but(rate=request.rate or rate)
 
 
