@@ -24,7 +24,8 @@ def with_gaps_filled(data: Data, earlier: Filler | None, learns: bool) -> Data:
             kept = earlier.guesser.rows
             rows = np.vstack([X, kept])
             weights = np.append(weights, np.full(len(kept), weights.mean()))
-        if (is_empty := np.isnan(rows)[weights > 0].all(axis=0)).any():
+        is_empty = np.isnan(rows)[weights > 0].sum(axis=0) == np.count_nonzero(weights)
+        if is_empty.any():
             raise ValueError(
                 f"X has no known cell in {named(is_empty, data)}, so nothing can be "
                 "learned of it. Drop it, or give rows in which it is known."

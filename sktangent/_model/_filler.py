@@ -85,7 +85,7 @@ class Filler(NamedTuple):
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Filler:
         """Undo `to_plain`."""
-        return cls(**plain | {"guesser": Guesser(**plain["guesser"])})
+        return cls(**plain)._replace(guesser=Guesser(**plain["guesser"]))
 
 
 class Gaps(NamedTuple):
