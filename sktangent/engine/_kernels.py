@@ -107,7 +107,7 @@ class KernelExpansion(Layer):
     def output_shape(self, input_shape: Shape) -> Shape:
         return (1,)
 
-    def _parts(self, x: Array) -> tuple[Array, ...]:
+    def _profile(self, x: Array) -> tuple[Array, ...]:
         p = x @ self.c.T - (self.c * self.centres).sum(axis=1)
         return p, *self.profile(_half_squares(x, self.centres))
 
@@ -116,11 +116,11 @@ class KernelExpansion(Layer):
         return shares.sum(axis=1, keepdims=True) * x - shares @ self.centres
 
     def _gradient(self, x: Array) -> Array:
-        p, _, f1, f2, _ = self._parts(x)
+        p, _, f1, f2, _ = self._profile(x)
         return self._towards(self.a * f1 - f2 * p, x) - f1 @ self.c
 
     def value(self, theta: Parameters, x: Array) -> Array:
-        p, f, f1, *_ = self._parts(x)
+        p, f, f1, *_ = self._profile(x)
         return (self.a * f - f1 * p).sum(axis=1, keepdims=True) + self.offset
 
     def derivative(self, theta: Parameters, x: Array, v: Array) -> Array:
@@ -132,7 +132,7 @@ class KernelExpansion(Layer):
     _broadcasts = True
 
     def second_adjoint(self, theta: Parameters, x: Array, v: Array, w: Array) -> Array:
-        p, _, f1, f2, f3 = self._parts(x)
+        p, _, f1, f2, f3 = self._profile(x)
         along = _along(v[:, None], x, self.centres)[:, 0]
         bend = self._towards((self.a * f2 - f3 * p) * along - f2 * (v @ self.c.T), x)
         bend += (self.a * f1 - f2 * p).sum(axis=1, keepdims=True) * v
