@@ -28,6 +28,8 @@ _USUAL_RESIDUAL = 0.3
 _LEAST_RATE = 1e-5
 # The trial holds out this share of the rows, up to a number; it needs a few.
 _SHARE, _MOST_HELD, _FEWEST_ROWS = 0.2, 1000, 15
+# So many of the held-out rows are those farthest from the mean.
+_FAR_SHARE = 0.05
 _CONFIDENCE = 0.975
 # Fewer epochs than this are a user's count, which no trial may add to.
 _FEW_EPOCHS = 20
@@ -119,15 +121,15 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     has_trial = is_open and (request.max_iter or _FEW_EPOCHS) >= _FEW_EPOCHS
     if not (can_bend or has_trial):
         return plan
-    variance = _row_errors(problem, settings, None).mean()
+    distances = _row_errors(problem, settings, None)
+    variance = distances.mean()
     residual = math.sqrt(_row_errors(problem, settings, pca).mean() / (variance or 1))
     settings = _for_residual(settings, request, residual)
     plan = plan._replace(settings=settings, start=State(pca))
     if not has_trial:
         return plan
     if len(problem) >= _FEWEST_ROWS and residual > 100 * np.finfo(pca.dtype).eps:
-        share = min(_SHARE, _MOST_HELD / len(problem))
-        rows, held = problem.split(share, np.random.default_rng(settings.seed))
+        rows, held = _split(problem, distances, settings.seed)
         linear = at_pca(architecture, wires, rows, drawn)
         # Where PCA leaves much, a random start ends lower.
         is_near = can_bend and residual < _USUAL_RESIDUAL
@@ -143,6 +145,19 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     lever = 1 + max(wire.level for wire in wires)
     fading = 1e3 * settings.rate * steps * lever / max(residual, 1e-15)
     return plan._replace(settings=settings.but(fading=max(fading, 1)))
+
+
+def _split(problem: Problem, distances: Array, seed: int) -> tuple[Problem, Problem]:
+    """Return rows to train on, and rows held out, which include the farthest.
+
+    New rows will lie beyond the old ones, where one miss can undo all other gains.
+    """
+    n = len(problem)
+    count = min(math.ceil(_SHARE * n), _MOST_HELD)
+    keys = np.random.default_rng(seed).random(n)
+    keys[np.argsort(distances)[-math.ceil(_FAR_SHARE * count) :]] = -1
+    held, rest = np.split(np.argsort(keys), [count])
+    return problem.subset(np.sort(rest)), problem.subset(np.sort(held))
 
 
 def _for_residual(settings: Settings, request: Request, residual: float) -> Settings:
