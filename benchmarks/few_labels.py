@@ -22,7 +22,7 @@ from sktangent import (
     convolutional_layers,
 )
 
-# The draws of labelled rows. The dear sections take only the first.
+# The draws of labelled rows. To save time, most sections take only the first.
 DRAWS = (0, 1)
 
 
@@ -77,7 +77,9 @@ def image_case(name, seed):
 def images():
     header = ["Images, labels", "SVC", "No invariance", "Its ECE", "ImageInvariance"]
     title = "Images: test error (%). Targets: the SVC's, and an ECE under 0.03"
-    _report(title, [*header, "Its ECE", "Seconds"], image_case, labelled.IMAGES, DRAWS)
+    _report(
+        title, [*header, "Its ECE", "Seconds"], image_case, labelled.IMAGES, DRAWS[:1]
+    )
 
 
 @saved

@@ -48,8 +48,8 @@ for name, model in models.items():
     print(f"{name}: {errors[name][-1]:.1f}% wrong with {N_LABELS[-1]} labels")
 
 # %%
-# Within a class, the timing varies more than the classes differ. The field's directions
-# say that such changes mean nothing.
+# Within a class, the timing varies more than the classes differ. The classifier learns
+# from signals that are deformed like this anew at each visit.
 
 _, (signals, moves, curves) = plt.subplots(
     1, 3, figsize=(12, 3.6), layout="constrained"
@@ -60,9 +60,13 @@ for label, name in [(1, "Gun"), (2, "Finger")]:
 signals.set(title="Two gestures", xlabel="Frame", ylabel="Position of the hand")
 
 moves.plot(X[0], "k", label="One signal")
-directions = field(X[:1])[0]
-for place, name in [(0, "Shift"), (2, "Warp"), (4, "Gain")]:
-    moves.plot(X[0] + directions[place], "--", label=name)
+time = np.linspace(0, 1, X.shape[1])
+for name, times, gain in [
+    ("Shift", time - 0.05, 1),
+    ("Warp", time - 0.05 * np.sin(2 * np.pi * time), 1),
+    ("Gain", time, 1.1),
+]:
+    moves.plot(gain * np.interp(times, time, X[0]), "--", label=name)
 moves.set(title="Changes that keep the class", xlabel="Frame")
 
 for name, found in errors.items():
