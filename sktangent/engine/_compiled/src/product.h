@@ -4,19 +4,18 @@
    the call and the packing. A convolution here reads its patches where they lie. And
    BLAS's idle threads would spin on the cores that the other kernels need.
 
-   A tile of the result, ROWS by two vectors, stays in registers. A panel of the right
-   matrix, DEPTH by two vectors, stays in the first cache, and BLOCK rows of the left
-   one in the second. */
+   A tile of the result, ROWS by two vectors, stays in registers. Its rows of the left
+   matrix, at most DEPTH long, stay in the first cache. A slab of the right matrix, cut
+   into panels two vectors wide, stays in the second. */
 
-enum { ROWS = 6, PANEL = 2 * LANES, DEPTH = 256, BLOCK = 192 * ROWS / REAL_BYTES };
+enum { ROWS = 6, PANEL = 2 * LANES, DEPTH = 256 };
+enum { SLAB = (256 << 10) / REAL_BYTES, SMALL_SLAB = (32 << 10) / REAL_BYTES };
 
 typedef struct {
-    const real *left[ROWS], *right;
+    const real *left[ROWS], *right, *bias;
     real *out[ROWS];
     const count *steps; /* where each term lies in a row of `left` */
-    count n_rows, width, depth, right_stride;
-    vector bias[2];
-    count n_biased;
+    count n_rows, n_biased, column, width, depth, right_stride;
     int adds;
 } Tile;
 
@@ -27,7 +26,7 @@ INLINE void multiply_tile(const Tile *tile, const int n_vectors, const count wid
     UNROLLED
     for (int i = 0; i < ROWS; i++) {
         left[i] = tile->left[i];
-        __builtin_prefetch(tile->out[i] + width - 1, 1);
+        __builtin_prefetch(tile->out[i] + tile->column + width - 1, 1);
     }
     _Pragma("GCC unroll 4")
     for (const count *step = tile->steps; step < tile->steps + tile->depth; step++) {
@@ -44,12 +43,12 @@ INLINE void multiply_tile(const Tile *tile, const int n_vectors, const count wid
         UNROLLED
         for (int j = 0; j < n_vectors; j++)
             if (i < tile->n_rows) {
-                real *out = tile->out[i] + j * LANES;
+                real *out = tile->out[i] + tile->column + j * LANES;
                 count n = j + 1 < n_vectors ? LANES : width - j * LANES;
                 if (tile->adds)
                     sums[i][j] += load(out, n);
                 if (i < tile->n_biased)
-                    sums[i][j] += tile->bias[j];
+                    sums[i][j] += load(tile->bias + j * LANES, n);
                 store(out, n, sums[i][j]);
             }
 }
@@ -84,17 +83,9 @@ INLINE void transpose_square(real *panel, const real *in, count across)
 }
 
 /* Copy `width` columns of a matrix into a panel, with zeros beside them. */
-static void pack(real *panel, const real *in, const count *strides, count depth, count width)
+static void pack_panel(real *panel, const real *in, const count *strides, count depth, count width)
 {
     const count down = strides[0], across = strides[1], side = 16 / REAL_BYTES;
-    if (across == 1 && width == PANEL) {
-        for (count k = 0; k < depth; k++, in += down, panel += PANEL) {
-            __builtin_prefetch((const void *)((uintptr_t)in + 2 * sizeof(real[PANEL])), 0, 2);
-            store(panel, LANES, load(in, LANES));
-            store(panel + LANES, LANES, load(in + LANES, LANES));
-        }
-        return;
-    }
     if (width < PANEL)
         memset(panel, 0, depth * PANEL * sizeof(real));
     count squared = down == 1 ? depth - depth % side : 0, j = 0;
@@ -106,18 +97,16 @@ static void pack(real *panel, const real *in, const count *strides, count depth,
             panel[k * PANEL + column] = in[k * down + column * across];
 }
 
-/* Copy some rows of a transposed matrix, so that each tile reads one run of memory. */
-static void pack_rows(real *tiles, const real *in, count across, count n_rows, count depth)
+/* Copy columns into a slab. Whole panels are read row by row. */
+static void pack(real *slab, const real *in, const count *strides, count depth, Span columns)
 {
-    for (count begin = 0; begin < depth; begin += 8)
-        for (count i = 0; i < n_rows; i += ROWS)
-            for (count k = begin; k < least(begin + 8, depth); k++) {
-                real *to = tiles + i * depth + k * ROWS;
-                if (i + ROWS <= n_rows)
-                    memcpy(to, in + i + k * across, sizeof(real[ROWS]));
-                else
-                    memcpy(to, in + i + k * across, (n_rows - i) * sizeof(real));
-            }
+    count whole = strides[1] == 1 ? columns.end / PANEL * PANEL : columns.begin;
+    for (count k = 0; k < depth; k++)
+        for (count j = columns.begin; j < whole; j += PANEL)
+            memcpy(slab + j * depth + k * PANEL, in + k * strides[0] + j, sizeof(real[PANEL]));
+    for (count j = whole; j < columns.end; j += PANEL)
+        pack_panel(slab + j * depth, in + j * strides[1], strides, depth,
+                   least(PANEL, columns.end - j));
 }
 
 /* (out, left, right, optional bias; optional rows, steps and places); the number of
@@ -138,50 +127,62 @@ static void product(const Call *call, Share share)
     else
         down = span_of(share, n_rows, ROWS);
 
-    _Alignas(64) real panel[DEPTH * PANEL];
+    /* The sum is cut into equal parts, as a short last one would cost a pass of its own. */
+    const count n_cuts = depth ? (depth + DEPTH - 1) / DEPTH : 1;
+    const count cut = depth ? (depth + n_cuts - 1) / n_cuts : 1;
+    _Alignas(64) real small_slab[SMALL_SLAB], near[DEPTH][ROWS];
+    int is_wide = (across.end - across.begin + PANEL) * cut > SMALL_SLAB;
+    real *large_slab = is_wide ? aligned_alloc(64, sizeof(real[SLAB])) : NULL;
+    real *slab = large_slab ? large_slab : small_slab;
+    const count room = (large_slab ? SLAB : SMALL_SLAB) / cut / PANEL * PANEL;
+    /* Terms that lie far apart, and are read often, are copied. */
+    const count apart = rows ? 0 : left->strides[1];
+    const int is_far = apart * REAL_BYTES > 128 && left->strides[0] == 1
+                       && across.end - across.begin > 4 * PANEL;
     count own_steps[DEPTH];
+    for (count i = 0; !steps && i < cut; i++)
+        own_steps[i] = i * (is_far ? ROWS : apart);
+
     Tile tile;
-    /* Terms that lie far apart and are read often are copied, if there is memory. */
-    int is_far = !rows && left->strides[0] == 1 && left->strides[1] * REAL_BYTES > 512;
-    real *tiles = is_far && across.end - across.begin > 4 * PANEL
-                      ? malloc(sizeof(real[BLOCK][DEPTH])) : NULL;
-    for (count k = 0; k < depth || k == 0; k += DEPTH) {
-        tile.depth = least(DEPTH, depth - k), tile.adds = k > 0 || call->numbers[1];
-        tile.steps = steps ? steps + k : own_steps;
-        for (count i = 0; !steps && i < tile.depth; i++)
-            own_steps[i] = tiles ? i * ROWS : (k + i) * left->strides[1];
-        for (count block = down.begin; block < down.end; block += BLOCK) {
-            const count end = least(block + BLOCK, down.end), far = left->strides[1];
-            if (tiles)
-                pack_rows(tiles, ARRAY(1) + block + k * far, far, end - block, tile.depth);
-            for (count j = across.begin; j < across.end; j += PANEL) {
-                tile.width = least(PANEL, across.end - j);
-                tile.right = ARRAY(2) + k * right->strides[0] + j * right->strides[1];
-                tile.right_stride = right->strides[0];
-                /* Whole vectors that lie close, or are read once, need no copy. */
-                int is_close = tile.right_stride <= 4 * PANEL && tile.depth <= 64;
-                if (right->strides[1] != 1 || tile.width % LANES
-                    || !(is_close || end - block <= ROWS)) {
-                    pack(panel, tile.right, right->strides, tile.depth, tile.width);
-                    tile.right = panel, tile.right_stride = PANEL;
+    for (count k = 0; k < n_cuts * cut; k += cut)
+        for (count corner = across.begin; corner < across.end; corner += room) {
+            const count size = least(room, across.end - corner);
+            const real *in = ARRAY(2) + k * right->strides[0] + corner * right->strides[1];
+            tile.depth = least(cut, depth - k), tile.adds = k > 0 || call->numbers[1];
+            tile.steps = steps ? steps + k : own_steps;
+            /* Whole panels that lie close, or are read once, need no copy. */
+            int is_close = right->strides[0] * tile.depth <= SMALL_SLAB / 2;
+            int is_ready = right->strides[1] == 1 && (is_close || down.end - down.begin <= ROWS);
+            count ready = !is_ready ? 0 : size % LANES ? size / PANEL * PANEL : size;
+            if (ready < size)
+                pack(slab, in, right->strides, tile.depth, (Span){ready, size});
+            for (count first = down.begin; first < down.end; first += ROWS) {
+                tile.n_rows = least(ROWS, down.end - first);
+                tile.n_biased = bias && k == 0 ? n_biased - first : 0;
+                for (count r = 0; r < ROWS; r++) {
+                    count i = first + least(r, tile.n_rows - 1);
+                    tile.left[r] = ARRAY(1) + (rows ? rows[i] : i * left->strides[0] + k * apart);
+                    tile.out[r] = ARRAY(0) + (places ? places[i] : i) * out->strides[0] + corner;
                 }
-                for (count v = 0; bias && v * LANES < tile.width; v++)
-                    tile.bias[v] = load(bias + j + v * LANES, tile.width - v * LANES);
-                for (count first = block; first < end; first += ROWS) {
-                    tile.n_rows = end - first;
-                    tile.n_biased = bias && k == 0 ? n_biased - first : 0;
-                    for (count r = 0; r < ROWS; r++) {
-                        count i = least(first + r, end - 1);
-                        tile.left[r] = tiles ? tiles + (first - block) * tile.depth + i - first
-                                             : ARRAY(1) + (rows ? rows[i] : i * left->strides[0]);
-                        tile.out[r] = ARRAY(0) + (places ? places[i] : i) * out->strides[0] + j;
-                    }
+                if (is_far && tile.n_rows == ROWS)
+                    for (count i = 0; i < tile.depth; i++)
+                        memcpy(near[i], tile.left[0] + i * apart, sizeof *near);
+                for (count r = 0; is_far && r < ROWS; r++) {
+                    for (count i = 0; tile.n_rows < ROWS && i < tile.depth; i++)
+                        near[i][r] = tile.left[r][i * apart];
+                    tile.left[r] = (real *)near + r;
+                }
+                for (tile.column = 0; tile.column < size; tile.column += PANEL) {
+                    const count j = tile.column;
+                    tile.width = least(PANEL, size - j);
+                    tile.right = j < ready ? in + j : slab + j * tile.depth;
+                    tile.right_stride = j < ready ? right->strides[0] : PANEL;
+                    tile.bias = bias ? bias + corner + j : NULL;
                     any_tile(&tile);
                 }
             }
         }
-    }
-    free(tiles);
+    free(large_slab);
 }
 
 /* (out, left, right), each with three axes: a small product for each row of a batch.
