@@ -127,9 +127,24 @@ def product(
     require(shape == (len(out if places is None else places), len(right)))
     require(out.shape[1:] == right.shape[1:] and _has_whole_rows(out))
     require(bias.vector is None or bias.vector.shape == out.shape[1:])
+    is_plain = rows is None and bias.vector is None and not adds
+    if is_plain and (thin := _thin_product(out, data, right)):
+        return thin
     arrays = out, data, right, bias.vector, rows, steps, places
     time = shape[0] * max(out.shape[1], 8) * (shape[1] + 8) / 40
     return call("product", arrays, (bias.n_rows, adds), time)
+
+
+def _thin_product(out: Array, left: Array, right: Array) -> Program | None:
+    """Return a small product with a vector, on which a tile would mostly be idle."""
+    if min(*left.shape, out.shape[1]) != 1 or max(left.size, right.size) > 4096:
+        return None
+    if out.shape[1] == 1:
+        out, left, right = out.T, right.T, left.T
+    is_dot = _has_whole_rows(left) and _has_whole_rows(right.T) and len(right) > 1
+    if is_dot or (_has_whole_rows(out) and _has_whole_rows(right)):
+        return row_products(out[None], left[None], right[None])
+    return None
 
 
 def row_products(out: Array, left: Array, right: Array) -> Program:
@@ -138,7 +153,9 @@ def row_products(out: Array, left: Array, right: Array) -> Program:
     left = np.broadcast_to(left, (n, a, right.shape[1]))
     require(right.shape == (n, left.shape[2], b))
     is_dot = _has_whole_rows(left) and _has_whole_rows(right.swapaxes(1, 2))
-    require(is_dot or (_has_whole_rows(out) and _has_whole_rows(right)))
+    is_sum = _has_whole_rows(out) and _has_whole_rows(right)
+    require(is_dot or is_sum)
+    is_dot &= not is_sum or left.shape[2] > b
     return call("row_products", (out, left, right), (is_dot,), 0.2 * left.size * b)
 
 
