@@ -64,6 +64,7 @@ static inline Span span_of(Share share, count size, count grain)
 /* threads.c */
 void run_call(const Call *call, count pass, int n_threads);
 void prepare_threads(void);
+double seconds(void);
 unsigned flush_denormals(void);
 void restore_denormals(unsigned mode);
 

@@ -6,8 +6,9 @@
 
 #include "call.h"
 
-/* After about this much work a program lets Python handle its signals. */
-static const double NANOSECONDS_BETWEEN_SIGNALS = 2e7;
+/* After this long a program lets Python handle its signals. The calls' guesses of their
+   time only decide when to read the clock, as a slow processor belies them. */
+static const double SECONDS_BETWEEN_SIGNALS = 0.02, NANOSECONDS_BETWEEN_CLOCKS = 2e5;
 
 extern const Entry baseline_float[], baseline_double[];
 extern const Entry avx2_float[], avx2_double[], avx512_float[], avx512_double[];
@@ -117,12 +118,14 @@ static PyObject *run(PyObject *module, PyObject *arguments)
     while (done < total) {
         Py_BEGIN_ALLOW_THREADS
         unsigned mode = flush_denormals();
-        double spent = 0;
-        for (; done < total && spent < NANOSECONDS_BETWEEN_SIGNALS; done++) {
-            const Call *call = &calls[done % n_calls];
-            run_call(call, done / n_calls, n_threads);
-            spent += call->nanoseconds + 20;
-        }
+        const double end = seconds() + SECONDS_BETWEEN_SIGNALS;
+        do {
+            for (double spent = 0; done < total && spent < NANOSECONDS_BETWEEN_CLOCKS; done++) {
+                const Call *call = &calls[done % n_calls];
+                run_call(call, done / n_calls, n_threads);
+                spent += call->nanoseconds + 20;
+            }
+        } while (done < total && seconds() < end);
         restore_denormals(mode);
         Py_END_ALLOW_THREADS
         if (PyErr_CheckSignals())

@@ -48,7 +48,7 @@ static int try_part(int part)
     return 1;
 }
 
-static double seconds(void)
+double seconds(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
