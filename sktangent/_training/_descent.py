@@ -25,28 +25,13 @@ SCHEDULES: dict[str, Callable[[float, float], float]] = {
 
 
 class Epochs:
-    """Takes one step for each batch."""
+    """Takes one step for each batch.
+
+    If all compiles, one program runs the full batches and another the rest.
+    """
 
     def __init__(self, problem: Problem, size: int, update: Update) -> None:
         self.problem, self.size, self.update = problem, size, update
-
-    def run(self, rates: list[float], rng: np.random.Generator) -> list[float]:
-        """Take an epoch at these rates, and return the sums of the rows' terms."""
-        sizes, values = [], []
-        for batch, rate in zip(
-            self.problem.batches(self.size, rng), rates, strict=True
-        ):
-            sizes.append(len(batch.y))
-            values.append(self.update.objective(batch, 1 / sizes[-1]))
-            self.update.step(rate)
-        return np.dot(sizes, values).tolist()
-
-
-class CompiledEpochs(Epochs):
-    """The same steps, as one program for the full batches and one for the rest."""
-
-    def __init__(self, problem: Problem, size: int, update: Update) -> None:
-        super().__init__(problem, size, update)
         n_full, n_left = divmod(len(problem), size)
         self.order = np.arange(len(problem), dtype=np.intp)
         self.rates = np.zeros(n_full + bool(n_left))
@@ -63,14 +48,27 @@ class CompiledEpochs(Epochs):
                 self.parts.append((passes._replace(program=program), n_passes))
 
     def run(self, rates: list[float], rng: np.random.Generator) -> list[float]:
+        """Take an epoch at these rates, and return the sums of the rows' terms."""
         if not self.parts:
-            return super().run(rates, rng)
+            return self._batch_by_batch(rates, rng)
         self.order[:], self.rates[:] = self.problem.order(self.size, rng), rates
         sums = [0.0] * (1 + len(self.problem.terms))
         for passes, n_passes in self.parts:
             self.update.count(n_passes)
             passes.run(n_passes, sums)
         return sums
+
+    def _batch_by_batch(
+        self, rates: list[float], rng: np.random.Generator
+    ) -> list[float]:
+        sizes, values = [], []
+        for batch, rate in zip(
+            self.problem.batches(self.size, rng), rates, strict=True
+        ):
+            sizes.append(len(batch.y))
+            values.append(self.update.objective(batch, 1 / sizes[-1]))
+            self.update.step(rate)
+        return np.dot(sizes, values).tolist()
 
 
 def descend(
@@ -84,7 +82,7 @@ def descend(
     update = (SGD if settings.solver == "sgd" else Adam)(objective, settings, start)
     problem, schedule = problem.balanced(settings.balance), SCHEDULES[settings.schedule]
     n_rows, n_epochs = len(problem), start.n_epochs
-    epochs = CompiledEpochs(problem, settings.batch_size, update)
+    epochs = Epochs(problem, settings.batch_size, update)
     shares = [seen / n_rows for seen in range(0, n_rows, settings.batch_size)]
     for index in range(settings.max_iter):
         # Seeded by its number, an epoch is the same wherever the run was paused.

@@ -158,6 +158,11 @@ def as_rows(stack: Array) -> Array:
     return stack.reshape(-1, stack.shape[-1])
 
 
+def as_batch(stack: Array) -> Array:
+    """Return a stack of batches as one batch, whatever the shape of a state."""
+    return stack.reshape(-1, *stack.shape[2:])
+
+
 def sum_of_rows(stack: Array) -> Array:
     """Sum over all axes but the last. A product is quicker than NumPy's reduction."""
     rows = as_rows(stack)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ._activations import Tanh
-from ._affine import Affine
+from ._affine import Affine, as_batch
 from ._layer import Array, Layer, Parameters, Shape, is_count
 from ._network import Network
 
@@ -204,7 +204,7 @@ class Unrolled:
         (f, theta), x = self.cell[i], self.states[i]
         if pairs is None or type(f).second_adjoint is Layer.second_adjoint:
             return None
-        total = sum(f.second_adjoint(theta, _rows(x), *p) for p in _each(pairs, i))
+        total = sum(f.second_adjoint(theta, as_batch(x), *p) for p in _each(pairs, i))
         return np.reshape(total, x.shape)
 
     def gradient(
@@ -215,8 +215,10 @@ class Unrolled:
         for i, totals in enumerate(self.layout.by_layer(found)):
             if not totals:
                 continue
-            (f, theta), x = self.cell[i], _rows(self.states[i][:, rows])
-            shares = [f.parameter_adjoint(theta, x, _rows(errors[i + 1][:, 0, rows]))]
+            (f, theta), x = self.cell[i], as_batch(self.states[i][:, rows])
+            shares = [
+                f.parameter_adjoint(theta, x, as_batch(errors[i + 1][:, 0, rows]))
+            ]
             if pairs is not None:
                 shares += [f.mixed_adjoint(theta, x, *p) for p in _each(pairs, i, rows)]
             for total, *terms in zip(totals, *shares, strict=True):
@@ -232,15 +234,10 @@ class Unrolled:
         return np.moveaxis(tape[0][..., : self.n_channels], 0, 2)
 
 
-def _rows(states: Array) -> Array:
-    """Take all times as rows."""
-    return states.reshape(-1, *states.shape[2:])
-
-
 def _each(
     pairs: TapePair, i: int, rows: slice = slice(None)
 ) -> Iterator[tuple[Array, Array]]:
     """Yield each tangent that enters layer i, with the signal that returns to it."""
     v, w = pairs[0][i], pairs[1][i + 1]
     for j in range(v.shape[1]):
-        yield _rows(v[:, j, rows]), _rows(w[:, j, rows])
+        yield as_batch(v[:, j, rows]), as_batch(w[:, j, rows])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._activations import Blend, Logistic, Ramp, SiLU, Softplus, Tanh
-from .._affine import as_rows
+from .._affine import as_batch, as_rows
 from .._compiled import _calls as calls
 from .._compiled import _program
 from .._compiled._calls import Bias
@@ -28,10 +28,6 @@ _LARGEST_NARROW_PRODUCT = 100_000
 def program(build: Callable[[Any], Program]) -> Any:
     """Make an operation of a method that builds its program, at its first use."""
     return cached_property(build)
-
-
-def _states(stack: Array) -> Array:
-    return stack.reshape(-1, *stack.shape[2:])
 
 
 class CompiledStep(Step):
@@ -99,7 +95,7 @@ class LinearStep(CompiledStep):
         pull = Program() if self.is_first else self.map.adjoint(out, stack)
         if not self.gradient:
             return pull
-        jet, cojet = _states(self.jet), _states(self.cojet)
+        jet, cojet = as_batch(self.jet), as_batch(self.cojet)
         gradient = self.map.gradient(self.gradient[0], jet, cojet)
         return gradient + self._bias_gradient() + pull
 
@@ -109,11 +105,11 @@ class LinearStep(CompiledStep):
 
     @program
     def push_tangents(self) -> Program:
-        return self.map.apply(_states(self.v_out), _states(self.v))
+        return self.map.apply(as_batch(self.v_out), as_batch(self.v))
 
     @program
     def forward(self) -> Program:
-        return self.map.apply(_states(self.jet_out), _states(self.jet), self.bias)
+        return self.map.apply(as_batch(self.jet_out), as_batch(self.jet), self.bias)
 
     @program
     def pull_error(self) -> Program:
@@ -121,11 +117,11 @@ class LinearStep(CompiledStep):
 
     @program
     def pull_signals(self) -> Program:
-        return self.map.adjoint(_states(self.w_in), _states(self.w))
+        return self.map.adjoint(as_batch(self.w_in), as_batch(self.w))
 
     @program
     def backward(self) -> Program:
-        return self._pull(_states(self.cojet_in), _states(self.cojet))
+        return self._pull(as_batch(self.cojet_in), as_batch(self.cojet))
 
     def write_row_gradients(self, out: Parameters) -> None:
         if type(self.map) is Dense:
@@ -183,7 +179,7 @@ def compiled_step(layer: Any, buffers: Buffers) -> Step | None:
     linear = map_of(layer, buffers.theta, buffers.jet_in.shape[2:])
     dense = linear.other if isinstance(linear, Adjoint) else linear
     if isinstance(dense, Dense) and _program.in_use == "baseline":
-        n_states = len(_states(buffers.jet_out))
+        n_states = len(as_batch(buffers.jet_out))
         if n_states * dense.matrix.size > _LARGEST_NARROW_PRODUCT:
             return None
     if buffers.is_unstacked:
