@@ -4,27 +4,36 @@ Run it once for each format, on the oldest supported NumPy: every later NumPy re
 pickles, but not the other way round. It never replaces a file.
 """
 
+import copy
 import operator
 import pickle
 from pathlib import Path
 from zipfile import ZIP_DEFLATED
 
+import matplotlib.pyplot as plt
 import numpy as np
 import skops.io
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
-from support import response, small
+from support import KINDS, RolledTranspose, Sine, response, small
 
 from sktangent import (
     DifferentialPCA,
     ImageInvariance,
     ImageSmoother,
+    ImageTangentDisplay,
     ManifoldTangentClassifier,
+    ParityDisplay,
+    ReconstructionDisplay,
+    SensitivityDisplay,
     SignalInvariance,
     SignalSmoother,
+    SpectrumDisplay,
     TangentMLPClassifier,
     Tangents,
     TangentSurrogate,
     TiedAutoencoder,
+    TrainingCurveDisplay,
     TransformationInvariance,
     check_derivatives,
     make_tangent_pipeline,
@@ -34,9 +43,14 @@ from sktangent.engine import (
     Affine,
     AveragePooling,
     Convolution,
+    Identity,
+    Logistic,
     Network,
+    Ramp,
     Recurrent,
     Reshape,
+    Softmax,
+    Softplus,
     Subspace,
     Tanh,
     Tied,
@@ -150,6 +164,7 @@ def other_objects():
     search = GridSearchCV(small(), {"mu": [0, 1]}, scoring=scorer, cv=2)
     ragged = [np.eye(3)[:count] for count in (2, 0, 1)]
     wrong = Tangents.from_jacobian(X, y, np.cos(X) * [1, -1, 1, 1])
+    curves, pca = small().fit(X, y), DifferentialPCA().fit(X, y, gradients())
     return {
         "tangents": gradients(),
         "directions": Tangents(MIXED, ragged, [[1, 2], [], [3]], y=[1, 2, 3]),
@@ -159,7 +174,47 @@ def other_objects():
         "transformation": TransformationInvariance(operator.add, reach=2),
         "report": check_derivatives(X, y, wrong),
         "network": Network([Affine(3), Tanh(), Tied(4, 0)], (4,)),
+        "activations": Network(
+            [Affine(3), Softplus(), Ramp(), Logistic(), Identity(), Softmax()], (4,)
+        ),
+        "unfitted": [kind() for kind in (*KINDS, TangentSurrogate, DifferentialPCA)],
+        "variants": variants(),
+        "displays": [
+            ParityDisplay(y, y + 1, X, X + 1),
+            SensitivityDisplay(X[0], list("abcd")),
+            ReconstructionDisplay(X, list("abcd")),
+            ImageTangentDisplay(
+                X[0].reshape(2, 2, 1), X[:2].reshape(2, 2, 2, 1), ["a", "b"]
+            ),
+            TrainingCurveDisplay(curves.loss_terms_),
+            SpectrumDisplay(pca.explained_variance_ratio_, 2),
+        ],
     }
+
+
+def variants():
+    """Return fitted models whose states take forms that `fitted_models` lacks."""
+    noise = np.cos(np.arange(30) ** 2)
+    both = np.c_[
+        y + 0.1 * noise, np.where(np.arange(30) % 7, X[:, 0] - 0.1 * noise, np.nan)
+    ]
+    rng = np.random.default_rng(0)
+    spots = rng.uniform(-2, 2, (120, 4))
+    end = spots.mean(axis=1) + 0.5 * rng.standard_normal(120)
+    paths = Tangents.from_jacobian(spots, end.clip(0), np.tile(end[:, None] > 0, 4) / 4)
+    tied = small(TiedAutoencoder, activation=Sine(), tying=RolledTranspose())
+    streamed = small(TangentMLPClassifier, class_weight={"low": 2})
+    return [
+        TangentSurrogate(hidden_layer_sizes=(4,), random_state=0).fit(X, both),
+        TangentSurrogate(3, hidden_layer_sizes=(4,), random_state=0).fit(
+            spots, end.clip(0), tangents=paths
+        ),
+        tied.fit(X),
+        small(loss="absolute_error", output_activation="softplus").fit(X, y),
+        small(early_stopping=True).fit(X, np.c_[y, -y]),
+        streamed.partial_fit(X, LABELS, classes=LABELS),
+        small(TiedAutoencoder, contraction="auto").partial_fit(X),
+    ]
 
 
 def behaviour(name, thing, model):
@@ -182,7 +237,15 @@ def behaviour(name, thing, model):
             factors,
             list(str(thing).encode()),
         ]
-    if name == "network":
+    if name == "unfitted":
+        return [[len(clone(one).get_params()) > 0 for one in thing]]
+    if name == "variants":
+        return [answer for model in thing for answer in answers(model)]
+    if name == "displays":
+        counts = [len(copy.deepcopy(one).plot().figure_.axes) for one in thing]
+        plt.close("all")
+        return counts
+    if name in ("network", "activations"):
         return [thing.value(thing.unpack(np.cos(np.arange(thing.n_parameters))), X)]
     return [thing(X)]
 

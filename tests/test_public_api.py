@@ -1,4 +1,4 @@
-"""Programs rely on each line of public_api.txt. One may grow, but never change."""
+"""public_api.txt has today's surface, and released_api.txt that of the last release."""
 
 import inspect
 import re
@@ -37,8 +37,26 @@ def surface():
     return [described(*pair) for pair in public_callables()]
 
 
-def test_names_and_signatures_are_as_released():
+def test_names_and_signatures_are_as_listed():
     assert surface() == PINNED.read_text("utf-8").splitlines()
+
+
+def parsed(line):
+    """Return a name, its positional parameters in order, and the others."""
+    name, _, rest = line.partition("(")
+    first, _, last = f", {rest[:-1]}".partition(", *")
+    split = re.compile(r", (?=\**\w+(?:=|,|$))").split
+    return name, (split(first)[1:], set(split(last)) - {""})
+
+
+def test_every_released_call_still_binds_as_it_did():
+    today = dict(map(parsed, surface()))
+    released = PINNED.with_name("released_api.txt").read_text("utf-8").splitlines()
+    for name, (ordered, named) in map(parsed, released):
+        now_ordered, now_named = today[name]
+        assert now_ordered[: len(ordered)] == ordered and named <= now_named, name
+        added = [*now_ordered[len(ordered) :], *now_named - named]
+        assert all("=" in parameter for parameter in added), name
 
 
 def test_everything_public_has_its_own_docstring():

@@ -29,7 +29,9 @@ MODELS = ["regressor", "classifier", "multilabel", "autoencoder", "manifold"]
 MODELS += ["pipeline", "stream", "chosen"]
 OTHERS = ["tangents", "directions", "scorer", "search", "images", "transformation"]
 OTHERS += ["report", "network"]
-# The format in which each model first appears.
+# The format in which each first appears.
+OTHERS = dict.fromkeys(OTHERS, 1)
+OTHERS |= dict.fromkeys(["activations", "unfitted", "variants", "displays"], 2)
 MODELS = dict.fromkeys(MODELS, 1) | {"newton": 2, "surrogate": 2, "reduced": 2}
 MODELS |= {"signals": 2, "frozen": 2, "masked": 2}
 VERSIONS = range(1, _storage.FORMAT_VERSION + 1)
@@ -115,7 +117,7 @@ def test_the_state_is_plain_data_and_does_not_grow_with_the_rows(kind):
 
 
 def test_all_that_is_written_is_read(models):
-    assert (list(models), list(other_objects())) == (list(MODELS), OTHERS)
+    assert (list(models), list(other_objects())) == (list(MODELS), list(OTHERS))
 
 
 @each_model
@@ -136,11 +138,15 @@ def test_a_released_model_resumes_as_its_release_did(version, name):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@each_format
-@pytest.mark.parametrize("name", OTHERS)
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(v, name) for v in VERSIONS for name, first in OTHERS.items() if first <= v],
+)
 def test_other_released_objects_do_what_they_did(version, name):
     thing, expected = stored(version, name)
-    assert_all_close(behaviour(name, thing, stored(version, "regressor")[0]), expected)
+    found = behaviour(name, thing, stored(version, "regressor")[0])
+    # A process's error bars lose digits to cancellation.
+    assert_all_close(found, expected, 1e-6 if name == "variants" else 1e-9)
 
 
 @each_format
