@@ -28,9 +28,9 @@ from ._model._architecture import Architecture
 from ._model._fitted import FittedModel
 from ._model._heads import Head, Task, real_head
 from ._model._layer_checks import check_sizes, checked_activation, checked_activations
-from ._selection._choose import Plan
 from ._selection._findings import Findings
 from ._selection._linear import from_pca
+from ._selection._plan import Plan
 from ._selection._request import Earlier, Request
 from ._tangents import Tangents, as_weights
 from ._training._state import State
@@ -461,7 +461,7 @@ class TiedAutoencoder(BaseTangentNetwork):
     ) -> Problem:
         problem = super()._build_problem(data, scaling, request, resumes)
         if data.gaps is not None and not data.gaps.known.all():
-            problem = problem.trusting(data.gaps.known[problem.index, None], False)
+            problem = problem.trusting(data.gaps.known[problem.index, None])
         if self.corruption:
             return problem.of_source(Corrupted(problem.source, float(self.corruption)))
         return problem

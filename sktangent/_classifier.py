@@ -23,8 +23,8 @@ from ._estimator._validation import Data, Targets, query_rows, require_y, scored
 from ._invariance import Invariance
 from ._model._architecture import Architecture
 from ._model._heads import Head, Task
-from ._selection._choose import Plan
 from ._selection._findings import Findings
+from ._selection._plan import Plan
 from ._selection._request import Earlier, Request
 from ._tangents import Tangents
 from ._training._state import State

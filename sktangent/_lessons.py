@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,9 @@ from ._data._neighbours import chords, neighbour_distance
 from ._data._problem import FAINT
 from ._data._scaling import Scale
 from ._invariance import Field, field_at
-from ._selection._calibration import Verdicts, lead
-from ._selection._classes import FEWEST_LABELS, deal
+from ._selection._calibration import HeldOutLogits
+from ._selection._comparison import FoldComparison, deal
+from ._selection._folds import FEWEST_ROWS
 from ._tangents import Tangents
 from ._utils._memory import row_chunks
 from ._utils._tables import dense
@@ -34,9 +36,8 @@ _N_CHORDS, _CHORD_REACH = 10, 0.5
 _UNLABELLED_SHARE, _MOST_UNLABELLED, _POOL = 4, 2000, 20_000
 # If the labels can be spread, so many rows learn from the guesses.
 _MOST_GUESSED = 5000
-# The labels alone must lead by so many standard errors. The second lead, on either
-# side, ends the cross-validation.
-_N_FOLDS, _AHEAD, _DECISIVE = 4, 0.5, 2.0
+# The labels alone must lead by so many standard errors.
+_N_FOLDS, _MARGIN = 4, 0.5
 
 
 class Rows(NamedTuple):
@@ -124,15 +125,46 @@ def _useful_walk(points: Array, labels: Array, k: int) -> Any:
     """Return the walk between neighbours, if it finds labels that nearness misses."""
     _, codes = np.unique(labels, return_inverse=True)
     folds = deal(codes, 10, np.random.default_rng(0))
-    if len(points) == len(codes) or sum(map(len, folds)) < FEWEST_LABELS[0]:
+    if len(points) == len(codes) or sum(map(len, folds)) < FEWEST_ROWS:
         return None
-    walk, gain = random_walk(points, k), 0.0
-    for held in folds:
-        known = np.delete(np.arange(len(codes)), held)
-        guesses = spread(walk, known, codes[known])[held]
-        nearest = known[pairwise_distances_argmin(points[held], points[known])]
-        gain += np.sum(guesses == codes[held]) - np.sum(codes[nearest] == codes[held])
-    return walk if gain > 0 else None
+    walk = random_walk(points, k)
+
+    def nearest(known: Array, held: Array) -> Array:
+        return codes[known[pairwise_distances_argmin(points[held], points[known])]]
+
+    def spreading(known: Array, held: Array) -> Array:
+        return spread(walk, known, codes[known])[held]
+
+    comparison = FoldComparison(
+        folds, lambda _, found, rows: 1.0 * (found != codes[rows])
+    )
+    errors = [
+        comparison.mean_loss(_Guesses(f, len(codes))) for f in (spreading, nearest)
+    ]
+    return walk if errors[0] < errors[1] else None
+
+
+class _Guesses(NamedTuple):
+    """A candidate that guesses the labels of some rows from those of the others."""
+
+    guess: Callable[[Array, Array], Array]
+    n_rows: int
+
+    def predict(self, held: Array) -> Array:
+        return self.guess(np.delete(np.arange(self.n_rows), held), held)
+
+
+@dataclass(eq=False)
+class _Refit:
+    """A candidate that fits a classifier without some labels, and gives its logits."""
+
+    lesson: Lesson
+    classifier: Any
+
+    def predict(self, held: Array) -> Array:
+        self.classifier._is_quiet = True  # These runs are short on purpose.
+        fitted = self.lesson.teach(self.classifier, held)
+        return fitted.predict_log_proba(self.lesson.X[held]).astype(float)
 
 
 def better_alone(
@@ -146,32 +178,39 @@ def better_alone(
     _, codes = np.unique(plain.labels, return_inverse=True)
     seed = check_random_state(template.random_state).randint(2**31)
     folds = deal(codes, _N_FOLDS, np.random.default_rng(seed))
-    if sum(map(len, folds)) < FEWEST_LABELS[0]:
+    if sum(map(len, folds)) < FEWEST_ROWS:
         return None
     # The template's own field and layers are meant for codes.
     template_alone = clone(template).set_params(
         invariance=fields or None, input_layers=None
     )
     alone = plain.teach(clone(template_alone))
-    trials = [
-        (plain, _trial(template_alone, alone, mu="auto" if alone.mu_ else 0)),
-        (lesson, _trial(template, fitted, mu=fitted.mu_)),
-    ]
-    logits: list[list[Array]] = [[], []]
-    for count, held in enumerate(folds, 1):
-        for (rows, trial), found in zip(trials, logits, strict=True):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # The trials are short on purpose.
-                found.append(rows.teach(trial, held).predict_log_proba(rows.X[held]))
-        truth = codes[np.concatenate(folds[:count])]
-        ahead = lead(*(_errors(np.vstack(found), truth) for found in logits))
-        if abs(ahead) > _DECISIVE:
-            break
-    if ahead < _AHEAD:
-        if lesson.walk is not None:  # Its own trials took the guesses for the truth.
-            fitted._retemper(_verdicts(np.vstack(logits[1]), truth).temperature(1.0))
+    # A blend of networks is quick, and no shorter run would stand for it.
+    again = clone(template_alone)
+    if fields:
+        again = _shortened(template_alone, alone, mu="auto" if alone.mu_ else 0)
+    rival, holder = (
+        _Refit(plain, again),
+        _Refit(lesson, _shortened(template, fitted, fitted.mu_)),
+    )
+
+    def scored(logits: Array, rows: Array) -> HeldOutLogits:
+        targets = np.eye(logits.shape[1])[codes[rows]]
+        return HeldOutLogits(logits, targets, np.ones(len(rows)), True)
+
+    def brier(candidate: _Refit, logits: Array, rows: Array) -> Array:
+        held = scored(logits, rows)
+        return held.errors(held.temperature(spread=1.5))
+
+    comparison = FoldComparison(folds, brier, resolution=0.5)
+    is_beaten = comparison.beats(rival, holder, _MARGIN)
+    rows = comparison.rows(count := comparison.n_run(holder))
+    logits = [comparison.predictions(one, count) for one in (rival, holder)]
+    if not is_beaten:
+        if lesson.walk is not None:  # Its own folds took the guesses for the truth.
+            fitted._retemper(scored(logits[1], rows).temperature(1.0))
         return None
-    wrong = [np.mean(np.vstack(found).argmax(axis=1) != truth) for found in logits]
+    wrong = [np.mean(found.argmax(axis=1) != codes[rows]) for found in logits]
     warn(
         "The unlabelled rows do not help here. On held-out labels, a classifier of the "
         f"labelled rows alone had the better probabilities, and erred {wrong[0]:.0%} "
@@ -182,19 +221,9 @@ def better_alone(
     return alone
 
 
-def _trial(template: Any, fitted: Any, mu: Any) -> Any:
+def _shortened(template: Any, fitted: Any, mu: Any) -> Any:
     """Return a classifier that repeats a fit's choices in half of the time."""
     max_iter = math.ceil(fitted.max_iter_ / 2)
     return clone(template).set_params(
         mu=mu, alpha=fitted.alpha_, max_iter=max_iter, warm_start=False, verbose=False
     )
-
-
-def _verdicts(logits: Array, truth: Array) -> Verdicts:
-    targets = np.eye(logits.shape[1])[truth]
-    return Verdicts(logits.astype(float), targets, np.ones(len(truth)), True)
-
-
-def _errors(logits: Array, truth: Array) -> Array:
-    verdicts = _verdicts(logits, truth)
-    return verdicts.errors(verdicts.temperature(spread=1.5))

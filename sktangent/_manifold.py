@@ -89,7 +89,7 @@ class ManifoldTangentClassifier(
         The singular directions at each row; fewer if the code or a row is smaller.
     mu : float or "auto", default="auto"
         The weight of the invariance. "auto" leaves it to the classifier. A given
-        value, like a classifier's given `max_iter`, is used without a cross-validation.
+        value is used without a cross-validation.
     random_state : int, RandomState instance or None, default=None
         Seeds each part that has no seed of its own.
 
@@ -236,7 +236,7 @@ class ManifoldTangentClassifier(
                     )
                 lesson.teach(classifier)
             alone = None
-            if is_auto(template.mu) and is_auto(template.max_iter):
+            if is_auto(template.mu):
                 plain = Lesson(table[is_labelled], labels)
                 alone = better_alone(template, classifier, lesson, plain, fields)
             fitted = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from ._estimator._attributes import model_of
 from ._estimator._base import BaseTangentNetwork, has_steps
 from ._estimator._docs import with_shared_docs
+from ._estimator._parameters import outlier_policy
 from ._estimator._validation import (
     Targets,
     check_made_with_y,
@@ -22,6 +24,7 @@ from ._estimator._validation import (
 )
 from ._invariance import Invariance
 from ._model._heads import Task, real_head
+from ._selection._request import Request
 from ._tangents import Tangents
 from ._utils._tables import as_floats
 from .engine import Layer, Loss
@@ -44,14 +47,19 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The number of units in each hidden layer.
     {activation}
-    loss : {{"squared_error", "absolute_error", "log_loss"}} or Loss
-        The value loss J; by default "squared_error". "log_loss" is for targets in
-        [0, 1]. For your own, see :class:`sktangent.engine.Loss`.
+    loss : {{"squared_error", "absolute_error", "poisson", "log_loss"}} or Loss
+        The value loss J; by default "squared_error". "poisson" is for counts and other
+        y ≥ 0: the network's output is the logarithm of the scaled prediction.
+        "log_loss" is for targets in [0, 1]. For your own, see
+        :class:`sktangent.engine.Loss`.
     output_activation : str or Activation, default="auto"
-        "auto" is the logistic for "log_loss", and otherwise the identity. "relu",
-        "softplus" and "silu" are for y ≥ 0, and flatten out at zero, or eight
-        `output_scale_` below y's mean if that is higher. With any other, y is not
-        scaled and must lie in the activation's range.
+        "auto" is the logistic for "log_loss", the exponential for "poisson", and
+        otherwise the identity. "relu", "softplus" and "silu" are for y ≥ 0, and flatten
+        out at zero, or eight `output_scale_` below y's mean if that is higher. With any
+        other, y is not scaled and must lie in the activation's range.
+    outliers : {{"drop", "warn", "keep"}}, default="drop"
+        What `fit` does with a value or a derivative that lies far from all the other
+        data: set it aside and warn, only warn, or not look. `partial_fit` never looks.
     {input_layers}
     {training}
 
@@ -62,7 +70,7 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         The factor on `alpha_` for each parameter, if the evidence chose them: layer
         after layer, the matrix by rows and then the bias.
     outliers_ : ndarray of int
-        The rows with a value or a derivative that the fit set aside.
+        The rows with a value or a derivative that the fit found wild.
 
     Examples
     --------
@@ -88,6 +96,7 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         *,
         loss: str | Loss = "squared_error",
         output_activation: Any = "auto",
+        outliers: str = "drop",
         input_layers: Sequence[Layer] | None = None,
         invariance: Invariance = None,
         mu: float | str = "auto",
@@ -173,6 +182,9 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
 
     def _shown(self, outputs: Array, axis: int) -> Array:
         return outputs.squeeze(axis) if self._is_flat else outputs
+
+    def _request(self, is_partial: bool) -> Request:
+        return replace(super()._request(is_partial), outliers=outlier_policy(self))
 
     def _read_targets(
         self, X: Any, y: Any, weights: Array | None, resumes: bool, **options: Any

@@ -114,3 +114,10 @@ class Observations(NamedTuple):
         """Return the observations without the derivatives."""
         x, v, targets, weights, is_target = self
         return Observations(x, v[:1, :0], targets[:, :1], weights[:, :1], is_target[:0])
+
+
+def is_tabulable(problem: Problem) -> bool:
+    """Tell whether the observations are few and narrow enough for a small network."""
+    source, d = problem.source, problem.source.X.shape[1]
+    width, size = d + len(source.outputs.scale), len(problem) * max(source.row_size, d)
+    return width <= 150 and size <= 1e7

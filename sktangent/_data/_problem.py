@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._utils._memory import row_chunks
 from ..engine._batch import Batch
 from ..engine._layer import Array
-from ._scaling import scale_of_known
+from ._scaling import Scale, scale_of_known
 from ._source import Source, Term
 
 # Data smaller than this are scaled once; larger data are scaled as they are read.
@@ -20,6 +20,11 @@ _KEPT_BYTES = 64 << 20
 _BLOCK_BYTES = 1 << 19
 # A row with less than this share of the mean weight tells nothing by its value.
 FAINT = 1e-6
+# Repeats are told apart for cross-validation up to about so many rows.
+_MOST_DRAWS = 3000
+
+# From the outputs' natural units to those that they are to have.
+Rescale: TypeAlias = Callable[[Scale], Scale]
 
 
 class Balance(NamedTuple):
@@ -60,6 +65,7 @@ class Problem:
         if weights is not None and np.ptp(weights) > 0:
             self.weights = weights / weights.mean()
         self.balance = Balance()
+        self.are_draws = False
         self._row_bytes = source.row_size * source.dtype.itemsize
         self._kept = None
         if len(index) * self._row_bytes < _KEPT_BYTES:
@@ -116,6 +122,52 @@ class Problem:
         """The number of rows whose values count."""
         return len(self) - int(self.is_faint.sum())
 
+    @property
+    def value_weights(self) -> Array:
+        """Each row's weight, times the mean trust in its values."""
+        weights = np.ones(len(self)) if self.weights is None else self.weights
+        trust = self.source.trust
+        return weights if trust is None else weights * trust[self.index, 0].mean(axis=1)
+
+    def copies(self) -> Array:
+        """Return a label for each row, which those that tell nothing new of it share.
+
+        Real values that differ at one x are new draws of the noise. Labels may not be.
+        """
+        source = self.source
+        if self.are_draws:
+            return np.arange(len(self))
+        count = 1 if source.strata is not None else 2
+        keys = _project(source, self.index, lambda r: source.values(r)[:count], seed=0)
+        order = np.argsort(keys, kind="stable")
+        low, high = np.quantile(keys, [0.25, 0.75])
+        close = (high - low) * min(1e-5, 1e-3 / len(self))
+        labels = np.append(0, np.cumsum(np.diff(keys[order]) > close))
+        return labels[order.argsort()]
+
+    def expanded(self) -> Problem:
+        """Return the rows with their repeats apart again, if those are separate draws.
+
+        They are if one x has several targets, as in a table of categories. Held out
+        together, they would leave that x with only the other targets.
+        """
+        source, weights = self.source, self.weights
+        if weights is None or self.terms or source.Y is None:
+            return self
+        counts = weights / weights.min()
+        if not np.allclose(counts, counts.round(), 0, 1e-6) or self.is_faint.any():
+            return self
+        keys = _project(source, self.index, lambda r: source.values(r)[:1], seed=0)
+        _, cells, n_targets = np.unique(keys, return_inverse=True, return_counts=True)
+        is_repeated = counts > 1.5
+        if (n_targets[cells[is_repeated]] > 1).mean() < 0.1:
+            return self
+        counts = np.ceil(counts.round() * min(_MOST_DRAWS / counts.sum(), 1))
+        rows = np.repeat(np.arange(len(self)), counts.astype(int))
+        found = Problem(source, self.index[rows], (weights / counts)[rows])
+        found.are_draws = True
+        return found
+
     def _weights(self, positions: Array) -> Array | None:
         return None if self.weights is None else self.weights[positions]
 
@@ -124,19 +176,19 @@ class Problem:
         part = Problem(self.source, self.index[positions], self._weights(positions))
         return part.balanced(self.balance)
 
-    def trusting(self, trust: Array, rescales: bool) -> Problem:
+    def trusting(self, trust: Array, rescale: Rescale | None = None) -> Problem:
         """Return these rows under more factors (n, 1 + k, m) on values and targets.
 
-        If it `rescales`, the outputs take their units from the values that are left.
+        With `rescale`, the outputs take their units from the values that are left.
         """
         source, outputs = self.source, self.source.outputs
         table = np.ones((source.X.shape[0], *trust.shape[1:]))
         table[self.index] = trust
         table[:, :1] *= 1 if source.trust is None else source.trust[:, :1]
-        if rescales and source.Y is not None and not trust[:, 0].all():
+        if rescale and source.Y is not None and not trust[:, 0].all():
             weights = table[self.index, 0]
             weights *= 1 if self.weights is None else self.weights[:, None]
-            outputs = scale_of_known(source.Y[self.index], weights)
+            outputs = rescale(scale_of_known(source.Y[self.index], weights))
         return Problem(source.trusting(table, outputs), self.index, self.weights)
 
     def balanced(self, balance: Balance) -> Problem:

@@ -114,6 +114,12 @@ class Source:
         twin.scaling = self.scaling._replace(outputs=outputs)
         return twin
 
+    def of_type(self, dtype: Any) -> Source:
+        """Return the same data, read in another type."""
+        twin = copy.copy(self)
+        twin.dtype = np.dtype(dtype)
+        return twin
+
     def _finish(self, values: Array) -> Array:
         if self.standardize and values.dtype == self.dtype == np.float64:
             on_grid(values)
@@ -122,13 +128,16 @@ class Source:
     def _scaled(self, rows: Any, scale: Scale) -> Array:
         return self._finish(scale.apply(rows) if self.standardize else dense(rows))
 
-    def values(self, rows: Array) -> tuple[Any, Array]:
-        """Return the scaled inputs and targets of some rows."""
-        raw = self.X[rows]
-        y = raw if self.Y is None else self.Y[rows]
+    def targets(self, rows: Array) -> Array:
+        """Return the scaled targets of some rows."""
+        y = self.X[rows] if self.Y is None else self.Y[rows]
         if self.trust is not None:
             y = np.where(self.trust[rows, 0], y, _tamed(y, self.outputs))
-        y = self._scaled(y, self.outputs)
+        return self._scaled(y, self.outputs)
+
+    def values(self, rows: Array) -> tuple[Any, Array]:
+        """Return the scaled inputs and targets of some rows."""
+        raw, y = self.X[rows], self.targets(rows)
         if not self.is_sparse:
             x = self._scaled(raw, self.inputs)
             if (constant := self.scaling.constant).any():

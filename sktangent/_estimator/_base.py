@@ -22,10 +22,11 @@ from .._model._frozen import fixed_inputs
 from .._model._heads import Head, Task
 from .._model._layer_checks import check_input_layers, check_sizes, checked_activations
 from .._model._probe import check_for_training, has_own_layers
-from .._selection._choose import Plan, choose
+from .._selection._choose import choose
 from .._selection._findings import Findings
+from .._selection._plan import Plan
 from .._selection._request import Choices, Earlier, Request, first_of
-from .._selection._rules import default_architectures
+from .._selection._rules import default_architecture, stream_choices
 from .._tangents import Tangents, as_tangents
 from .._training._monitor import Watch
 from .._training._state import State
@@ -59,10 +60,6 @@ from ._watching import CallbackSupportMixin, watching, with_callbacks
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# "auto" decays by this over the number of rows. A stream repeats rows, so it is taken
-# to have no more than a few, or than its largest batch.
-_DECAY, _FEW_ROWS = 0.1, 50
-
 
 def _check_own_layers(problem: Problem, architecture: Architecture, seed: int) -> None:
     if has_own_layers(network := architecture.trained):
@@ -78,7 +75,11 @@ def _check_own_layers(problem: Problem, architecture: Architecture, seed: int) -
 def _warn_if_unfinished(result: Result, request: Request) -> None:
     if result.failure:
         warn(result.failure, ConvergenceWarning)
-    elif request.max_iter and not request.is_partial and result.was_cut_short:
+    elif (
+        result.was_cut_short
+        and not request.is_partial
+        and (request.max_iter == len(result.history))
+    ):
         warn(
             f"Training stopped at max_iter={request.max_iter} while the loss was still "
             "falling. Raise max_iter, or leave it on 'auto'.",
@@ -111,6 +112,8 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     tangent_balance_: Array | None
     _resumption: Resumption
     _output_names: list[Any] | None
+    # Set on a throwaway copy, whose run is cut short on purpose.
+    _is_quiet = False
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments, untouched, as scikit-learn requires."""
@@ -189,13 +192,15 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         with watching(self, plan, attributes, X, data.y, weights) as watch:
             result = self._train(plan, request, watch)
             record = record_attributes(result, self if resumes else None)
-            _warn_if_unfinished(result, request)
+            if not self._is_quiet:
+                _warn_if_unfinished(result, request)
             report_findings(findings, data, y)
             publish(self, attributes(result.state) | record)
         return self
 
     def _train(self, plan: Plan, request: Request, watch: Watch | None) -> Result:
-        return train(*plan, watch)
+        rows = plan.teacher.rows if plan.teacher else plan.problem
+        return train(rows, plan.settings, plan.start, plan.validation, watch)
 
     def _validate(
         self, X: Any, y: Any, weights: Any, tangents: Any, resumes: bool, **options: Any
@@ -286,12 +291,8 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             last.choices,
         )
         if stream is not None and last.stream is not None:
-            if choices.alpha is not None:
-                n_rows = max(len(problem), min(stream.n_rows, _FEW_ROWS))
-                if choices.alpha > 2 * _DECAY / n_rows:
-                    choices = choices._replace(alpha=_DECAY / n_rows)
-            if last.stream.n_rows < _FEW_ROWS:
-                choices = choices._replace(contraction=None)
+            counts = len(problem), last.stream.n_rows, stream.n_rows
+            choices = stream_choices(choices, *counts)
             if last.constant.all() and not source.scaling.constant.all():
                 # One point has left the first matrix at zero, where a ramp is stuck.
                 theta = self._architecture.initial_parameters(
@@ -322,12 +323,12 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             return self._architecture_for(d, head, sizes)
 
         if sizes is None:
-            networks = default_architectures(problem, request, of_sizes)
+            architecture = default_architecture(problem, request, of_sizes)
         else:
-            networks = [self._architecture_for(d, head, sizes)]
+            architecture = self._architecture_for(d, head, sizes)
         if not (earlier and request.is_partial) or self._resumption.looks:
-            _check_own_layers(problem, networks[0], seed)
-        return choose(problem, networks, request, seed, earlier)
+            _check_own_layers(problem, architecture, seed)
+        return choose(problem, architecture, request, seed, earlier)
 
     def _attributes(
         self,
@@ -340,13 +341,16 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     ) -> dict[str, Any]:
         """Return what makes this estimator a fitted one, at some state of a run."""
         problem, settings = plan.problem, plan.settings
-        scaling = problem.source.scaling
+        scaling, choices = problem.source.scaling, Choices.of(settings, request)
+        settings = settings.but(max_iter=request.max_iter or settings.max_iter)
+        if plan.teacher:  # Its run was on other rows, and suits no later one.
+            settings, choices = settings.but(alpha=plan.teacher.alpha), Choices()
         resumption = Resumption(
             settings.seed,
             scaling.standardize,
             scaling.constant,
             len(problem),
-            Choices.of(settings, request),
+            choices,
             state.solver,
             state.n_epochs,
             stream,

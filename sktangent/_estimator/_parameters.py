@@ -62,6 +62,11 @@ def request_of(estimator: Any, is_partial: bool) -> Request:
     return request
 
 
+def outlier_policy(estimator: Any) -> str:
+    """Return the checked `outliers`."""
+    return check_choice(estimator.outliers, "outliers", ("drop", "warn", "keep"))
+
+
 def warn_of_unused(request: Request, settings: Settings) -> None:
     """Warn of given values that mean nothing to the given solver."""
     given = {

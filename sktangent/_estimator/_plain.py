@@ -13,7 +13,7 @@ from .._selection._request import Choices
 from .._training._state import AdamState, GaussNewtonState, SGDState
 from ._resuming import Resumption
 
-_CHOICES = ("solver", "alpha", "mu", "invariance_mu", "rate", "max_iter")
+_CHOICES = [name for name in Choices._fields if name != "contraction"]
 
 
 def to_plain(state: dict[str, Any]) -> dict[str, Any]:

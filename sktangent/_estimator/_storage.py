@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # What a fit learns of X. The second is absent if X had no names.
 COLUMNS = ("n_features_in_", "feature_names_in_")
 
@@ -32,8 +32,19 @@ def _to_format_2(name: str, state: dict[str, Any]) -> None:
         state["_resumption"] = state["_resumption"] | {"stream": None}
 
 
+def _to_format_3(name: str, state: dict[str, Any]) -> None:
+    # A regressor or a surrogate, fitted or not.
+    if "n_members" in state or ("loss" in state and "tying" not in state):
+        state.setdefault("outliers", "drop")
+    if "_description" in state:
+        state["_resumption"] = state["_resumption"] | {"has_free_intercept": False}
+
+
 # MIGRATIONS[v](class name, state) changes a state of format v, in place, into v + 1.
-MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], None]] = {1: _to_format_2}
+MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], None]] = {
+    1: _to_format_2,
+    2: _to_format_3,
+}
 
 
 class Stored:

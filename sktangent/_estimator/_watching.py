@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from .._selection._choose import Plan
+from .._selection._plan import Plan
 from .._training._monitor import Progress, Watch
 from .._training._state import State
 

@@ -175,6 +175,9 @@ _RULES: dict[type, Callable[[Any, Parameters, Vector], Jet]] = {
     _activations.Identity: lambda _, theta, x: chained([], x),
     _activations.Logistic: lambda _, theta, z: _diagonal(*_logistic_parts(z)),
     _activations.SiLU: lambda _, theta, z: _diagonal(*_silu_parts(z)),
+    _activations.Exponential: lambda _, theta, z: _diagonal(
+        *[elementwise("exp", z)] * 2
+    ),
     _activations.Tanh: _tanh,
     _activations.Ramp: _ramp,
     _activations.Softplus: _softplus,

@@ -18,6 +18,7 @@ from ..engine._losses import (
     BernoulliLoss,
     CategoricalLoss,
     Loss,
+    PoissonLoss,
     SquaredError,
 )
 from ..engine._mirror import mirrored_layers
@@ -28,6 +29,7 @@ from ._layer_checks import as_layer
 LOSSES: dict[str, Loss] = {
     "squared_error": SquaredError(),
     "absolute_error": AbsoluteError(),
+    "poisson": PoissonLoss(),
     "log_loss": BernoulliLoss(),
     "categorical": CategoricalLoss(),
 }

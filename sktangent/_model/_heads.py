@@ -48,6 +48,9 @@ class Head:
 
     def scale(self, natural: Scale) -> Scale:
         """Keep as much of the targets' natural scaling as the output's range allows."""
+        if self.loss == "poisson":  # The mean is one, so an untrained network gives it.
+            mean = np.where(natural.offset > 0, natural.offset, 1)
+            return Scale(0 * mean, mean)
         if _scales_targets(self.loss):
             if self.activation == "identity":
                 return natural
@@ -63,13 +66,13 @@ def _scales_targets(loss: str | Loss) -> bool:
     return loss.scales_targets and isinstance(loss.link, Identity)
 
 
-def _checked_loss(loss: Any, values: Any) -> Any:
+def _checked_loss(task: Task, loss: Any, values: Any) -> Any:
     """Return a built-in loss's name, or a copy of the user's own object."""
     if not isinstance(loss, Loss):
         more = ", or pass an instance of a sktangent.engine.Loss subclass"
-        check_choice(
-            loss, "loss", ("squared_error", "absolute_error", "log_loss"), more
-        )
+        counts = ["poisson"] * (task is Task.VALUES)
+        names = "squared_error", "absolute_error", *counts, "log_loss"
+        check_choice(loss, "loss", names, more)
         return loss
     if not isinstance(loss.link, Activation):
         raise ValueError(
@@ -81,10 +84,27 @@ def _checked_loss(loss: Any, values: Any) -> Any:
     return copy.deepcopy(loss)
 
 
+def _poisson_head(activation: Any, values: Any) -> Head:
+    if not is_auto(activation):
+        raise ValueError(
+            f"loss='poisson' has the exponential as its output, so output_activation="
+            f"{activation!r} is not valid. Use output_activation='auto'."
+        )
+    if (values < 0).any():
+        row = int((values < 0).any(axis=1).argmax())
+        raise ValueError(
+            f"loss='poisson' needs y ≥ 0, but row {row} has {values[row].min():g}. "
+            "Correct it, or use loss='squared_error'."
+        )
+    return Head(Task.VALUES, values.shape[1], "poisson")
+
+
 def real_head(task: Task, loss: Any, activation: Any, values: Any) -> Head:
     """Describe real-valued outputs, and check that they can reach the values."""
     name = "X" if task is Task.RECONSTRUCTION else "y"
-    loss = _checked_loss(loss, values)
+    loss = _checked_loss(task, loss, values)
+    if loss == "poisson":
+        return _poisson_head(activation, values)
     if is_auto(activation):
         activation = "logistic" if loss == "log_loss" else "identity"
     activation = checked_activation(activation, "output_activation")

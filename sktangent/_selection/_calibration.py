@@ -11,7 +11,7 @@ from scipy.special import log_expit, log_softmax, softmax
 from ..engine._layer import Array
 
 
-class Verdicts(NamedTuple):
+class HeldOutLogits(NamedTuple):
     """Logits (n, m) on rows that were held out, their targets, and their weights."""
 
     logits: Array
@@ -51,13 +51,3 @@ class Verdicts(NamedTuple):
         """Return each row's Brier score."""
         logs, came_true = self._log_chances(temperature)
         return ((np.exp(logs) - came_true) ** 2).sum(axis=1)
-
-
-def lead(errors: Array, rival: Array, weights: Array | None = None) -> float:
-    """Return by how many standard errors a model beats a rival on the same rows."""
-    shares = np.ones(len(errors)) if weights is None else weights
-    shares, gains = shares / shares.sum(), rival - errors
-    mean = shares @ gains
-    # Half a mistake is added, or tiny gains on faultless rows would seem certain.
-    variance = shares**2 @ ((gains - mean) ** 2 + 0.5 / len(errors))
-    return float(mean / np.sqrt(variance))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from .._data._principal import Principal
 from .._data._problem import Problem
@@ -18,7 +18,9 @@ from .._training._state import State
 from .._training._train import train
 from ..engine import Activation, Identity
 from ..engine._layer import Array
-from ._choose import Plan
+from ._comparison import FoldComparison
+from ._folds import without
+from ._plan import Plan
 from ._request import Request
 
 # This far above zero a smooth rectifier is the identity, to the last digit.
@@ -26,13 +28,13 @@ _STRAIGHT = 40.0
 # Rates and decays suit a residual of this share of the data. Below it they shrink.
 _USUAL_RESIDUAL = 0.3
 _LEAST_RATE = 1e-5
-# The trial holds out this share of the rows, up to a number; it needs a few.
+# The comparison holds out this share of the rows, up to a number; it needs a few.
 _SHARE, _MOST_HELD, _FEWEST_ROWS = 0.2, 1000, 15
-# So many of the held-out rows are those farthest from the mean.
-_FAR_SHARE = 0.05
-_CONFIDENCE = 0.975
-# Fewer epochs than this are a user's count, which no trial may add to.
-_FEW_EPOCHS = 20
+# So many of the held-out rows are those farthest from the mean, but for the outliers:
+# a few rows with this many times the squared distance of every other.
+_FAR_SHARE, _ISOLATED = 0.05, 2.5
+# PCA is the promise, so a bent model must lead by so many standard errors.
+_MARGIN = 2.0
 
 
 class Wire(NamedTuple):
@@ -118,27 +120,29 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     is_open = settings.solver == "adam" and not (
         request.rate or request.schedule or request.alpha is not None
     )
-    has_trial = is_open and (request.max_iter or _FEW_EPOCHS) >= _FEW_EPOCHS
-    if not (can_bend or has_trial):
+    if not (can_bend or is_open):
         return plan
     distances = _row_errors(problem, settings, None)
     variance = distances.mean()
     residual = math.sqrt(_row_errors(problem, settings, pca).mean() / (variance or 1))
     settings = _for_residual(settings, request, residual)
     plan = plan._replace(settings=settings, start=State(pca))
-    if not has_trial:
+    if not is_open:
         return plan
     if len(problem) >= _FEWEST_ROWS and residual > 100 * np.finfo(pca.dtype).eps:
-        rows, held = _split(problem, distances, settings.seed)
-        linear = at_pca(architecture, wires, rows, drawn)
+        held = _held_out(distances, settings.seed)
+        linear = at_pca(
+            architecture, wires, problem.subset(without(problem, held)), drawn
+        )
         # Where PCA leaves much, a random start ends lower.
         is_near = can_bend and residual < _USUAL_RESIDUAL
-        trial = train(rows, settings, State(linear if is_near else drawn)).state
-        errors = [_row_errors(held, settings, t) for t in (linear, trial.theta)]
-        if _is_positive(errors[0] - errors[1]):
+        flat = _Coder(problem, settings, State(linear), is_trained=True)
+        bent = _Coder(problem, settings, State(linear if is_near else drawn))
+        comparison = FoldComparison([held], lambda _, errors, rows: errors)
+        if comparison.beats(bent, flat, _MARGIN):
             epochs = request.max_iter or math.ceil(settings.max_iter / 2)
             settings = settings.but(max_iter=epochs)
-            return plan._replace(settings=settings, start=trial)
+            return plan._replace(settings=settings, start=bent.state)
     # All steps together move no unit by over a thousandth of the residual.
     settings = settings.but(max_iter=request.max_iter or 1)
     steps = settings.max_iter * math.ceil(len(problem) / settings.batch_size)
@@ -147,17 +151,36 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     return plan._replace(settings=settings.but(fading=max(fading, 1)))
 
 
-def _split(problem: Problem, distances: Array, seed: int) -> tuple[Problem, Problem]:
-    """Return rows to train on, and rows held out, which include the farthest.
+@dataclass(eq=False)
+class _Coder:
+    """A candidate for the one fold, whose prediction is each row's squared error."""
 
-    New rows will lie beyond the old ones, where one miss can undo all other gains.
+    problem: Problem
+    settings: Settings
+    state: State
+    is_trained: bool = False
+
+    def predict(self, held: Array) -> Array:
+        if not self.is_trained:
+            rows = self.problem.subset(without(self.problem, held))
+            self.state = train(rows, self.settings, self.state).state
+        return _row_errors(self.problem.subset(held), self.settings, self.state.theta)
+
+
+def _held_out(distances: Array, seed: int) -> Array:
+    """Return the rows to hold out, which include the farthest but for outliers.
+
+    New rows will lie beyond the old ones, where one miss can undo all other gains. An
+    outlier's error would drown all the others, and no model should get it right.
     """
-    n = len(problem)
+    n, order = len(distances), np.argsort(-distances)
     count = min(math.ceil(_SHARE * n), _MOST_HELD)
+    n_far = math.ceil(_FAR_SHARE * count)
+    ranked = distances[order[: n_far + 1]]
+    first = np.flatnonzero(np.append(True, ranked[:-1] > _ISOLATED * ranked[1:]))[-1]
     keys = np.random.default_rng(seed).random(n)
-    keys[np.argsort(distances)[-math.ceil(_FAR_SHARE * count) :]] = -1
-    held, rest = np.split(np.argsort(keys), [count])
-    return problem.subset(np.sort(rest)), problem.subset(np.sort(held))
+    keys[order[:first]], keys[order[first : first + n_far]] = 2, -1
+    return np.sort(np.argsort(keys)[:count])
 
 
 def _for_residual(settings: Settings, request: Request, residual: float) -> Settings:
@@ -179,9 +202,3 @@ def _row_errors(rows: Problem, settings: Settings, theta: Array | None) -> Array
         squares = np.square(guess - y, dtype=float)
         errors.append((squares if weights is None else weights * squares).sum(axis=1))
     return np.concatenate(errors)
-
-
-def _is_positive(gains: Array) -> bool:
-    """Tell whether the mean gain is above zero by more than chance would put it."""
-    margin = stats.t.ppf(_CONFIDENCE, len(gains) - 1) * stats.sem(gains)
-    return bool(gains.mean() > margin)

@@ -9,6 +9,9 @@ from .._data._problem import Balance
 from .._training._settings import Settings
 from .._training._state import State
 
+# A `max_iter` below this shortens cross-validation and the evidence in proportion.
+_FULL_EFFORT = 100
+
 
 @dataclass(frozen=True)
 class Request:
@@ -33,6 +36,16 @@ class Request:
     is_fisher: bool = False
     held_out: float = 0.0
     is_partial: bool = False
+    outliers: str = "drop"
+
+    @property
+    def effort(self) -> float:
+        """The share of their usual length that `max_iter` leaves to other runs."""
+        return min((self.max_iter or _FULL_EFFORT) / _FULL_EFFORT, 1.0)
+
+    def limited(self, settings: Settings) -> Settings:
+        """Return a run that has a length of its own, cut to `max_iter`."""
+        return settings.but(max_iter=min(settings.max_iter, self.max_iter or 2**62))
 
 
 class Choices(NamedTuple):
@@ -45,6 +58,7 @@ class Choices(NamedTuple):
     rate: float | None = None
     max_iter: int | None = None
     contraction: float | None = None
+    has_free_intercept: bool = False
 
     @classmethod
     def of(cls, settings: Settings, request: Request) -> Choices:
@@ -62,6 +76,7 @@ class Choices(NamedTuple):
             chosen("rate"),
             chosen("max_iter"),
             chosen("contraction"),
+            settings.has_free_intercept,
         )
 
 

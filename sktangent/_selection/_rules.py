@@ -7,14 +7,14 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from .._data._neighbours import neighbour_distance
-from .._data._problem import Problem
+from .._data._problem import Balance, Problem
 from .._data._source import Term
 from .._invariance import insists_on_steps
 from .._model._architecture import Architecture
 from .._model._heads import Head, Task
 from .._training._objective import row_cost
 from .._training._settings import Settings
-from ._request import Choices, Request
+from ._request import Choices, Earlier, Request, first_of
 from ._weights import OWN_PARAMETERS, has_evidence
 
 # Past this many multiplications in one sweep over all rows, Adam gets further than
@@ -28,19 +28,19 @@ _DECAY = 0.1
 _FEW_ROWS = 50
 
 
-def default_architectures(
+def default_architecture(
     problem: Problem,
     request: Request,
     of_sizes: Callable[[tuple[int, ...]], Architecture],
-) -> list[Architecture]:
-    """Return the network that suits the data; for Gauss–Newton, a shallow one too."""
+) -> Architecture:
+    """Return the network that suits the data and the solver."""
     first = min(max(2 * problem.source.X.shape[1], _SMALL_WIDTH), 64)
     small = of_sizes((first, *[_SMALL_WIDTH] * 3))
     if (request.solver or default_solver(problem, small, request)) == "gauss-newton":
-        return [small, of_sizes((first, _SMALL_WIDTH))]
+        return small
     if small.input_layers and small.head.task is Task.CLASSES:
-        return [of_sizes((128,))]  # The user's layers have made the features.
-    return [of_sizes(_default_sizes(problem, small.head))]
+        return of_sizes((128,))  # The user's layers have made the features.
+    return of_sizes(_default_sizes(problem, small.head))
 
 
 def _default_sizes(problem: Problem, head: Head) -> tuple[int, ...]:
@@ -58,10 +58,8 @@ def default_solver(
     head, k = architecture.head, problem.source.n_tangents
     if any(map(insists_on_steps, problem.source.fields)):
         return "adam"
-    # A count of iterations, or a stop on held-out rows, is meant for many cheap steps.
-    is_plain = not (
-        request.max_iter or request.held_out or request.is_partial or request.patience
-    )
+    # A stop on held-out rows is meant for many cheap steps.
+    is_plain = not (request.held_out or request.is_partial or request.patience)
     is_small = architecture.layout.size <= OWN_PARAMETERS and len(problem) <= 2000
     is_dense = architecture.is_smooth and not architecture.input_layers
     if is_plain and is_small and is_dense and has_evidence(problem, architecture):
@@ -134,6 +132,21 @@ def by_rule(
     )
 
 
+def adam_settings(problem: Problem, settings: Settings, request: Request) -> Settings:
+    """Return a run of Adam on the objective of another solver's settings."""
+    rule = by_rule(problem, settings.architecture, "adam", request)
+    return settings.but(
+        solver="adam",
+        alpha=_DECAY / problem.n_values,
+        balance=settings.balance._replace(decay=None),
+        max_iter=math.ceil(request.effort * rule.max_iter),
+        rate=rule.rate,
+        schedule="cosine",
+        batch_size=rule.batch_size,
+        tol=None,
+    )
+
+
 def default_contraction(problem: Problem) -> float:
     """Return a contraction that acts like input noise as wide as the data's gaps."""
     source = problem.source
@@ -152,3 +165,64 @@ def stream_choices(
     if choices.alpha is not None and choices.alpha > 2 * alpha:
         choices = choices._replace(alpha=alpha)
     return choices._replace(contraction=None) if n_before < _FEW_ROWS else choices
+
+
+def settings_before_validation(
+    problem: Problem,
+    architecture: Architecture,
+    solver: str,
+    request: Request,
+    earlier: Earlier | None,
+) -> Settings:
+    """Return what is given, else what an earlier fit chose, else the rule's."""
+    last = earlier.choices if earlier else Choices()
+    rule = by_rule(problem, architecture, solver, request)
+    if solver != last.solver:
+        # Larger steps would undo a converged fit.
+        is_converged = last.solver not in (None, "adam", "sgd")
+        last = last._replace(rate=1e-4 if is_converged else None, max_iter=None)
+    if solver != "lbfgs":
+        last = last._replace(max_iter=None)
+    contraction = first_of(request.contraction, last.contraction)
+    settings = rule.but(
+        alpha=first_of(request.alpha, last.alpha, rule.alpha),
+        has_free_intercept=request.alpha is None and last.has_free_intercept,
+        mu=first_of(request.mu, last.mu, rule.mu),
+        invariance_mu=first_of(request.mu, last.invariance_mu, rule.invariance_mu),
+        contraction=default_contraction(problem)
+        if contraction is None
+        else contraction,
+        balance=_kept_balance(problem, request, solver, earlier),
+        rate=first_of(request.rate, last.rate, rule.rate),
+        schedule=request.schedule or rule.schedule,
+        max_iter=request.max_iter or last.max_iter or rule.max_iter,
+        tol=first_of(request.tol, rule.tol),
+        patience=request.patience or rule.patience,
+    )
+    anneals = settings.takes_batches and settings.schedule == "cosine"
+    if request.is_partial:
+        settings = settings.but(max_iter=1, tol=None)
+        if anneals:  # The end is unknown, so no cosine can aim at it.
+            n_steps = earlier.state.n_steps if earlier and request.rate is None else 0
+            return settings.but(schedule="constant", fading=math.sqrt(1 + n_steps / 40))
+    # While a cosine is high the loss stalls, and its fall comes at the end.
+    if anneals and not (request.held_out or request.patience) and request.tol is None:
+        return settings.but(tol=None)
+    return settings
+
+
+def _kept_balance(
+    problem: Problem, request: Request, solver: str, earlier: Earlier | None
+) -> Balance:
+    """Return as much of the earlier balance as suits these pairs."""
+    if earlier is None:
+        return Balance()
+    pairs, sets = earlier.balance.pairs, problem.source.tangents
+    shapes = [some.targets.shape[1:] for some in sets if some.targets is not None]
+    suits = pairs is not None and [pairs.shape] == shapes and request.mu is None
+    keeps_decay = solver == "gauss-newton" and request.alpha is None
+    return Balance(
+        earlier.balance.values,
+        pairs if suits else None,
+        earlier.balance.decay if keeps_decay else None,
+    )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._data._gross import is_plateau
 from .._data._observations import Observations
 from .._data._repeats import repeat_factors
 from .._training._energy import Energy, observation_gradients, responses
@@ -17,6 +18,7 @@ from ..engine._layer import Array
 from ..engine._network import Network, dense_layers
 from ._evidence import Effort, first_mode, free_ties, maximize_evidence
 from ._priors import first_prior
+from ._suspects import FEWEST_KNOWN, GAP, LEAST_MISS, WILD, Smoother, beyond_gap, rms
 
 _EFFORT = Effort(n_rounds=4, n_steps=4, n_warm=200)
 _MOST_OBSERVATIONS = 30_000
@@ -24,20 +26,29 @@ _MOST_OBSERVATIONS = 30_000
 FIRST_NOISE = 0.02
 NOISY = 2 * FIRST_NOISE
 _STARTS = FIRST_NOISE, 0.15, 0.5
-# A wild observation is this many times as surprising as every ordinary one of its
-# channel, and that many times as their root mean square. Heavy but genuine tails, as
-# of Monte Carlo payoffs, have no such gap, and trimming them would bias the mean.
-_GAP, _WILD = 4.0, 15.0
-_MOST_WILD = 0.1
-# Nor is anything wild that a fit misses by less than this, in scaled units.
-_LEAST_MISS = 0.5
+# A value off by this many usual errors may explain its row's slopes, if they are off by
+# as much as would make that difference over these distances, in scaled units.
+_UNUSUAL, _SHORTEST, _LONGEST = 4.0, 0.02, 3.0
+
+
+class Scope(NamedTuple):
+    """What a screening is to do.
+
+    `outliers` is the parameter. If it `reweighs`, copies and the steepest slopes count
+    less. It `doubts` whole channels, and `measures_noise` for the evidence.
+    """
+
+    outliers: str = "drop"
+    reweighs: bool = True
+    doubts: bool = True
+    measures_noise: bool = True
 
 
 class Screening(NamedTuple):
-    """What a first look found.
+    """What a screening found.
 
-    `trust` (n, 1 + k, m) multiplies the observations' weights, and `wild` marks those
-    that it sets aside. `first_noise` has a precision for each channel. It is final
+    `trust` (n, 1 + k, m) multiplies the observations' weights, and `wild` marks the
+    outliers. `first_noise` has a precision for each channel. It is final
     where the channel `is_doubted`, because its derivatives contradict the values.
     Where channels share their noise, as on a Monte Carlo path, `shared_noise` has a
     precision that counts it once; elsewhere it is zero.
@@ -111,37 +122,15 @@ class _Look:
         return errors, np.abs(r) / np.sqrt(freedoms)
 
 
-def _rms(table: Array, weights: Array) -> Array:
-    return np.sqrt((weights * table**2).sum(axis=0) / weights.sum(axis=0).clip(1e-300))
-
-
-def _beyond_gap(surprises: Array, known: Array) -> Array:
-    """Return the mask of the few in each channel that lie far beyond all the others."""
-    wild = np.zeros(known.shape, bool)
-    for channel in np.ndindex(known.shape[1:]):
-        column = (slice(None), *channel)
-        ranked = np.sort(surprises[column][known[column]])[::-1]
-        if len(ranked) < 8:
-            continue
-        most = math.ceil(_MOST_WILD * len(ranked))
-        rest = np.cumsum(ranked[::-1] ** 2) / np.arange(1, len(ranked) + 1)
-        bar = np.maximum(_GAP * ranked[1:], _WILD * np.sqrt(rest[-2::-1]))
-        # The channel's own noise grows to cover a wild one, which so scores only √n.
-        (gaps,) = np.nonzero(ranked[:most] > np.maximum(bar[:most], 2))
-        if len(gaps):
-            wild[column] = surprises[column] >= ranked[gaps[-1]]
-    return wild & known
-
-
 def _most_surprising(surprises: Array, errors: Array, known: Array) -> Array:
     """Return a suspect of each channel, if a network that bent to it may hide a gap."""
     is_top = known & (surprises == surprises.max(axis=0))
-    rest = _rms(surprises, known & ~is_top)
+    rest = rms(surprises, known & ~is_top)
     return (
         is_top
         & (surprises > np.maximum(4 * rest, 2))
         & (np.abs(errors) > 1)
-        & (known.sum(axis=0) >= 8)
+        & (known.sum(axis=0) >= FEWEST_KNOWN)
     )
 
 
@@ -152,7 +141,7 @@ def _steepness_factors(observations: Observations) -> Array:
     """
     factors, known = np.ones(observations.weights.shape), observations.weights > 0
     sizes = np.abs(observations.targets)
-    for place, output in np.argwhere(_rms(sizes, known) > 20):
+    for place, output in np.argwhere(rms(sizes, known) > 20):
         column = sizes[:, place, output]
         ranked = np.sort(column[known[:, place, output]])
         middle, high = np.quantile(ranked, [0.5, 0.9], method="lower")
@@ -162,47 +151,83 @@ def _steepness_factors(observations: Observations) -> Array:
 
 
 def screen(
-    observations: Observations,
     observe: Callable[[Array], Observations],
+    gross: Array,
+    markers: Array,
+    scope: Scope,
     earlier: Callable[[Array, Array], Array] | None = None,
 ) -> Screening:
     """Find repeated rows, wild observations, contradictions and a first noise.
 
-    `observe` gives the observations under a trust, in units that suit those left. If an
-    `earlier` model's responses are near all of them, no network is needed.
+    `observe` gives the observations under a trust, in units that suit those left. The
+    `gross` ones are wild in any case. `markers` has the values that stand in their
+    row's derivatives too. If an `earlier` model's responses are near all observations,
+    no network is needed.
     """
-    found = Screening.clean(observations)
-    steepness = _steepness_factors(observations)
-    trust = steepness * repeat_factors(observations)[:, None, None]
+    observations = observe(1.0 * ~gross)
+    found, drops = Screening.clean(observations), scope.outliers == "drop"
+    steepness = trust = found.trust
+    if scope.reweighs:
+        steepness = _steepness_factors(observations)
+        trust = steepness * repeat_factors(observations)[:, None, None]
+    found = found._replace(trust=trust * ~(gross & drops), wild=gross)
     if earlier:
         x, v, targets, weights, _ = observations
         misses = np.abs(earlier(x, v) - targets) * (weights > 0)
-        if misses.max() < _LEAST_MISS:
-            noise = _rms(misses, weights).clip(FIRST_NOISE)
-            return found._replace(trust=trust, first_noise=noise**-2)
-    suspects, is_measured = found.wild, np.append(True, observations.is_target)
-    looks = []
+        if misses.max() < LEAST_MISS:
+            return found._replace(
+                first_noise=rms(misses, weights).clip(FIRST_NOISE) ** -2
+            )
+    is_measured = (observations.weights > 0) & np.append(True, observations.is_target)[
+        :, None
+    ]
+    # A failed run's derivatives are suspect too.
+    suspects = is_measured & gross[:, :1]
+    if not (scope.measures_noise or suspects.any() or _is_odd(observations, scope)):
+        return found
+    trust, looks = trust * ~gross, []
     for is_last in (False, False, False, True):
         look = _Look(observe(trust * ~suspects))
         errors, surprises = look.left_out()
         looks.append((look, errors))
-        known = look.energy.known & is_measured[:, None]
-        more = _beyond_gap(surprises, known)
+        if is_last or scope.outliers == "keep":
+            break
+        known = look.energy.known & is_measured
+        more = beyond_gap(surprises, known)
         if look.is_flexible and not more.any():
             more = _most_surprising(surprises, errors, known)
-        if is_last or not more.any():
+        if not more.any():
             break
-        suspects = suspects | more
-    wild = _confirmed(suspects, look, errors, observations.weights * trust)
-    if not wild.any():
+        # One mistake, such as a sign, can spoil all the derivatives of a run.
+        more[:, 1:] = more[:, 1:].any(axis=1, keepdims=True)
+        suspects = suspects | (more & known)
+    weights = observations.weights * trust
+    wild = _confirmed(suspects, look, errors, weights, markers)
+    if not (wild.any() and drops):
         look, errors = looks[0]
     seen, count = look.energy.precisions.noise**-0.5, _redundancy(look)
     # A larger network may find less noise, so its search starts lower.
     noise = np.maximum(seen.clip(max=look.start), seen / 2).clip(FIRST_NOISE)
     shared = np.where((count > 2) & (seen > NOISY), seen**-2 / count, 0)
-    found = Screening(trust * ~wild, wild, noise**-2, found.is_doubted, shared)
+    trust = found.trust * ~(wild & drops)
+    found = Screening(trust, wild | gross, noise**-2, found.is_doubted, shared)
     # The small network cannot follow slopes over decades, so it is no judge of them.
-    return _with_doubts(found, look, errors) if (steepness == 1).all() else found
+    may_doubt = scope.doubts and (_steepness_factors(observations) == 1).all()
+    return _with_doubts(found, look, errors) if may_doubt else found
+
+
+def _is_odd(observations: Observations, scope: Scope) -> bool:
+    """Tell, in a few milliseconds, whether a network might find anything."""
+    seeks, doubts = (
+        scope.outliers != "keep",
+        scope.doubts and observations.is_target.any(),
+    )
+    if not (seeks or doubts) or observations.n_rows < FEWEST_KNOWN:
+        return False
+    smoother = Smoother(observations)
+    return (seeks and smoother.has_suspects()) or bool(
+        doubts and smoother.has_contradictions()
+    )
 
 
 def _redundancy(look: _Look) -> Array:
@@ -214,17 +239,70 @@ def _redundancy(look: _Look) -> Array:
     return ((correlations**2).sum(axis=2).T - r.shape[1] / len(r)).clip(1)
 
 
-def _confirmed(wild: Array, look: _Look, errors: Array, weights: Array) -> Array:
+def _confirmed(
+    suspects: Array, look: _Look, errors: Array, weights: Array, markers: Array
+) -> Array:
     """Keep the suspects that a fit without them misses by far more than the others."""
-    misses = np.abs(look.responses(look.observations) - look.observations.targets)
-    usual = _rms(errors, look.observations.weights)
+    if not suspects.any():
+        return suspects
+    observations = look.observations
+    misses = observations.targets - look.responses(observations)
+    usual, sizes = rms(errors, observations.weights), np.abs(misses)
+    wild = suspects & (sizes * np.sqrt(weights.clip(max=1)) > WILD * usual)
     if look.is_flexible and wild.any():
         # A lone row at the edge is missed too, but the fit knows that it could be.
-        wild = wild.copy()
-        wild[wild] = misses[wild] > _WILD * look.deviations(wild)
-    return wild & (
-        misses * np.sqrt(weights.clip(max=1)) > np.maximum(_WILD * usual, _LEAST_MISS)
+        wild[wild] = sizes[wild] > WILD * look.deviations(wild)
+    is_large = wild & (sizes * np.sqrt(weights.clip(max=1)) > LEAST_MISS)
+    wild[:, 0] = is_large[:, 0]
+    wild[:, 1:] &= is_large[:, 1:].any(axis=1, keepdims=True)
+    misses = np.where(suspects, misses, -errors) * (weights > 0)
+    is_real = _agrees_with_row(wild, misses, usual, observations)
+    is_real = (is_real | _agrees_with_neighbour(wild, misses, observations)) & wild
+    is_real &= ~markers[:, None]
+    # What is no farther out than a real observation has no gap below it.
+    return wild & (sizes > GAP * (sizes * is_real).max(axis=0))
+
+
+def _agrees_with_row(
+    wild: Array, misses: Array, usual: Array, observations: Observations
+) -> Array:
+    """Return the mask (n, 1, m) of runs whose value and slopes tell one story.
+
+    An unusual value explains unusual slopes, as past a kink or on a path that ends in
+    the money. A wild one is believed only if it leaves a plateau, which tells nothing
+    of how far the function can go.
+    """
+    values, slopes = np.abs(misses[:, 0]), np.linalg.norm(misses[:, 1:], axis=1)
+    agrees = (values > _UNUSUAL * usual[0]) & (values > _SHORTEST * slopes)
+    is_steep = slopes > np.maximum(
+        values / _LONGEST, _UNUSUAL * np.linalg.norm(usual[1:], axis=0)
     )
+    for output, is_wild in enumerate(wild[:, 0].T):
+        known = observations.weights[:, 0, output] > 0
+        rest = observations.targets[known, 0, output]
+        # With no derivative to ask, only an exact plateau will do.
+        has_slopes = observations.counts[1:, output].any()
+        leaves = (
+            is_steep[:, output] & is_plateau(rest) if has_slopes else not np.ptp(rest)
+        )
+        agrees[:, output] &= ~is_wild | leaves
+    return agrees[:, None]
+
+
+def _agrees_with_neighbour(
+    wild: Array, misses: Array, observations: Observations
+) -> Array:
+    """Return the mask (n, 1, m) of runs whose wild value the nearest run bears out."""
+    x, values, misses = observations.x, observations.targets[:, 0], misses[:, 0]
+    agrees = np.zeros(misses.shape, bool)
+    for row, output in np.argwhere(wild[:, 0]):
+        distances = np.linalg.norm(x - x[row], axis=1)
+        other = np.where(distances > 0, distances, np.inf).argmin()
+        ratio = misses[other, output] / misses[row, output]
+        # Failed runs often lie together too, but they are logged as one number.
+        is_tied = values[other, output] == values[row, output]
+        agrees[row, output] = 1 / GAP < ratio < GAP and not is_tied
+    return agrees[:, None]
 
 
 def _with_doubts(found: Screening, look: _Look, errors: Array) -> Screening:
@@ -233,7 +311,7 @@ def _with_doubts(found: Screening, look: _Look, errors: Array) -> Screening:
     weights, targets = observations.weights, observations.targets
     if not weights[:, 1:].any() or observations.counts[0].min() < 12:
         return found
-    error, fitted = _rms(errors, weights)[0], look.responses(observations)
+    error, fitted = rms(errors, weights)[0], look.responses(observations)
     # Wrong derivatives can fit well among themselves, and pass the values off as noise.
     is_harmed = error > 0.1
     if is_harmed.any():
@@ -247,20 +325,20 @@ def _with_doubts(found: Screening, look: _Look, errors: Array) -> Screening:
             slopes.append(alone.responses(observations))
         is_harmed &= (
             error
-            > (1.15 + 3 / math.sqrt(values.n_rows)) * _rms(misses, values.weights)[0]
+            > (1.15 + 3 / math.sqrt(values.n_rows)) * rms(misses, values.weights)[0]
         )
         if is_harmed.any():
             fitted = np.where(is_harmed, np.mean(slopes, axis=0), fitted)
     # Or the values win, and a channel is off by a factor, as from a sign or a unit.
-    size, miss = _rms(fitted, weights), _rms(targets - fitted, weights)
+    size, miss = rms(fitted, weights), rms(targets - fitted, weights)
     factor = (weights * targets * fitted).sum(0) / (weights * fitted**2).sum(0).clip(
         1e-300
     )
     is_off = (miss > 0.5 * size) & (
-        _rms(targets - factor * fitted, weights) < 0.3 * miss
+        rms(targets - factor * fitted, weights) < 0.3 * miss
     )
     is_doubted = (is_harmed | (is_off & (size > 0.05 + 5 * error))) & (
-        observations.counts >= 8
+        observations.counts >= FEWEST_KNOWN
     )
     is_doubted[0] = False
     noise = np.where(is_doubted, miss.clip(FIRST_NOISE) ** -2, found.first_noise)

@@ -7,11 +7,11 @@ derivatives' precision over β, and λ the parameters' precision over n·β.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from .._data._observations import Observations
+from .._data._observations import Observations, is_tabulable
 from .._data._problem import Balance, Problem
 from .._model._architecture import Architecture
 from .._model._heads import Task
@@ -22,6 +22,7 @@ from .._training._settings import Settings
 from .._training._state import GaussNewtonState, State
 from ..engine._layer import Array
 from ._evidence import Effort, Mode, Ties, free_ties, maximize_evidence
+from ._folds import outputs_at, without
 from ._priors import first_prior
 from ._request import Request
 from ._screen import Screening
@@ -31,8 +32,8 @@ from ._screen import Screening
 OWN_PARAMETERS = 3000
 # A prior for all parameters alike starts here.
 _FIRST_PRECISION = 10.0
-# Under so much noise in the values, a shallow network does as well as a deep one.
-_NOISE_HIDES_DEPTH = 0.1
+# The search ends next to the minimum.
+_LAST_STEPS = 3
 # Another solver gets its weights from a sample, and stops at a misfit of its own.
 _SAMPLE = 20_000
 _MISFIT = {"lbfgs": 1e-4, "adam": 1e-2}
@@ -43,11 +44,25 @@ def has_evidence(problem: Problem, architecture: Architecture) -> bool:
     head, source = architecture.head, problem.source
     if head.task is not Task.VALUES or head.loss != "squared_error":
         return False
-    width = architecture.n_features + head.n_outputs
     size = len(problem) * max(source.row_size, architecture.n_features)
-    return (
-        width <= 150 and size <= 1e7
-    ) or architecture.layout.size <= OWN_PARAMETERS >= size / 1e3
+    return is_tabulable(problem) or (
+        architecture.layout.size <= OWN_PARAMETERS >= size / 1e3
+    )
+
+
+def evidence_effort(
+    problem: Problem, settings: Settings, request: Request
+) -> Effort | None:
+    """Return the length of a search for the evidence, if there can be one."""
+    if not has_evidence(problem, settings.architecture):
+        return None
+    # Up to EXACT_STEPS a round is cheap, and lowers the noise of exact data threefold.
+    per_row = 1 + sum(some.shape[1] for some in problem.source.tangents)
+    size = len(problem) * per_row * settings.architecture.head.n_outputs
+    is_cheap, is_newton = size <= EXACT_STEPS, settings.solver == "gauss-newton"
+    n_rounds = (12 if is_cheap else 5) if is_newton else (6 if is_cheap else 3)
+    n_rounds = int(request.effort * n_rounds)
+    return Effort(n_rounds) if n_rounds else None
 
 
 def _ties(
@@ -84,64 +99,91 @@ def _geometric_mean(numbers: Array) -> float:
     return math.exp(np.log(numbers).mean())
 
 
-def weigh_by_evidence(
-    problem: Problem,
-    settings: Settings,
-    architectures: Sequence[Architecture],
-    request: Request,
-    screening: Screening | None,
-    earlier: Array | None,
-) -> tuple[Settings, State | None]:
-    """Return the settings with what was not given, and a head start if there is one.
+class EvidenceSearch:
+    """The search for the most probable noises and priors, as a candidate on folds.
 
-    The `architectures` run from deep to shallow. Gauss–Newton goes on from the
-    `earlier` θ of a warm start.
+    A large or kinked network has a small and smooth one search for it.
     """
-    observations = Observations.of(problem, settings.seed)
-    screening = screening or Screening.clean(observations)
-    first, is_newton = architectures[0], settings.solver == "gauss-newton"
-    is_small = first.layout.size <= OWN_PARAMETERS and first.is_smooth
-    is_own = is_newton or (is_small and not first.input_layers)
-    if not is_newton:
-        observations = observations.take(observations.sample(_SAMPLE))
-    # Up to EXACT_STEPS a round is cheap, and lowers the noise of exact data threefold.
-    is_cheap = observations.size <= EXACT_STEPS
-    effort = Effort((12 if is_cheap else 5) if is_newton else (6 if is_cheap else 3))
-    if not is_own:
-        architectures = [
-            Architecture(first.n_features, (16,) * 3, ("silu",) * 3, first.head)
-        ]
-    elif not is_cheap:
-        is_noisy = (screening.first_noise[0] < _NOISE_HIDES_DEPTH**-2).all()
-        architectures = [architectures[-1] if is_noisy else first]
-    noise = _first_noise(request, observations, screening)
-    is_held = screening.is_doubted | (screening.shared_noise > 0)
 
-    def mode_of(architecture: Architecture) -> Mode:
+    def __init__(
+        self,
+        problem: Problem,
+        settings: Settings,
+        request: Request,
+        screening: Screening | None,
+        effort: Effort,
+    ) -> None:
+        self.problem, self.settings, self.request = problem, settings, request
+        self.screening, self.effort = screening, effort
+        given, self.is_newton = settings.architecture, settings.solver == "gauss-newton"
+        is_small = given.layout.size <= OWN_PARAMETERS and given.is_smooth
+        self.is_own = self.is_newton or (is_small and not given.input_layers)
+        stand_in = Architecture(given.n_features, (16,) * 3, ("silu",) * 3, given.head)
+        self.architecture = given if self.is_own else stand_in
+        self._on_fold: Mode | None = None
+
+    @cached_property
+    def observations(self) -> Observations:
+        """All rows."""
+        return Observations.of(self.problem, self.settings.seed)
+
+    def _search(
+        self, observations: Observations, start: Mode | Array | None, effort: Effort
+    ) -> tuple[Mode, Observations]:
+        """Go on from a mode or a θ, or start anew. Add the rows that were used."""
+        request, architecture = self.request, self.architecture
+        if not self.is_newton:
+            observations = observations.take(observations.sample(_SAMPLE))
+        screening = self.screening or Screening.clean(observations)
         prior, groups = first_prior(architecture.trained)
-        if not is_newton:  # The other solvers have one λ for all parameters.
+        if not self.is_newton:  # The other solvers have one λ for all parameters.
             prior, groups = np.full_like(prior, _FIRST_PRECISION), np.zeros_like(groups)
-        if request.alpha is not None:
-            prior[:] = max(request.alpha, 1e-14) * observations.n_rows * noise[0, 0]
-        constant = problem.source.scaling.constant
-        theta = architecture.initial_parameters(settings.seed, float, constant, True)
-        theta = earlier.astype(float) if is_newton and earlier is not None else theta
-        start = Mode(theta, Precisions(noise, prior))
+        if not isinstance(start, Mode):
+            noise = _first_noise(request, observations, screening)
+            if request.alpha is not None:
+                prior[:] = max(request.alpha, 1e-14) * observations.n_rows * noise[0, 0]
+            if start is None:
+                seed, constant = (
+                    self.settings.seed,
+                    self.problem.source.scaling.constant,
+                )
+                start = architecture.initial_parameters(seed, float, constant, True)
+            start = Mode(start.astype(float), Precisions(noise, prior))
+        is_held = screening.is_doubted | (screening.shared_noise > 0)
         ties = _ties(request, observations, is_held, groups)
-        return maximize_evidence(
-            architecture.trained, observations, start, ties, effort
-        )
+        try:
+            network = architecture.trained
+            mode = maximize_evidence(network, observations, start, ties, effort)
+        except FloatingPointError:
+            raise diverged(self.settings) from None
+        return mode, observations
 
-    try:
-        modes = [(mode_of(one), one) for one in architectures]
-    except FloatingPointError:
-        raise diverged(settings) from None
-    mode, best = max(modes, key=lambda pair: pair[0].log_evidence)
-    settings = _weighed(settings, request, observations, mode, len(problem))
-    if not is_own or settings.takes_batches or (earlier is not None and not is_newton):
-        return settings, None
-    state = State(mode.theta.astype(problem.source.dtype), GaussNewtonState())
-    return settings.but(architecture=best), state
+    def predict(self, held: Array) -> Array:
+        """Search half as long without some rows, and return the values there."""
+        kept = self.observations.take(without(self.problem, held))
+        effort = self.effort._replace(n_rounds=max(self.effort.n_rounds // 2, 1))
+        mode, _ = self._search(kept, None, effort)
+        self._on_fold = self._on_fold or mode
+        return outputs_at(self.architecture, mode.theta, self.problem.subset(held))
+
+    def finished(self, earlier: Array | None) -> tuple[Settings, State | None]:
+        """Return the settings with what was not given, and a head start if any.
+
+        Gauss–Newton goes on from the `earlier` θ of a warm start.
+        """
+        start: Mode | Array | None = earlier if self.is_newton else None
+        effort, request = self.effort, self.request
+        if start is None and self._on_fold is not None:
+            start = self._on_fold._replace(log_evidence=-math.inf, damping=100.0)
+        mode, used = self._search(self.observations, start, effort)
+        settings = _weighed(self.settings, request, used, mode, len(self.problem))
+        if self.is_newton:
+            settings = request.limited(settings.but(max_iter=_LAST_STEPS))
+        is_ahead = self.is_newton or (self.is_own and earlier is None)
+        if settings.takes_batches or not is_ahead:
+            return settings, None
+        theta = mode.theta.astype(self.problem.source.dtype)
+        return settings, State(theta, GaussNewtonState())
 
 
 def _weighed(
@@ -165,6 +207,6 @@ def _weighed(
         settings = settings.but(invariance_mu=float(noise[1:][~is_target].min()) / unit)
     if request.alpha is None:
         level = _geometric_mean(prior)
-        settings = settings.but(alpha=level / (unit * n_rows))
+        settings = settings.but(alpha=level / (unit * n_rows), has_free_intercept=False)
         decay = prior / level if settings.solver == "gauss-newton" else None
     return settings.but(balance=Balance(values, pairs, decay))

@@ -14,6 +14,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from .._data._observations import Observations
+from .._estimator._parameters import outlier_policy
 from .._estimator._storage import Stored, publish
 from .._estimator._validation import (
     Data,
@@ -25,6 +26,7 @@ from .._estimator._validation import (
 )
 from .._model._layer_checks import check_sizes
 from .._selection._findings import screened
+from .._selection._screen import Scope
 from .._tangents import Tangents, as_directions
 from .._utils._checks import check_flag, check_number
 from .._utils._tables import as_floats, as_table, dense, take_rows
@@ -59,6 +61,9 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
         The number of members that are tried. "auto" is up to eight, by the data.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The hidden layers of every network. "auto" varies them.
+    outliers : {"drop", "warn", "keep"}, default="drop"
+        What `fit` does with a value or a derivative that lies far from all the other
+        data: set it aside and warn, only warn, or not look.
     warm_start : bool, default=False
         Let `fit` continue from the last fit's members, which is quicker after a few
         runs are added. Pass all the runs, old and new. The fit starts anew if they
@@ -80,7 +85,7 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
     expected_error_ : ndarray of shape (n_outputs,)
         The RMSE to expect on new rows like the training ones, without the noise.
     outliers_ : ndarray of int
-        The rows with a value or a derivative that the fit set aside.
+        The rows with a value or a derivative that the fit found wild.
     n_features_in_ : int
         The number of features.
     feature_names_in_ : ndarray of str
@@ -116,6 +121,7 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
         n_members: int | str = "auto",
         *,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
+        outliers: str = "drop",
         warm_start: bool = False,
         n_jobs: int | None = None,
         random_state: Any = None,
@@ -123,6 +129,7 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
     ) -> None:
         self.n_members = n_members
         self.hidden_layer_sizes = hidden_layer_sizes
+        self.outliers = outliers
         self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -171,13 +178,15 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
         -------
         self
         """
-        wishes = self._wishes()
+        wishes, scope = self._wishes(), Scope(outlier_policy(self))
         data = validated(self, X, y, sample_weight, tangents)
         earlier = self._committee if self._resumes(data) else None
         problem, screening, findings = screened(
             scaled_problem(data, earlier),
-            not earlier,
+            scope,
+            None if earlier else lambda natural: natural,
             earlier.responses if earlier else None,
+            is_any_size=True,
         )
         assert screening is not None
         observations, scaling = Observations.of(problem), problem.source.scaling

@@ -17,7 +17,7 @@ from ._state import GaussNewtonState, State
 # The curvature's side is the number of parameters, and its factor costs the cube.
 MOST_PARAMETERS = 10_000
 # The prior is the damping's metric, so it cannot vanish.
-_LEAST_PRECISION = 1e-14
+_LEAST_PRECISION, _FLAT_PRECISION = 1e-14, 1e-3
 
 
 def precisions_of(settings: Settings, observations: Observations) -> Precisions:
@@ -30,6 +30,9 @@ def precisions_of(settings: Settings, observations: Observations) -> Precisions:
         settings.architecture.layout.size, observations.n_rows * settings.alpha
     )
     prior *= 1 if decay is None else decay
+    if settings.has_free_intercept:
+        intercept = prior[-len(noise[0]) :]
+        intercept[:] = intercept.clip(max=_FLAT_PRECISION)
     return Precisions(noise, prior.clip(_LEAST_PRECISION))
 
 

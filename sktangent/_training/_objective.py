@@ -13,6 +13,7 @@ from .._model._architecture import Architecture
 from ..engine import Identity
 from ..engine._batch import Batch
 from ..engine._layer import Array
+from ..engine._losses import SquaredError
 from ..engine._norms import EuclideanNorm, FisherNorm
 from ..engine._objective import Objective, TangentTerm
 from ._settings import Settings
@@ -33,9 +34,9 @@ def objective_for(problem: Problem, settings: Settings, theta: Array) -> Objecti
         ),
     }
     used = [terms[kind] for kind in problem.terms]
-    return Objective(
-        architecture.trained, architecture.loss, used, settings.alpha, theta
-    )
+    n_free = architecture.head.n_outputs * settings.has_free_intercept
+    loss = SquaredError() if settings.fits_logits else architecture.loss
+    return Objective(architecture.trained, loss, used, settings.alpha, theta, n_free)
 
 
 def chunks_of(problem: Problem, settings: Settings) -> Chunks:
@@ -56,6 +57,7 @@ def evaluate(
 ) -> tuple[list[float], Array]:
     """Return the objective's terms on all rows, and its gradient in float64."""
     gradient = np.multiply(objective.theta, objective.alpha, dtype=float)
+    gradient[objective.free] = 0
     values = []
     for chunk in chunks:
         values.append(objective(chunk, 1 / n_rows))

@@ -14,7 +14,10 @@ class Settings:
     """Everything that a run needs. Nothing in it is left to choose.
 
     `tol` is None if the run goes on to `max_iter`. `fading` divides the rate, after
-    the steps of earlier runs. `is_fisher` picks the norm of an invariance.
+    the steps of earlier runs. `is_fisher` picks the norm of an invariance. If it
+    `has_free_intercept`, λ spares the output's bias. If it `fits_logits`, the targets
+    are what the loss would get, and the error is squared. `is_gentle` asks for the
+    start of a full-batch solver.
     """
 
     architecture: Architecture
@@ -22,10 +25,13 @@ class Settings:
     max_iter: int
     seed: int = 0
     alpha: float = 0.0
+    has_free_intercept: bool = False
     mu: float = 1.0
     invariance_mu: float = 1.0
     contraction: float = 0.0
     is_fisher: bool = False
+    fits_logits: bool = False
+    is_gentle: bool = False
     balance: Balance = field(default_factory=Balance)
     rate: float = 1e-3
     schedule: str = "cosine"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data._problem import Problem
+from .._model._heads import Task
 from .._utils._memory import check_fits
 from ..engine._layer import Array
 from ._descent import descend
@@ -100,11 +101,20 @@ def first_state(problem: Problem, settings: Settings) -> State:
         f"Training {size:,} parameters with solver={settings.solver!r}",
         "Use smaller hidden_layer_sizes.",
     )
-    return State(
-        architecture.initial_parameters(
-            settings.seed, source.dtype, source.scaling.constant, is_gentle
-        )
+    theta = architecture.initial_parameters(
+        settings.seed,
+        source.dtype,
+        source.scaling.constant,
+        is_gentle or settings.is_gentle,
     )
+    if settings.has_free_intercept and architecture.head.task is Task.CLASSES:
+        # Steps would take long to reach the odds of a rare class.
+        assert source.Y is not None
+        shares = np.average(source.Y[problem.index], 0, problem.weights)
+        shares = shares.clip(edge := 0.5 / len(problem), 1 - edge)
+        is_categorical = architecture.head.loss == "categorical"
+        theta[-len(shares) :] = np.log(shares / (1 if is_categorical else 1 - shares))
+    return State(theta)
 
 
 def _check_no_blow_up(

@@ -64,8 +64,16 @@ class Update(ABC):
     def program(self, rates: Array) -> Program:
         """Return a program whose pass i steps at rates[i]. Call `count` first."""
         numbers = self.objective.alpha, *self.numbers, self.limit
-        vectors = self.theta, self.objective.gradient, list(self.moments)
-        return calls.update(*vectors, rates, self.clock, numbers)
+        gradient, free = self.objective.gradient, self.objective.free
+        program = calls.update(
+            self.theta, gradient, list(self.moments), rates, self.clock, numbers
+        )
+        if not self.theta[free].size:
+            return program
+        # The kernel decays all of θ, so the free part gets its share back first.
+        undo = np.full((1, 1), -self.objective.alpha, self.theta.dtype)
+        rows = gradient[None, free], undo, self.theta[None, free]
+        return calls.product(*rows, adds=True) + program
 
     def count(self, n_steps: int) -> None:
         """Count the steps that a program is about to take."""
@@ -85,6 +93,8 @@ class Update(ABC):
             return
         self.n_steps += 1
         self.set_rate(rate)
+        free = self.objective.free
+        self.objective.gradient[free] -= self.objective.alpha * self.theta[free]
         for theta, gradient, scratch, moments in self.pieces:
             if self.alpha is not None:
                 gradient += np.multiply(theta, self.alpha, scratch)

@@ -136,6 +136,16 @@ class SiLU(Activation):
 
 
 @dataclass(frozen=True)
+class Exponential(Activation):
+    """The exponential, which links the Poisson loss to its prediction."""
+
+    def function(self, z: Array) -> Array:
+        return np.exp(z)
+
+    first_derivative = second_derivative = function
+
+
+@dataclass(frozen=True)
 class Blend(Activation):
     """SiLU, but the first `n_linear` units pass their input on, and sines follow."""
 

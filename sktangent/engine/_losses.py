@@ -5,9 +5,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, xlogy
 
-from ._activations import Identity, Logistic, Softmax, Softplus, softmax_by_class
+from ._activations import (
+    Exponential,
+    Identity,
+    Logistic,
+    Softmax,
+    Softplus,
+    softmax_by_class,
+)
 from ._layer import Array, Layer
 
 
@@ -84,6 +91,18 @@ class BernoulliLoss(Loss):
 
     def gradient(self, z: Array, y: Array) -> Array:
         return expit(z) - y
+
+
+class PoissonLoss(Loss):
+    """Half of the Poisson deviance, from the logarithm of the mean."""
+
+    link = Exponential()
+
+    def value(self, z: Array, y: Array) -> Array:
+        return xlogy(y, y) - y * (z + 1) + np.exp(z)
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        return np.exp(z) - y
 
 
 class CategoricalLoss(Loss):

@@ -30,7 +30,8 @@ class Objective:
     """Σ rows [J + Σ terms μ·R] + λ·½‖θ‖², and its gradient.
 
     It reads `theta` and writes `gradient` in place, so a solver sees two flat vectors.
-    A saturated activation overflows harmlessly: call it under `np.errstate`.
+    A saturated activation overflows harmlessly: call it under `np.errstate`. The decay
+    spares the last `n_free` parameters.
     """
 
     def __init__(
@@ -40,9 +41,10 @@ class Objective:
         terms: Sequence[TangentTerm],
         alpha: float,
         theta: Array,
+        n_free: int = 0,
     ) -> None:
         self.network, self.loss, self.terms, self.alpha = network, loss, terms, alpha
-        self.theta = theta
+        self.theta, self.free = theta, slice(len(theta) - n_free, None)
         self.gradient = np.zeros_like(theta)
         self._sweeps: dict[tuple[int, ...], tuple[Sweep, CompiledSeed | None]] = {}
         # The first term rides on the value loss's sweep, if it ends where that does.
@@ -52,7 +54,8 @@ class Objective:
 
     def decay(self) -> float:
         """Return λ·½‖θ‖². Its gradient, λθ, is the solver's to add once a step."""
-        return 0.5 * self.alpha * float(self.theta.dot(self.theta))
+        decayed = self.theta[: self.free.start]
+        return 0.5 * self.alpha * float(decayed.dot(decayed))
 
     def __call__(self, batch: Batch, scale: float) -> list[float]:
         """Return J and each μ·R, times `scale`; write the gradient of their sum."""

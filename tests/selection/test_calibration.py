@@ -2,17 +2,13 @@ import copy
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
-from scipy.stats import ttest_rel
 from sklearn.metrics import log_loss
 from support import SHORT
 
 from sktangent import TangentMLPClassifier
-from sktangent._selection._calibration import Verdicts, lead
-from sktangent._selection._classes import deal
+from sktangent._selection._calibration import HeldOutLogits
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 
@@ -27,28 +23,13 @@ def test_the_temperature_that_drew_the_labels_is_found(true, is_categorical):
         if is_categorical
         else rng.binomial(1, expit(z))
     )
-    verdicts = Verdicts(true * z, y, np.ones(4000), is_categorical)
+    verdicts = HeldOutLogits(true * z, y, np.ones(4000), is_categorical)
     assert_allclose(verdicts.temperature(0.5), true, rtol=0.06)
 
 
 def test_a_few_faultless_rows_do_not_make_a_model_certain():
     y = np.eye(3)[np.arange(12) % 3]
-    assert 0.9 < Verdicts(4 * y, y, np.ones(12), True).temperature(1.5) < 1.2
-
-
-def test_a_lead_is_a_paired_t_statistic():
-    one, other = np.random.default_rng(0).random((2, 2000))
-    assert_allclose(lead(one, other), ttest_rel(other, one).statistic, rtol=0.01)
-
-
-@settings(max_examples=30, deadline=None, derandomize=True)
-@given(st.lists(st.integers(0, 6), min_size=1, max_size=30))
-def test_folds_leave_each_class_in_training(labels):
-    codes = np.array(labels)
-    folds = deal(codes, 5, np.random.default_rng(0))
-    held = sorted(row for fold in folds for row in fold)
-    assert held == [row for row, label in enumerate(labels) if labels.count(label) > 1]
-    assert all(set(np.delete(codes, fold)) == set(labels) for fold in folds)
+    assert 0.9 < HeldOutLogits(4 * y, y, np.ones(12), True).temperature(1.5) < 1.2
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,42 @@
+"""Find entries that no model is needed to call wrong, such as a failed run's −999."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..engine._layer import Array
+
+# How many times as far from the median as all the others: entries that repeat one
+# number, a single entry, and several that differ, which may be a regime of their own.
+_TIED_GAP, _SINGLE_GAP, _ANY_GAP = 10.0, 100.0, 1e4
+_FEWEST = 6
+# On a plateau, the middle half of the entries spans under this share of their range.
+_PLATEAU = 0.02
+
+
+def is_plateau(entries: Array) -> bool:
+    """Tell whether most entries are nearly equal, and so give "far" no unit."""
+    low, high = np.quantile(entries, [0.25, 0.75])
+    return bool(high - low <= _PLATEAU * np.ptp(entries))
+
+
+def gross_entries(table: Array, known: Array, most_share: float = 1 / 3) -> Array:
+    """Return the mask of the entries that lie beyond a wide gap in their column."""
+    gross = np.zeros(table.shape, bool)
+    for j in range(table.shape[1]):
+        rows = np.flatnonzero(known[:, j] & ~np.isnan(table[:, j]))
+        if len(rows) >= _FEWEST:
+            gross[rows[_beyond_gap(table[rows, j].astype(float), most_share)], j] = True
+    return gross
+
+
+def _beyond_gap(entries: Array, most_share: float) -> Array:
+    distances = np.abs(entries - np.median(entries))
+    order = np.argsort(-distances)
+    ranked = distances[order[: max(int(most_share * len(order)), 1) + 1]]
+    for last in np.flatnonzero(ranked[:-1] > _TIED_GAP * ranked[1:])[::-1]:
+        far, rest = np.split(entries[order], [last + 1])
+        gap = _SINGLE_GAP if not last else _ANY_GAP if np.ptp(far) else _TIED_GAP
+        if ranked[last] > gap * ranked[last + 1] and not is_plateau(rest):
+            return order[: last + 1]
+    return order[:0]

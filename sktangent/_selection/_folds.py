@@ -1,0 +1,153 @@
+"""Cross-validate the training of a network: a problem's folds, and runs on them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .._data._problem import FAINT, Problem
+from .._model._architecture import Architecture
+from .._training._objective import row_cost
+from .._training._settings import Settings
+from .._training._train import first_state, train
+from ..engine._layer import Array
+from ._comparison import FoldComparison, deal
+
+# With fewer rows than this, nothing is cross-validated.
+FEWEST_ROWS = 10
+# Few rows get twice the folds, since each row that is held out is missed.
+_N_FOLDS, _FEW_ROWS = 4, 50
+# A run of more multiplications than this is costly, and gets few and short folds.
+_BUDGET = 1e11
+# λ climbs by this factor, for so many rungs either way.
+_RATIO, _N_RUNGS = 5.0, 4
+
+
+def folds_of(
+    problem: Problem, rng: np.random.Generator, n_folds: int | None = None
+) -> list[Array]:
+    """Return folds of the rows whose values count, or none if those are too few.
+
+    Copies of a row share a fold. Each fold gets its part of each class, or of each
+    range of the first output.
+    """
+    strata, known = problem.source.strata, problem.value_weights >= FAINT
+    groups = np.where(known, problem.copies(), -1)
+    labels, firsts = np.unique(groups, return_index=True)
+    labels, firsts = labels[labels >= 0], firsts[labels >= 0]
+    if len(firsts) < FEWEST_ROWS:
+        return []
+    n_folds = n_folds or _N_FOLDS * (1 + (len(firsts) < _FEW_ROWS))
+    if strata is None:
+        assert problem.source.Y is not None
+        order = problem.source.Y[problem.index[firsts], 0].argsort(kind="stable")
+        codes = np.minimum(order.argsort() // n_folds, len(firsts) // n_folds - 1)
+    else:
+        codes = strata[problem.index[firsts]]
+    dealt = deal(codes, n_folds, rng)
+    return [np.flatnonzero(np.isin(groups, labels[fold])) for fold in dealt]
+
+
+def without(problem: Problem, held: Array) -> Array:
+    """Return the positions of the rows that are not held out."""
+    return np.delete(np.arange(len(problem)), held)
+
+
+def outputs_at(architecture: Architecture, theta: Array, rows: Problem) -> Array:
+    """Return what the loss gets at some rows: logits, or scaled values."""
+    network = architecture.trained
+    parameters = network.unpack(theta)
+    found = [network.value(parameters, batch.x) for batch in rows.stored_chunks()]
+    return np.concatenate(found).astype(float)
+
+
+def by_loss(
+    problem: Problem, architecture: Architecture, folds: list[Array]
+) -> FoldComparison:
+    """Return the comparison of outputs by the loss that they are trained on."""
+    source, loss = problem.source, architecture.loss
+    y, shares = np.zeros((2, len(problem), architecture.head.n_outputs))
+    held = np.concatenate(folds)
+    y[held] = source.targets(problem.index[held])
+    shares[held] = 1 if source.trust is None else source.trust[problem.index[held], 0]
+    shares[held] /= shares[held].mean(axis=1, keepdims=True)
+
+    def row_loss(candidate: Any, z: Array, rows: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return (loss.value(z, y[rows]) * shares[rows]).sum(axis=1)
+
+    resolution = 0.0 if source.strata is None else 0.5
+    return FoldComparison(folds, row_loss, problem.value_weights, resolution)
+
+
+@dataclass(eq=False)
+class Training:
+    """A candidate that trains a new network on each fold, and keeps the `thetas`.
+
+    A fold's run has a `share` of the iterations, and each epoch takes `n_passes` over
+    the rows.
+    """
+
+    problem: Problem
+    settings: Settings
+    validation: Problem | None = None
+    share: float = 1.0
+    n_passes: int = 1
+    thetas: list[Array] = field(default_factory=list, init=False)
+    training_loss: float = field(default=math.inf, init=False)
+
+    @classmethod
+    def shortened(
+        cls, problem: Problem, settings: Settings, validation: Problem | None
+    ) -> Training:
+        """Return the candidate whose folds take half of the steps, or a quarter."""
+        full = cls(problem, settings, validation)
+        return replace(full, share=0.3 if full.is_costly else 0.6)
+
+    @property
+    def cost(self) -> float:
+        """About how many multiplications a full run takes."""
+        architecture = self.settings.architecture
+        # A convolution uses each parameter many times, so its states tell more.
+        shared = 30 * architecture.row_size if architecture.input_layers else 0
+        per_row = row_cost(self.problem, architecture) + shared
+        return len(self.problem) * per_row * self.settings.max_iter
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a run is past the budget."""
+        return self.cost > _BUDGET
+
+    def affordable(self, folds: list[Array], enough_rows: int) -> list[Array]:
+        """Return the first folds: those that the budget allows, up to enough rows."""
+        size = max(map(len, folds), default=1)
+        return folds[: math.ceil(min(enough_rows / size, 2 * _BUDGET / self.cost))]
+
+    def but(self, **changes: Any) -> Training:
+        """Return a new candidate with some settings changed."""
+        return replace(self, settings=self.settings.but(**changes))
+
+    def ladders(self) -> list[list[Training]]:
+        """Return candidates with ever more decay, and with ever less."""
+        steps = range(1, _N_RUNGS + 1)
+        return [
+            [self.but(alpha=self.settings.alpha * ratio**step) for step in steps]
+            for ratio in (_RATIO, 1 / _RATIO)
+        ]
+
+    def predict(self, held: Array) -> Array:
+        """Train without some rows, and return the outputs there."""
+        problem, settings = self.problem, self.settings
+        kept = problem.subset(np.tile(without(problem, held), self.n_passes))
+        short = settings.but(
+            max_iter=math.ceil(self.share * settings.max_iter),
+            seed=settings.seed + len(self.thetas),
+        )
+        validation = self.validation and self.validation.of_source(problem.source)
+        result = train(kept, short, first_state(kept, short), validation)
+        self.training_loss = result.history[-1].value
+        self.thetas.append(theta := result.state.theta)
+        return outputs_at(settings.architecture, theta, problem.subset(held))

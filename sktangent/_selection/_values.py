@@ -1,0 +1,150 @@
+"""Choose a regressor's λ and μ: the evidence proposes, and unseen rows decide."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._data._problem import Problem
+from .._data._source import Term
+from .._training._settings import Settings
+from ._comparison import FoldComparison
+from ._ensemble import Ensemble, Ridge, can_blend
+from ._folds import Training, by_loss, folds_of
+from ._plan import Plan
+from ._request import Earlier, Request
+from ._rules import adam_settings
+from ._screen import Screening
+from ._weights import EvidenceSearch, evidence_effort
+
+# No more folds are run once so many rows have been held out.
+_ENOUGH_ROWS = 1000
+# From values alone, the evidence is slow, and wins only where there is little noise.
+# It is tried on so few rows, if the best network fits its own rows to this share of
+# their variance, or if it wants no more than this λ·n.
+FEW_ROWS, _LOW_NOISE, _LOW_DECAY = 120, 0.02, 0.04
+# The evidence is less steady from one sample to the next, so it must lead by this.
+_EVIDENCE_MARGIN = 0.5
+
+
+def choose_for_values(
+    plan: Plan,
+    request: Request,
+    screening: Screening | None,
+    earlier: Earlier | None,
+    rng: np.random.Generator,
+) -> Plan:
+    """Return the plan with what was left on "auto"."""
+    rows, settings = plan.problem.expanded(), plan.settings
+    if not (request.alpha is None or (request.mu is None and rows.terms)):
+        return plan
+    effort = evidence_effort(rows, settings, request)
+    evidence = effort and EvidenceSearch(rows, settings, request, screening, effort)
+
+    def by_evidence() -> Plan:
+        assert evidence is not None
+        return _by_evidence(plan, evidence, request, earlier, rng)
+
+    is_given = request.alpha is not None
+    if not (folds := [] if is_given and evidence else folds_of(rows, rng)):
+        return by_evidence() if evidence else plan
+    is_known = earlier is not None and len(plan.problem) == earlier.n_rows
+    if not is_known and can_blend(rows, settings.architecture, request):
+        comparison = by_loss(rows, settings.architecture, folds)
+        ensemble = Ensemble.of(comparison, rows, settings, request.effort)
+        if evidence and _wins(comparison, evidence, ensemble, ensemble.network):
+            return by_evidence()
+        return plan.learning(ensemble, request, earlier, rng)
+    first = _by_adam(plan, rows, settings, request)
+    folds = first.affordable(folds, _ENOUGH_ROWS)
+    comparison = by_loss(rows, settings.architecture, folds)
+    if evidence and rows.terms:
+        # Derivatives leave little room to overfit, so the humble model has to prove it.
+        is_beaten, plan = comparison.beats(Ridge(rows), evidence), by_evidence()
+        if not is_beaten:
+            return plan
+        best = _decayed(comparison, _by_adam(plan, rows, plan.settings, request))
+        return _with(plan, best) if comparison.beats(best, evidence, 0) else plan
+    if request.mu is None and Term.INVARIANCE in rows.terms:
+        mu = settings.invariance_mu
+        if comparison.beats(none := first.but(invariance_mu=0), first):
+            weaker = [first.but(invariance_mu=share * mu) for share in (0.1, 0.01)]
+            mu = comparison.best(none, weaker, margin=0).settings.invariance_mu
+        return plan._replace(settings=settings.but(invariance_mu=mu))
+    if is_given or (first.is_costly and not evidence):
+        return plan
+    best = _decayed(comparison, first)
+    if evidence and _wins(comparison, evidence, best, best):
+        return by_evidence()
+    return _with(plan, best)
+
+
+def _by_adam(
+    plan: Plan, rows: Problem, settings: Settings, request: Request
+) -> Training:
+    """Return the candidate that stands for a run. Adam's folds are the quickest."""
+    if not settings.takes_batches:
+        settings = adam_settings(rows, settings, request)
+    return Training.shortened(rows, settings, plan.validation)
+
+
+def _decayed(comparison: FoldComparison, first: Training) -> Training:
+    """Return the best λ. With a free intercept, enough of it leaves the constant."""
+    first = first.but(has_free_intercept=True)
+    return comparison.climb(first, *first.ladders(), margin=0)
+
+
+def _with(plan: Plan, best: Training) -> Plan:
+    """Return the plan with a candidate's decay."""
+    settings = plan.settings.but(
+        alpha=best.settings.alpha,
+        has_free_intercept=True,
+        balance=plan.settings.balance._replace(decay=None),
+    )
+    return plan._replace(settings=settings)
+
+
+def _wins(
+    comparison: FoldComparison,
+    evidence: EvidenceSearch,
+    holder: Ensemble | Training,
+    network: Training,
+) -> bool:
+    """Tell whether the evidence is worth a try, and then beats the holder."""
+    if (n_rows := len(network.problem)) <= FEW_ROWS:
+        return comparison.beats(evidence, holder, _EVIDENCE_MARGIN)
+    spread = comparison.predictions(holder).var(axis=0).sum()
+    is_exact = 2 * network.training_loss <= _LOW_NOISE * spread
+    is_promising = is_exact or network.settings.alpha * n_rows <= _LOW_DECAY
+    # Where it wins it does so by far, which one fold can show.
+    return is_promising and comparison.beats(evidence, holder, most_folds=1)
+
+
+def _by_evidence(
+    plan: Plan,
+    evidence: EvidenceSearch,
+    request: Request,
+    earlier: Earlier | None,
+    rng: np.random.Generator,
+) -> Plan:
+    settings, ahead = evidence.finished(earlier.state.theta if earlier else None)
+    if settings.solver == "lbfgs" and not (ahead or earlier) and request.alpha is None:
+        settings = _second_opinion(plan, settings, rng)
+    return plan._replace(settings=settings, start=ahead or plan.start)
+
+
+def _second_opinion(
+    plan: Plan, settings: Settings, rng: np.random.Generator
+) -> Settings:
+    """Test weights that came from a smaller network, which took its misfit for noise.
+
+    They give way to the rule's, or to less decay, if that is clearly better.
+    """
+    if not (folds := folds_of(plan.problem, rng)[:1]):
+        return settings
+    comparison = by_loss(plan.problem, settings.architecture, folds)
+    proposed, ruled = (
+        Training(plan.problem, some, share=0.2) for some in (settings, plan.settings)
+    )
+    first = comparison.best(proposed, [ruled])
+    ladder = [first.but(alpha=first.settings.alpha / 30**step) for step in (1, 2, 3)]
+    return comparison.climb(first, ladder).settings
