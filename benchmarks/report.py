@@ -7,7 +7,7 @@ import os
 import platform
 import time
 import warnings
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,7 @@ PACKAGES = [
     "botorch",
     "torch",
     "jax",
+    "pytabkit",
 ]
 
 
@@ -93,6 +94,7 @@ def main(description, sections):
     }
     print(f"{platform.machine()}, {os.cpu_count()} cores, BLAS kernel", *kernels)
     print("Python", end=" ")
-    print(platform.python_version(), *(f"{p} {version(p)}" for p in PACKAGES), sep=", ")
+    found = [some for name in PACKAGES for some in distributions(name=name)]
+    print(platform.python_version(), *(f"{p.name} {p.version}" for p in found), sep=", ")
     for name in chosen:
         sections[name]()

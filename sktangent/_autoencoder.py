@@ -23,6 +23,7 @@ from ._estimator._base import BaseTangentNetwork, has_steps
 from ._estimator._docs import with_shared_docs
 from ._estimator._missing import filler_of, with_gaps_filled
 from ._estimator._validation import Data, Targets, asked_rows, query_rows
+from ._estimator._wild_rows import without_wild_rows
 from ._invariance import Invariance
 from ._model._architecture import Architecture
 from ._model._fitted import FittedModel
@@ -54,7 +55,8 @@ class TiedAutoencoder(BaseTangentNetwork):
     columns get one unit, so that it minimises the error that PCA does. With L encoder
     layers it has L `coefs_` and 2L `intercepts_`. By default it is PCA unless
     held-out rows show that bending gains. `score_samples` finds unusual rows, and
-    `impute` fills gaps.
+    `impute` fills gaps. `fit` sets aside, with a warning, the odd row with a cell ten
+    times as far out as the rest of its column.
 
     Parameters
     ----------
@@ -449,6 +451,8 @@ class TiedAutoencoder(BaseTangentNetwork):
         self, X: Any, y: Any, weights: Any, tangents: Any, resumes: bool, **options: Any
     ) -> Data:
         data = super()._validate(X, y, weights, tangents, resumes, **options)
+        if not options["partial"]:
+            data = without_wild_rows(data)
         if not self._masks():
             return data
         if not resumes:

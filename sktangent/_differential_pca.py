@@ -16,17 +16,20 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from ._data._gradients import local_gradients, whole_gradients
+from ._data._gross import gross_entries
 from ._estimator._storage import Stored, publish
 from ._estimator._validation import query_rows, require_y, training_rows
 from ._tangents import Tangents, as_directions
 from ._utils._memory import check_fits
 from ._utils._tables import FLOATS, as_floats, column_label, dense
-from ._utils._warning import warn
+from ._utils._warning import listed, warn
 from .engine._layer import Array
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+# At most this share of the gradients are wild, if so many times as large as the rest.
+_WILD_SHARE, _WILD_GAP = 0.02, 20.0
 _FROM_A_MODEL = (
     "fit a TangentMLPRegressor first, and pass Tangents.from_jacobian(X, y, "
     "regressor.predict_jacobian(X))."
@@ -107,7 +110,8 @@ class DifferentialPCA(
             estimated by local linear fits, which is rough, with a warning.
         tangents : Tangents, optional
             Partial or directional derivatives of y. A row counts for an output if its
-            known derivatives fix the whole gradient, and with their mean weight.
+            known derivatives fix the whole gradient, and with their mean weight. A
+            few gradients that dwarf all others are set aside, with a warning.
 
         Returns
         -------
@@ -246,10 +250,26 @@ def _given_gradients(tangents: Any, X: Any, y: Any) -> Array:
         gradients = whole_gradients(v, targets, weights)
         is_whole = ~np.isnan(gradients[:, 0])
         _check_enough(int(is_whole.sum()), weights > 0, v, X, output)
+        is_whole &= ~_is_wild(gradients, output)
         weights = weights[is_whole]
         shares = weights.sum(axis=1) / np.count_nonzero(weights, axis=1)
         found.append(gradients[is_whole] * np.sqrt(shares / shares.sum())[:, None])
     return np.vstack(found)
+
+
+def _is_wild(gradients: Array, output: int) -> Array:
+    """Return the mask of the few gradients that would drown the others, and warn."""
+    sizes = np.linalg.norm(gradients, axis=1, keepdims=True)
+    is_wild = gross_entries(sizes, sizes > 0, _WILD_SHARE, _WILD_GAP)[:, 0]
+    is_wild &= sizes[:, 0] > np.nanmedian(sizes)
+    if is_wild.any():
+        rows = listed([str(row) for row in np.flatnonzero(is_wild)])
+        warn(
+            f"DifferentialPCA set aside the gradient of output {output} in row {rows}, "
+            "which is far larger than all the others and would decide the directions "
+            "alone. Rows count from 0. Correct those derivatives, or give them as NaN."
+        )
+    return is_wild
 
 
 def _check_enough(count: int, known: Array, v: Any, X: Any, output: int) -> None:

@@ -20,23 +20,29 @@ def is_plateau(entries: Array) -> bool:
     return bool(high - low <= _PLATEAU * np.ptp(entries))
 
 
-def gross_entries(table: Array, known: Array, most_share: float = 1 / 3) -> Array:
-    """Return the mask of the entries that lie beyond a wide gap in their column."""
+def gross_entries(
+    table: Array, known: Array, most_share: float = 1 / 3, gap: float | None = None
+) -> Array:
+    """Return the mask of the entries that lie beyond a wide gap in their column.
+
+    A given `gap` holds for every kind of entry, where no model will judge them later.
+    """
     gross = np.zeros(table.shape, bool)
     for j in range(table.shape[1]):
         rows = np.flatnonzero(known[:, j] & ~np.isnan(table[:, j]))
         if len(rows) >= _FEWEST:
-            gross[rows[_beyond_gap(table[rows, j].astype(float), most_share)], j] = True
+            entries = table[rows, j].astype(float)
+            gross[rows[_beyond_gap(entries, most_share, gap)], j] = True
     return gross
 
 
-def _beyond_gap(entries: Array, most_share: float) -> Array:
+def _beyond_gap(entries: Array, most_share: float, given: float | None) -> Array:
     distances = np.abs(entries - np.median(entries))
     order = np.argsort(-distances)
     ranked = distances[order[: max(int(most_share * len(order)), 1) + 1]]
     for last in np.flatnonzero(ranked[:-1] > _TIED_GAP * ranked[1:])[::-1]:
         far, rest = np.split(entries[order], [last + 1])
         gap = _SINGLE_GAP if not last else _ANY_GAP if np.ptp(far) else _TIED_GAP
-        if ranked[last] > gap * ranked[last + 1] and not is_plateau(rest):
+        if ranked[last] > (given or gap) * ranked[last + 1] and not is_plateau(rest):
             return order[: last + 1]
     return order[:0]

@@ -12,10 +12,9 @@ from .._data._observations import Observations, is_tabulable
 from .._data._problem import Problem, Rescale
 from .._data._source import Source
 from .._utils._tables import dense
+from .._utils._warning import listed
 from ..engine._layer import Array
 from ._screen import Scope, Screening, screen
-
-_MOST_NAMED = 10
 
 
 class Findings(NamedTuple):
@@ -56,11 +55,11 @@ class Findings(NamedTuple):
                 done, remedy = "kept", "or set them aside with outliers='drop'"
             parts.append(
                 f"The fit {done} what lies far from all the other data: "
-                f"{_listed(cells)}. Rows count from 0, and outliers_ lists them. "
+                f"{listed(cells)}. Rows count from 0, and outliers_ lists them. "
                 f"Correct or repeat these runs, {remedy}."
             )
         if self.doubted:
-            channels = _listed([name(*channel) for channel in self.doubted])
+            channels = listed([name(*channel) for channel in self.doubted])
             parts.append(
                 f"The values contradict {channels}, so the fit gives that little "
                 "weight. Look for a wrong sign or unit, or for jumps in y."
@@ -68,11 +67,6 @@ class Findings(NamedTuple):
         if self.doubted or any(place for _, place, _ in self.wild):
             parts.append("check_derivatives(X, y, tangents) tests whole columns.")
         return " ".join(parts) or None
-
-
-def _listed(items: list[str]) -> str:
-    more = len(items) - _MOST_NAMED
-    return "; ".join(items[:_MOST_NAMED]) + f"; and {more} more" * (more > 0)
 
 
 def screened(

@@ -26,6 +26,8 @@ _MOST_OBSERVATIONS = 30_000
 FIRST_NOISE = 0.02
 NOISY = 2 * FIRST_NOISE
 _STARTS = FIRST_NOISE, 0.15, 0.5
+# At most this part of a noise counts as shared, since a misfit is correlated too.
+_SHARED = 0.8
 # A value off by this many usual errors may explain its row's slopes, if they are off by
 # as much as would make that difference over these distances, in scaled units.
 _UNUSUAL, _SHORTEST, _LONGEST = 4.0, 0.02, 3.0
@@ -84,11 +86,13 @@ class _Look:
         # From little noise a flexible network may interpolate it, and from much it may
         # take all for noise. The evidence tells these ends apart.
         self.is_flexible = observations.size < 6 * self.network.n_parameters
-        modes = {}
+        modes, scores = {}, {}
         for noise in _STARTS if self.is_flexible else _STARTS[:1]:
             start = first_mode(self.network, clean.first_noise * 0 + noise**-2, seed=0)
-            modes[noise] = maximize_evidence(self.network, some, start, ties, _EFFORT)
-        self.start = max(modes, key=lambda noise: modes[noise].log_evidence)
+            mode = maximize_evidence(self.network, some, start, ties, _EFFORT)
+            r = Energy(self.network, some, mode.precisions).residuals(mode.theta)
+            modes[noise], scores[noise] = mode, mode.log_evidence + _shared_evidence(r)
+        self.start = max(scores, key=scores.__getitem__)
         mode = modes[self.start]
         self.theta = mode.theta
         self.energy = Energy(
@@ -182,15 +186,24 @@ def screen(
         :, None
     ]
     # A failed run's derivatives are suspect too.
-    suspects = is_measured & gross[:, :1]
-    if not (scope.measures_noise or suspects.any() or _is_odd(observations, scope)):
+    suspects, is_odd = is_measured & gross[:, :1], False
+    seeks = scope.outliers != "keep"
+    doubts = scope.doubts and observations.is_target.any()
+    if (seeks or doubts) and observations.n_rows >= FEWEST_KNOWN:
+        # This tells, in a few milliseconds, whether a network might find anything.
+        smoother = Smoother(observations)
+        suspects = suspects | (smoother.reversed_derivatives() & seeks)
+        is_odd = (seeks and smoother.has_suspects()) or bool(
+            doubts and smoother.has_contradictions()
+        )
+    if not (scope.measures_noise or suspects.any() or is_odd):
         return found
     trust, looks = trust * ~gross, []
     for is_last in (False, False, False, True):
         look = _Look(observe(trust * ~suspects))
         errors, surprises = look.left_out()
         looks.append((look, errors))
-        if is_last or scope.outliers == "keep":
+        if is_last or not seeks:
             break
         known = look.energy.known & is_measured
         more = beyond_gap(surprises, known)
@@ -216,27 +229,26 @@ def screen(
     return _with_doubts(found, look, errors) if may_doubt else found
 
 
-def _is_odd(observations: Observations, scope: Scope) -> bool:
-    """Tell, in a few milliseconds, whether a network might find anything."""
-    seeks, doubts = (
-        scope.outliers != "keep",
-        scope.doubts and observations.is_target.any(),
-    )
-    if not (seeks or doubts) or observations.n_rows < FEWEST_KNOWN:
-        return False
-    smoother = Smoother(observations)
-    return (seeks and smoother.has_suspects()) or bool(
-        doubts and smoother.has_contradictions()
-    )
+def _correlations(r: Array) -> Array:
+    """Return those between each output's channels of residuals, (m, 1 + k, 1 + k)."""
+    r = r / np.sqrt((r**2).sum(axis=0)).clip(1e-300)
+    return r.transpose(2, 1, 0) @ r.transpose(2, 0, 1)
+
+
+def _shared_evidence(r: Array) -> float:
+    """Return what the log evidence gains if the channels may share their noise.
+
+    Without it, a network is paid once for each channel if it interpolates that noise.
+    """
+    shrunk = _SHARED * _correlations(r) + (1 - _SHARED) * np.eye(r.shape[1])
+    return -len(r) / 2 * float(np.linalg.slogdet(shrunk)[1].sum())
 
 
 def _redundancy(look: _Look) -> Array:
     """Return each channel's squared correlations with its output's others, plus one."""
     r = look.energy.residuals(look.theta)
-    r /= np.sqrt((r**2).sum(axis=0)).clip(1e-300)
-    correlations = r.transpose(2, 1, 0) @ r.transpose(2, 0, 1)
     # Chance alone gives each a square of 1 / n.
-    return ((correlations**2).sum(axis=2).T - r.shape[1] / len(r)).clip(1)
+    return ((_correlations(r) ** 2).sum(axis=2).T - r.shape[1] / len(r)).clip(1)
 
 
 def _confirmed(

@@ -16,6 +16,8 @@ from ._ridge import RidgeFit
 # of Monte Carlo payoffs, have no such gap, and trimming them would bias the mean.
 GAP, WILD = 4.0, 15.0
 _MOST_WILD = 0.1
+# The same for a run whose derivatives fit better reversed, which makes it a suspect.
+_REVERSED = 1.25, 3.0
 # Nor is anything wild that a fit misses by less than this, in scaled units.
 LEAST_MISS = 0.5
 FEWEST_KNOWN = 8
@@ -78,6 +80,17 @@ class Smoother:
         known = self.known & np.append(True, self.observations.is_target)[:, None]
         surprises = self.surprises.reshape(known.shape) * 2 / LEAST_MISS
         return bool(beyond_gap(surprises, known, GAP / 2, WILD / 1.5).any())
+
+    def reversed_derivatives(self) -> Array:
+        """Return the mask of the derivatives of runs that point the wrong way.
+
+        A wrong sign leaves each of them in range, and a network would bend to them.
+        """
+        known = self.known & np.append(False, self.observations.is_target)[:, None]
+        targets, errors = self.observations.targets * known, self.errors * known
+        misses, flipped = (np.linalg.norm(a, axis=1) for a in (errors, 2 * targets - errors))
+        is_odd = beyond_gap(2 / LEAST_MISS * misses, known.any(axis=1), *_REVERSED)
+        return known & (is_odd & (flipped < misses / 2))[:, None]
 
     def has_contradictions(self) -> bool:
         """Tell whether some channel of derivatives is far from the values' slopes."""

@@ -52,18 +52,25 @@ def choose_for_values(
         comparison = by_loss(rows, settings.architecture, folds)
         ensemble = Ensemble.of(comparison, rows, settings, request.effort)
         if evidence and _wins(comparison, evidence, ensemble, ensemble.network):
-            return by_evidence()
+            proposed = by_evidence()
+            if not evidence.has_strayed:
+                return proposed
         return plan.learning(ensemble, request, earlier, rng)
     first = _by_adam(plan, rows, settings, request)
     folds = first.affordable(folds, _ENOUGH_ROWS)
     comparison = by_loss(rows, settings.architecture, folds)
     if evidence and rows.terms:
         # Derivatives leave little room to overfit, so the humble model has to prove it.
-        is_beaten, plan = comparison.beats(Ridge(rows), evidence), by_evidence()
-        if not is_beaten:
-            return plan
-        best = _decayed(comparison, _by_adam(plan, rows, plan.settings, request))
-        return _with(plan, best) if comparison.beats(best, evidence, 0) else plan
+        is_beaten, proposed = comparison.beats(Ridge(rows), evidence), by_evidence()
+        if not (is_beaten or evidence.has_strayed):
+            return proposed
+        best = _decayed(comparison, _by_adam(plan, rows, proposed.settings, request))
+        if not (evidence.has_strayed or comparison.beats(best, evidence, 0)):
+            return proposed
+        if request.solver is None:
+            return plan._replace(settings=request.limited(best.settings))
+        weighed = proposed.settings.but(max_iter=settings.max_iter)
+        return _with(plan._replace(settings=weighed), best)
     if request.mu is None and Term.INVARIANCE in rows.terms:
         mu = settings.invariance_mu
         if comparison.beats(none := first.but(invariance_mu=0), first):
@@ -74,7 +81,9 @@ def choose_for_values(
         return plan
     best = _decayed(comparison, first)
     if evidence and _wins(comparison, evidence, best, best):
-        return by_evidence()
+        proposed = by_evidence()
+        if not evidence.has_strayed:
+            return proposed
     return _with(plan, best)
 
 

@@ -36,6 +36,9 @@ _FIRST_PRECISION = 10.0
 _LAST_STEPS = 3
 # Another solver gets its weights from a sample, and stops at a misfit of its own.
 _SAMPLE = 20_000
+# A final network is not the tested one if they differ by this many held-out errors, and
+# by this share of the deviation.
+_STRAY, _LEAST_STRAY, _N_PROBES = 3.0, 0.1, 1000
 _MISFIT = {"lbfgs": 1e-4, "adam": 1e-2}
 
 
@@ -102,7 +105,8 @@ def _geometric_mean(numbers: Array) -> float:
 class EvidenceSearch:
     """The search for the most probable noises and priors, as a candidate on folds.
 
-    A large or kinked network has a small and smooth one search for it.
+    A large or kinked network has a small and smooth one search for it. If it
+    `has_strayed`, its result on all rows is not the one that the folds have tested.
     """
 
     def __init__(
@@ -121,6 +125,8 @@ class EvidenceSearch:
         stand_in = Architecture(given.n_features, (16,) * 3, ("silu",) * 3, given.head)
         self.architecture = given if self.is_own else stand_in
         self._on_fold: Mode | None = None
+        self._errors: list[Array] = []
+        self.has_strayed = False
 
     @cached_property
     def observations(self) -> Observations:
@@ -164,7 +170,31 @@ class EvidenceSearch:
         effort = self.effort._replace(n_rounds=max(self.effort.n_rounds // 2, 1))
         mode, _ = self._search(kept, None, effort)
         self._on_fold = self._on_fold or mode
-        return outputs_at(self.architecture, mode.theta, self.problem.subset(held))
+        found = outputs_at(self.architecture, mode.theta, self.problem.subset(held))
+        _, _, targets, weights, _ = self.observations.take(held)
+        self._errors.append((found - targets[:, 0]) * (weights[:, 0] > 0))
+        return found
+
+    def _strays(self, theta: Array) -> bool:
+        """Tell whether a network is far from the tested one, between the rows.
+
+        One row that fits no smooth function can be enough to make it swing there.
+        """
+        if self._on_fold is None:
+            return False
+        x, rng = self.observations.x, np.random.default_rng(self.settings.seed)
+        # These have the rows' covariance and range, as new rows would.
+        first, second = x[rng.integers(len(x), size=(2, _N_PROBES))]
+        probes = x.mean(axis=0) + (first - second) / math.sqrt(2)
+        probes, network = probes.clip(x.min(0), x.max(0)), self.architecture.trained
+        tested, final = (
+            network.value(network.unpack(some), probes)
+            for some in (self._on_fold.theta, theta)
+        )
+        error = np.mean(np.vstack(self._errors) ** 2)
+        return bool(
+            np.mean((final - tested) ** 2) > max(_STRAY**2 * error, _LEAST_STRAY**2)
+        )
 
     def finished(self, earlier: Array | None) -> tuple[Settings, State | None]:
         """Return the settings with what was not given, and a head start if any.
@@ -176,6 +206,7 @@ class EvidenceSearch:
         if start is None and self._on_fold is not None:
             start = self._on_fold._replace(log_evidence=-math.inf, damping=100.0)
         mode, used = self._search(self.observations, start, effort)
+        self.has_strayed = self._strays(mode.theta)
         settings = _weighed(self.settings, request, used, mode, len(self.problem))
         if self.is_newton:
             settings = request.limited(settings.but(max_iter=_LAST_STEPS))

@@ -17,3 +17,9 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def listed(items: list[str], most: int = 10) -> str:
+    """Return the first few items of a message, and how many more there are."""
+    more = len(items) - most
+    return "; ".join(items[:most]) + f"; and {more} more" * (more > 0)

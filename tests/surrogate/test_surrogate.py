@@ -45,9 +45,10 @@ def test_twenty_runs_give_three_digits_and_bars_that_hold(model):
 
 def test_derivatives_are_those_of_the_prediction(model):
     jacobian, std = model.predict_jacobian(X_TEST[:9], return_std=True)
-    assert_allclose(
-        jacobian, numerical_jacobian(model.predict, X_TEST[:9], 1e-4), rtol=1e-4
-    )
+    # A process sums huge terms that cancel, so short steps would drown in rounding.
+    # Long ones do not, and Richardson's extrapolation removes their error.
+    short, long = (numerical_jacobian(model.predict, X_TEST[:9], h) for h in (0.01, 0.02))
+    assert_allclose(jacobian, (4 * short - long) / 3, rtol=1e-4)
     along, spread = model.predict_derivative(X_TEST[:9], 2 * np.eye(3)[None], True)
     assert_allclose(along, 2 * jacobian, rtol=1e-7)
     assert_allclose(spread, 2 * std, rtol=1e-2)
@@ -102,8 +103,9 @@ def test_a_weight_is_a_precision():
     assert relative_error(model, X_TEST, Y_TEST) < 0.03
 
 
-def test_paths_that_share_their_noise_are_not_counted_many_times():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", [0, 1, 11])
+def test_paths_that_share_their_noise_are_not_counted_many_times(seed):
+    rng = np.random.default_rng(seed)
     spots = rng.uniform(-2, 2, (250, 6))
     end = spots.mean(axis=1) + 0.5 * rng.standard_normal(250)
     deltas = np.tile(end[:, None] > 0, 6) / 6
