@@ -95,6 +95,8 @@ def main(description, sections):
     print(f"{platform.machine()}, {os.cpu_count()} cores, BLAS kernel", *kernels)
     print("Python", end=" ")
     found = [some for name in PACKAGES for some in distributions(name=name)]
-    print(platform.python_version(), *(f"{p.name} {p.version}" for p in found), sep=", ")
+    print(
+        platform.python_version(), *(f"{p.name} {p.version}" for p in found), sep=", "
+    )
     for name in chosen:
         sections[name]()

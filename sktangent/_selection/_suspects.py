@@ -88,7 +88,9 @@ class Smoother:
         """
         known = self.known & np.append(False, self.observations.is_target)[:, None]
         targets, errors = self.observations.targets * known, self.errors * known
-        misses, flipped = (np.linalg.norm(a, axis=1) for a in (errors, 2 * targets - errors))
+        misses, flipped = (
+            np.linalg.norm(a, axis=1) for a in (errors, 2 * targets - errors)
+        )
         is_odd = beyond_gap(2 / LEAST_MISS * misses, known.any(axis=1), *_REVERSED)
         return known & (is_odd & (flipped < misses / 2))[:, None]
 

@@ -24,6 +24,8 @@ _ENOUGH_ROWS = 1000
 FEW_ROWS, _LOW_NOISE, _LOW_DECAY = 120, 0.02, 0.04
 # The evidence is less steady from one sample to the next, so it must lead by this.
 _EVIDENCE_MARGIN = 0.5
+# More decay than the evidence asks for must lead by this.
+_ADAM_MARGIN = 1.0
 
 
 def choose_for_values(
@@ -59,6 +61,15 @@ def choose_for_values(
     first = _by_adam(plan, rows, settings, request)
     folds = first.affordable(folds, _ENOUGH_ROWS)
     comparison = by_loss(rows, settings.architecture, folds)
+    if evidence and rows.terms and settings.takes_batches and not first.is_costly:
+        # Adam stops far short of the minimum that the evidence is about, and may need
+        # much more decay to get as smooth.
+        first = _by_adam(plan, rows, by_evidence().settings, request)
+        rivals = [first.but(alpha=r * first.settings.alpha) for r in (20, 400, 8000)]
+        best = comparison.best(first, rivals, _ADAM_MARGIN)
+        if comparison.beats(Ridge(rows), best):
+            best = _decayed(comparison, best)
+        return plan._replace(settings=best.settings)
     if evidence and rows.terms:
         # Derivatives leave little room to overfit, so the humble model has to prove it.
         is_beaten, proposed = comparison.beats(Ridge(rows), evidence), by_evidence()

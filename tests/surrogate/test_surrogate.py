@@ -47,7 +47,9 @@ def test_derivatives_are_those_of_the_prediction(model):
     jacobian, std = model.predict_jacobian(X_TEST[:9], return_std=True)
     # A process sums huge terms that cancel, so short steps would drown in rounding.
     # Long ones do not, and Richardson's extrapolation removes their error.
-    short, long = (numerical_jacobian(model.predict, X_TEST[:9], h) for h in (0.01, 0.02))
+    short, long = (
+        numerical_jacobian(model.predict, X_TEST[:9], h) for h in (0.01, 0.02)
+    )
     assert_allclose(jacobian, (4 * short - long) / 3, rtol=1e-4)
     along, spread = model.predict_derivative(X_TEST[:9], 2 * np.eye(3)[None], True)
     assert_allclose(along, 2 * jacobian, rtol=1e-7)
