@@ -10,7 +10,11 @@ SECTIONS = {
     "no-derivatives": surrogates.no_derivatives,
     "growth": surrogates.growth,
     "doubts": doubts.doubts,
-    "tables": tables.tables,
+    "regression": tables.regression,
+    "classification": tables.classification,
+    "counts": tables.counts,
+    "surrogate-on-tables": tables.surrogate_on_tables,
+    "search": tables.search,
 }
 
 if __name__ == "__main__":

@@ -237,7 +237,10 @@ class ManifoldTangentClassifier(
                 lesson.teach(classifier)
             alone = None
             if is_auto(template.mu):
-                plain = Lesson(table[is_labelled], labels)
+                known = table[is_labelled]
+                if isinstance(known, np.ndarray):  # Round-off has had its warning.
+                    known[:, columns.constant] = columns.low[columns.constant]
+                plain = Lesson(known, labels)
                 alone = better_alone(template, classifier, lesson, plain, fields)
             fitted = {
                 "autoencoder_": autoencoder,

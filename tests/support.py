@@ -15,6 +15,10 @@ SHORT = "ignore::sklearn.exceptions.ConvergenceWarning"
 KINDS = [TangentMLPRegressor, TangentMLPClassifier, TiedAutoencoder]
 
 
+# Runs of a few epochs give the manifold little to show.
+UNHELPED = "ignore:The unlabelled rows do not help"
+
+
 def small(kind=TangentMLPRegressor, **params):
     defaults = {"hidden_layer_sizes": (8, 3), "solver": "adam", "max_iter": 5}
     return kind(**defaults | {"random_state": 0} | params)

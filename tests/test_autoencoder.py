@@ -51,7 +51,7 @@ def test_an_automatic_contraction_follows_the_gaps_but_not_units_or_repeats():
 @pytest.mark.parametrize("code", [4, 9])
 def test_manifold_tangents_are_the_leading_singular_directions(code):
     X = rows(20, 6)
-    model = small(TiedAutoencoder, hidden_layer_sizes=(8, code)).fit(X)
+    model = small(TiedAutoencoder, hidden_layer_sizes=(8, code), alpha=1e-5).fit(X)
     found = model.manifold_tangents(X, 2).directions
     expected = np.linalg.svd(numerical_jacobian(model.transform, X))[2][:, :2]
     assert_allclose(np.abs((found * expected).sum(axis=2)), 1, rtol=1e-6)

@@ -49,7 +49,7 @@ def test_a_field_sees_raw_batches_that_it_cannot_spoil():
         rows[:] = 0
         return rows[:, None]
 
-    small(invariance=field, batch_size=16, max_iter=1).fit(X, y)
+    small(invariance=field, batch_size=16).partial_fit(X, y)
     assert [len(rows) for rows in seen] == [16, 16, 16, 12]
     assert_array_equal(np.sort(np.vstack(seen), axis=0), np.sort(before, axis=0))
     assert_array_equal(X, before)
@@ -180,7 +180,7 @@ def test_scaling_leaves_the_users_directions_as_they_were(n_rows, dtype):
     tangents = Tangents(X, given)
     arrays = [given, cached, tangents.directions]
     before = [array.copy() for array in arrays]
-    model = TangentMLPRegressor((4,), invariance=lambda X: cached, max_iter=2)
+    model = TangentMLPRegressor((4,), invariance=lambda X: cached[: len(X)], max_iter=2)
     model.fit(X, X[:, 0], tangents=tangents)
     for array, copy in zip(arrays, before, strict=True):
         assert_array_equal(array, copy)

@@ -105,7 +105,7 @@ def test_neither_units_nor_sparsity_matter():
 
 
 def test_a_search_reaches_the_default_parts():
-    model = ManifoldTangentClassifier(random_state=0)
+    model = ManifoldTangentClassifier(mu=1, random_state=0)
     grid = {
         "autoencoder__hidden_layer_sizes": [(4,), (6,)],
         "autoencoder__max_iter": [3],
@@ -148,6 +148,7 @@ def test_the_tangents_help_on_digits():
     assert invariant < 0.9 * without
 
 
+@pytest.mark.filterwarnings("ignore:The fit set aside row 0")
 def test_a_code_that_loses_the_classes_is_given_up_with_a_warning():
     rng = np.random.default_rng(0)
     y = np.arange(300) % 2

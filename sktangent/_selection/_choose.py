@@ -55,7 +55,9 @@ def choose(
     plan = Plan(problem, settings, start, validation)
     is_known = earlier is not None and len(problem) == earlier.n_rows
     # A distilled network has no λ of its own to go on with.
-    if is_fixed or (is_known and first_of(request.alpha, last.alpha) is not None):
+    has_chosen = is_known and first_of(request.alpha, last.alpha) is not None
+    # Folds start anew, so short ones would say nothing about a trained network.
+    if is_fixed or has_chosen or (earlier and request.effort < 1):
         return plan, findings
     if task is Task.VALUES:
         return choose_for_values(plan, request, screening, earlier, rng), findings

@@ -158,6 +158,6 @@ class FoldComparison:
             losses = [weights @ self.loss(None, mean, rows) for mean in means]
             pick = np.nan_to_num(losses, nan=np.inf).argmin()
             total, counts[pick] = total + found[pick], counts[pick] + 1
-        losses = self.loss(None, total / _PICKS, rows), self.losses(candidates[0])
-        chance = ndtr(lead(*losses, weights, self.resolution) - _OPTIMISM)
+        own, humble = self.loss(None, total / _PICKS, rows), self.losses(candidates[0])
+        chance = ndtr(lead(own, humble, weights, self.resolution) - _OPTIMISM)
         return chance * counts / _PICKS + (1 - chance) * np.eye(len(found))[0]

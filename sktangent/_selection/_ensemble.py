@@ -207,7 +207,7 @@ def _member(problem: Problem, settings: Settings, n: int, effort: float) -> Trai
         rate=_RATE,
         batch_size=size,
     )
-    return Training(single, run, n_passes=n_passes)
+    return Training(single, run, n_passes=n_passes, is_member=True)
 
 
 def _lowest(

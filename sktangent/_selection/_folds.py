@@ -88,7 +88,7 @@ class Training:
     """A candidate that trains a new network on each fold, and keeps the `thetas`.
 
     A fold's run has a `share` of the iterations, and each epoch takes `n_passes` over
-    the rows.
+    the rows. It starts as the final run will, unless it `is_member` of an ensemble.
     """
 
     problem: Problem
@@ -96,6 +96,7 @@ class Training:
     validation: Problem | None = None
     share: float = 1.0
     n_passes: int = 1
+    is_member: bool = False
     thetas: list[Array] = field(default_factory=list, init=False)
     training_loss: float = field(default=math.inf, init=False)
 
@@ -144,7 +145,7 @@ class Training:
         kept = problem.subset(np.tile(without(problem, held), self.n_passes))
         short = settings.but(
             max_iter=math.ceil(self.share * settings.max_iter),
-            seed=settings.seed + len(self.thetas),
+            seed=settings.seed + self.is_member * len(self.thetas),
         )
         validation = self.validation and self.validation.of_source(problem.source)
         result = train(kept, short, first_state(kept, short), validation)

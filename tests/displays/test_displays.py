@@ -112,7 +112,7 @@ def test_sensitivities_show_the_first_output_and_refuse_a_plain_pipeline():
 def test_a_manifold_classifier_shows_its_tangents():
     images, labels = load_digits(return_X_y=True)
     parts = small(TiedAutoencoder), small(TangentMLPClassifier)
-    model = ManifoldTangentClassifier(*parts).fit(images[:60], labels[:60])
+    model = ManifoldTangentClassifier(*parts, mu=1).fit(images[:60], labels[:60])
     display = ImageTangentDisplay.from_estimator(
         model, images[0], shape=(8, 8), n_tangents=2
     )

@@ -286,7 +286,13 @@ def fitted(kind, **parameters):
     rng = np.random.default_rng(0)
     X, v = rng.standard_normal((43, 3)), rng.standard_normal((43, 2, 3))
     y, weights = np.sin(X).sum(axis=1), rng.uniform(1, 2, 43)
-    shared = {"max_iter": 25, "batch_size": 7, "alpha": 0.01, "random_state": 0}
+    shared = {
+        "max_iter": 25,
+        "batch_size": 7,
+        "alpha": 0.01,
+        "mu": 1,
+        "random_state": 0,
+    }
     model = kind((5,), "tanh", **{"solver": "adam"} | shared | parameters)
     if kind is TiedAutoencoder:
         return model.fit(X), X

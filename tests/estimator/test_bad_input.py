@@ -170,7 +170,7 @@ def test_one_diverging_step_of_partial_fit_is_refused(kind):
     def attempt(model):
         model.set_params(solver="sgd", learning_rate_init=1e5).partial_fit(X, y)
 
-    assert_refused(small(kind), X, y, "diverged", attempt)
+    assert_refused(small(kind, alpha=1e-5), X, y, "diverged", attempt)
 
 
 @each_kind

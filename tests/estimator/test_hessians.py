@@ -163,7 +163,7 @@ def test_input_layers_and_a_users_activation():
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_form_of_the_rows_does_not_matter(kind, form, monkeypatch):
     rows = (X * (np.quantile(X, 0.3, axis=0) < X)).astype(np.float32)
-    model = small(kind).fit(rows, LABELS)
+    model = small(kind, alpha=1e-5).fit(rows, LABELS)
     expected = model.predict_hessian(rows.astype(float))
     assert expected.dtype == np.float64
     sizes = np.abs(expected).max(axis=0)

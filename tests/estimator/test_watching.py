@@ -77,11 +77,11 @@ def test_a_callback_sees_the_model_of_the_moment_and_can_stop_it(kind, callback)
     X, y, tangents = task(kind)
     # From scikit-learn 1.10 a callback must inherit the base class.
     spy = type("Spy", (Spy, callback.FitCallback), {})(limit=3)
-    model = small(kind, learning_rate="constant")
+    model = small(kind, learning_rate="constant", alpha=1e-3, mu=1)
     model.set_callbacks(spy).fit(X, y, tangents=tangents)
     assert model.n_iter_ == 3
     for epochs, score in enumerate(spy.scores, 1):
-        plain = small(kind, learning_rate="constant", max_iter=epochs)
+        plain = small(kind, learning_rate="constant", alpha=1e-3, mu=1, max_iter=epochs)
         assert_allclose(score, plain.fit(X, y, tangents=tangents).score(X, y))
     assert_array_equal(response(model)(X), response(plain)(X))
 

@@ -115,13 +115,13 @@ def test_small_probabilities_keep_their_digits():
 )
 def test_autoencoder(params):
     rows = X / X.max(axis=0)
-    assert_exported(small(TiedAutoencoder, **params).fit(rows), rows)
+    assert_exported(small(TiedAutoencoder, alpha=1e-5, **params).fit(rows), rows)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_float32_fit_is_exported_in_double_precision(kind):
     rows = X.astype(np.float32)
-    model = small(kind).fit(rows, task(kind)[1].astype(np.float32))
+    model = small(kind, alpha=1e-5).fit(rows, task(kind)[1].astype(np.float32))
     assert model.coefs_[0].dtype == np.float32
     assert_exported(model)
 

@@ -33,7 +33,7 @@ class Spy(TangentMLPRegressor):
 
 
 def spy():
-    return small(Spy, max_iter=1)
+    return small(Spy, max_iter=1, mu=1, alpha=1e-5)
 
 
 def handed_on(X, y, jacobian, *steps):

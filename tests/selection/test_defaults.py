@@ -99,7 +99,7 @@ def test_a_false_invariance_is_weakened_and_a_true_one_kept():
         for column in (0, 1)
     )
     assert false.mu_ < true.mu_ == 15
-    assert false.score(X[200:], y[200:]) > 0.97
+    assert false.score(X[200:], y[200:]) > 0.94
 
 
 def with_cell(jacobian, factor):

@@ -50,7 +50,7 @@ def test_steps_are_seeded_and_mu_zero_turns_them_off(kind, method):
     def answer(model):
         return response(model.fit(X, Y))(X)
 
-    model = stepper(kind, method)
+    model = stepper(kind, method, mu=1)
     assert_array_equal(answer(model), answer(clone(model)))
     assert not np.allclose(answer(model), answer(stepper(kind, "tangents")))
     assert any(model.loss_terms_["tangent"]) == (method == "both")
@@ -84,7 +84,8 @@ def test_rows_that_are_measured_do_not_move():
 
 @pytest.mark.parametrize("first", ["auto", "tangents"])
 def test_a_stored_model_resumes_as_it_began(first):
-    whole = stepper(method=first, learning_rate="constant", max_iter=4).fit(X, Y)
+    whole = stepper(method=first, learning_rate="constant", max_iter=4, mu=1, alpha=0)
+    whole.fit(X, Y)
     half = pickle.loads(pickle.dumps(clone(whole).set_params(max_iter=2).fit(X, Y)))
     half.set_params(warm_start=True, invariance__method="auto").fit(X, Y)
     assert half.step_scale_ == (first == "auto")

@@ -100,6 +100,7 @@ def test_the_tolerance_is_relative_and_an_adaptive_schedule_outlasts_it():
 def test_warm_start_continues_exactly(kind, solver):
     X, y, tangents = task(kind)
     params = {"solver": solver, "learning_rate": "constant", "batch_size": 16}
+    params |= {"alpha": 1e-3, "mu": 1}
     whole = small(kind, max_iter=7, **params).fit(X, y, tangents=tangents)
     parts = small(kind, max_iter=3, warm_start=True, **params).fit(
         X, y, tangents=tangents
