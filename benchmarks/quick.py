@@ -68,7 +68,7 @@ def autoencoder_loss(name, seed):
 
 
 class Family(NamedTuple):
-    """Cases whose loss, plus a `slack`, may grow by one factor each and one in the mean.
+    """Cases whose loss, plus a `slack`, may grow by a factor `each` and in the `mean`.
 
     The factors are wider than what a change of seed or of processor does.
     """

@@ -105,7 +105,7 @@ def regression():
     before = np.array([released("Tables: 1 − R²", name) for name in VALUES])
     scores = ours[..., 0].mean(axis=1)
     _report(
-        "Tables: test R². Targets: ridge's less 0.05, and the best of three in the mean",
+        "Tables: test R². Targets: ridge's less 0.05, and the best of three's mean",
         [
             "Ridge",
             "Boosting",

@@ -30,8 +30,8 @@ tangents = Tangents.from_jacobian(X, y, dy_dX)
 # The folds slice the tangents with the rows. μ = 0 ignores them.
 
 grid = {
-    "learning_rate_init": [1e-3, 1e-2],
-    "alpha": [1e-5, 1e-3],
+    "learning_rate_init": [1e-2, 3e-2],
+    "alpha": [1e-4, 1e-3],
     "mu": [0, 1],
     "activation": ["tanh", "silu"],
 }

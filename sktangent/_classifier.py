@@ -65,7 +65,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     temperature_ : float
         The trained logits were divided by this, to make the probabilities match the
         errors on held-out rows. It is folded into the last of `coefs_` and
-        `intercepts_`. It is 1 if the fit ran no trials.
+        `intercepts_`. It is 1 if the fit cross-validated nothing.
     step_scale_ : float
         The size of the invariance's finite steps over their usual size; 0 for none.
     {attributes}
@@ -330,7 +330,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         temperature, settings = findings.temperature or 1.0, plan.settings
         state = _sharpened(state, settings.architecture, 1 / temperature)
         attributes = super()._attributes(data, plan, request, findings, stream, state)
-        if not plan.problem.terms:  # Trials may have dropped a field.
+        if not plan.problem.terms:  # Cross-validation may have dropped a field.
             attributes["mu_"] = settings.invariance_mu
         scale = plan.problem.source.step_scale
         return attributes | {"temperature_": temperature, "step_scale_": scale}

@@ -214,6 +214,8 @@ def variants():
         small(early_stopping=True).fit(X, np.c_[y, -y]),
         streamed.partial_fit(X, LABELS, classes=LABELS),
         small(TiedAutoencoder, contraction="auto").partial_fit(X),
+        small(loss="poisson", outliers="keep", solver="auto").fit(X, np.round(3 * y)),
+        small(TangentMLPClassifier, solver="auto").fit(X, LABELS),
     ]
 
 

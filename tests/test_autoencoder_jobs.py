@@ -232,3 +232,32 @@ def test_a_pipeline_predicts_in_scaled_units_and_inverts_to_raw_ones(make):
     raw = model.inverse_transform(model.transform(X))
     assert_allclose(raw, linear.inverse_transform(linear.transform(X)), rtol=1e-2)
     assert_allclose(model.predict(X), model[0].transform(raw), atol=1e-12)
+
+
+def curved(n, seed=0):
+    rng = np.random.default_rng(seed)
+    t = rng.uniform(-1, 1, (n, 1))
+    return np.c_[t, t**2, np.sin(3 * t), np.cos(4 * t)] + rng.normal(0, 0.01, (n, 4))
+
+
+@pytest.mark.filterwarnings("ignore:The fit set aside row 0,")
+@pytest.mark.parametrize("size", [6, 1e3, 1e9])
+def test_one_wild_row_does_not_turn_the_model_into_pca(size):
+    rows, new = curved(400), curved(200, seed=1)
+    linear = PCA(1).fit(rows)
+    rows[0, 1] += size
+    model = TiedAutoencoder((32, 1), random_state=0).fit(rows)
+    of_pca = np.mean((linear.inverse_transform(linear.transform(new)) - new) ** 2)
+    assert -model.score(new) < of_pca / 4
+    assert model.score_samples(rows).argmin() == 0
+
+
+def test_a_wild_cell_is_named_and_spoils_no_fill():
+    rows = curved(300)
+    holed = np.where(np.random.default_rng(1).random(rows.shape) < 0.1, np.nan, rows)
+    model = TiedAutoencoder((8, 1), missing="mask", max_iter=10, random_state=0)
+    clean = np.abs(model.fit(holed).impute(holed) - rows)[1:].mean()
+    holed[0, 2] = -999
+    with pytest.warns(UserWarning, match="set aside row 0,.*column 2"):
+        model.fit(holed)
+    assert np.abs(model.impute(holed) - rows)[1:].mean() < 1.5 * clean

@@ -205,3 +205,17 @@ def test_the_display_shows_kept_and_dropped_directions():
         SpectrumDisplay.from_estimator(DifferentialPCA())
     with pytest.raises(ValueError, match="Ridge with 0 DifferentialPCA"):
         SpectrumDisplay.from_estimator(Ridge())
+
+
+def test_a_wild_partial_is_named_and_does_not_lead():
+    rows = np.random.default_rng(0).normal(size=(30, 3))
+    direction = np.array([0.6, 0.8, 0])
+    values, partials = (
+        np.sin(rows @ direction),
+        np.outer(np.cos(rows @ direction), direction),
+    )
+    partials[3, 2] = -999
+    tangents = Tangents.from_jacobian(rows, values, partials)
+    with pytest.warns(UserWarning, match="set aside.*row 3,"):
+        model = DifferentialPCA(1).fit(rows, values, tangents)
+    np.testing.assert_allclose(model.components_, [direction], atol=1e-12)

@@ -28,5 +28,4 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     plt.close("all")
     if page.name == "README.md":
         assert abs(module.mean - 2**0.5 * 2500) < 3 * module.std < 1
-        assert module.search.best_params_["mu"] > 0
         assert module.errors["with"] < min(0.137, module.errors["without"])

@@ -27,7 +27,7 @@ invariance : callable or list of callables, default=None
 mu : float or "auto", default="auto"
     μ, the weight of the tangent term. 0 turns off all tangents and steps.
 alpha : float or "auto", default="auto"
-    λ, the weight of ½‖θ‖² beside the mean loss. It covers the biases too.
+    λ, the weight of ½‖θ‖² beside the mean loss. A given value covers the biases too.
 solver : {"auto", "gauss-newton", "lbfgs", "adam", "sgd"}, default="auto"
     "auto" is Adam whenever `learning_rate_init`, `learning_rate` or `batch_size` is
     given. Otherwise it chooses by the data. "gauss-newton" is for a regressor with the
@@ -46,7 +46,8 @@ batch_size : int or "auto", default="auto"
     The rows in one step of Adam or SGD. The other solvers use all rows, and warn if
     this, `learning_rate_init` or `learning_rate` is given.
 max_iter : int or "auto", default="auto"
-    The most epochs, or iterations of L-BFGS or Gauss–Newton.
+    The most epochs, or iterations of L-BFGS or Gauss–Newton. Below 100 it also shortens
+    the runs that choose other settings, and a warm start then keeps the earlier ones.
 tol : float or "auto", default="auto"
     Training stops when the loss has not fallen by this share within
     `n_iter_no_change` iterations. "auto" is 1e-4 for Adam and SGD and otherwise 1e-3,
@@ -81,7 +82,8 @@ input_offset_, input_scale_ : ndarray of shape (n_features,)
 output_offset_, output_scale_ : ndarray of shape (n_outputs,)
     A prediction is ``output * output_scale_ + output_offset_``.
 hidden_layer_sizes_, solver_, mu_, alpha_ : as the parameters
-    The values used, whether given or chosen.
+    The values used, whether given or chosen. If the network was distilled from a blend,
+    `alpha_` is that of the blend's best network.
 learning_rate_init_, batch_size_, max_iter_ : as the parameters
     The values used, whether given or chosen.
 invariance_mu_ : float

@@ -30,8 +30,8 @@ def without_wild_rows(data: Data) -> Data:
     rows = listed([str(row) for row in np.flatnonzero(is_wild)])
     warn(
         f"The fit set aside row {rows}, for lying far from all the other rows in "
-        f"{named(wild.sum(axis=0) > 0, data)}. Rows count from 0. Correct those cells, or "
-        "transform the column if its tail is that long."
+        f"{named(wild.sum(axis=0) > 0, data)}. Rows count from 0. Correct those "
+        "cells, or transform the column if its tail is that long."
     )
     kept = np.where(is_wild, 0.0, 1.0 if weights is None else weights)
     return data._replace(targets=data.targets._replace(weights=kept))

@@ -39,7 +39,7 @@ def free_fields(problem: Problem, solver: str, request: Request) -> list[MovingF
 def with_default_steps(
     problem: Problem, task: Task, solver: str, request: Request, earlier: Earlier | None
 ) -> Problem:
-    """Return the problem with the steps that are taken before any trial."""
+    """Return the problem with the steps that are taken before any cross-validation."""
     if solver not in ("adam", "sgd"):
         if any(map(insists_on_steps, problem.source.fields)):
             warn(

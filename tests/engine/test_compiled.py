@@ -1,5 +1,6 @@
 """The compiled kernels against the NumPy steps, for each set of instructions."""
 
+import contextlib
 import multiprocessing
 import os
 import pickle
@@ -24,6 +25,12 @@ from sktangent import (
     TiedAutoencoder,
 )
 from sktangent._data._problem import Problem
+from sktangent._data._scaling import Scaling
+from sktangent._data._source import Source
+from sktangent._model._architecture import Architecture
+from sktangent._model._heads import Head, Task
+from sktangent._training._settings import Settings
+from sktangent._training._train import first_state, train
 from sktangent.engine import (
     Affine,
     AveragePooling,
@@ -319,6 +326,22 @@ def test_a_whole_epoch_takes_the_steps_of_the_loop(kind, solver):
         assert_allclose(other.loss_curve_, whole.loss_curve_, rtol=1e-9)
         for theirs, ours in zip(other.coefs_, whole.coefs_, strict=True):
             assert_allclose(theirs, ours, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("kernels", ["numpy", None])
+@pytest.mark.parametrize("solver", ["adam", "sgd", "lbfgs"])
+def test_a_free_intercept_reaches_the_mean_under_any_decay(solver, kernels):
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    source = Source(X, 3 + X[:, :1], Scaling.identity(2, 1), np.dtype(float))
+    architecture = Architecture(2, (3,), ("tanh",), Head(Task.VALUES, 1))
+    settings = Settings(architecture, solver, 800, alpha=10, rate=0.02, batch_size=40)
+    settings, rows = (
+        settings.but(has_free_intercept=True),
+        Problem.positive(source, None),
+    )
+    with using(kernels) if kernels else contextlib.nullcontext():
+        theta = train(rows, settings, first_state(rows, settings)).state.theta
+    assert_allclose(theta, np.r_[0 * theta[1:], 3 + X[:, 0].mean()], atol=0.01)
 
 
 def test_passes_gather_their_rows_for_every_term():

@@ -118,6 +118,10 @@ def test_autoencoder(params):
     assert_exported(small(TiedAutoencoder, alpha=1e-5, **params).fit(rows), rows)
 
 
+def test_counts():
+    assert_exported(small(loss="poisson").fit(X, np.round(y)))
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_float32_fit_is_exported_in_double_precision(kind):
     rows = X.astype(np.float32)

@@ -68,3 +68,71 @@ def test_the_heavy_tail_of_a_payoff_is_kept():
     model = TangentMLPRegressor((8,), random_state=0)
     fit(model, spot, (end[:, 0] - 1.5).clip(0), (end > 1.5) * end / spot)
     assert not model.outliers_.size
+
+
+@pytest.mark.filterwarnings("ignore:The fit set aside")
+@pytest.mark.parametrize(("code", "rows"), [(1e10, [5]), (-999, [1, 6, 10])])
+def test_failed_runs_that_were_logged_as_a_number_are_set_aside(model, code, rows):
+    values, partials = y[:12].copy(), JACOBIAN[:12].copy()
+    values[rows] = partials[rows] = code
+    assert_array_equal(fit(model, X[:12], values, partials).outliers_, rows)
+    assert relative_error(model, *TEST) < 0.2
+
+
+def test_outliers_can_be_only_named_or_not_looked_for(model):
+    values = y + 100 * (np.arange(30) == 4)
+    with pytest.warns(UserWarning, match="kept.*row 4, the value.*outliers='drop'"):
+        fit(model.set_params(outliers="warn"), X, values, JACOBIAN)
+    assert_array_equal(model.outliers_, [4])
+    # The wild value pulls the fit up, wherever that goes.
+    assert (model.predict(X) - y).mean() > 0.5
+    fit(model.set_params(outliers="keep"), X, values, JACOBIAN)
+    assert not model.outliers_.size
+    with pytest.raises(ValueError, match=r"outliers='clip'.*drop"):
+        model.set_params(outliers="clip").fit(X, y)
+
+
+def test_a_gradient_with_the_wrong_sign_is_set_aside(model):
+    rows, values, partials = surface(50)
+    partials[7] *= -1
+    with pytest.warns(UserWarning, match="row 7, the derivative"):
+        fit(model, rows, values, partials)
+    assert_array_equal(model.outliers_, [7])
+    assert relative_error(model, *TEST) < 0.003
+
+
+def test_a_kept_wrong_gradient_does_not_make_the_network_swing():
+    rows, values, partials = surface(50)
+    partials[7] *= -1
+    model = TangentMLPRegressor(outliers="keep", random_state=0)
+    assert relative_error(fit(model, rows, values, partials), *TEST) < 0.3
+
+
+@pytest.mark.filterwarnings("ignore:The fit set aside")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wild_row_is_found_on_either_side_of_early_stopping(seed):
+    values = y + 1e4 * (np.arange(30) == 4)
+    model = TangentMLPRegressor(early_stopping=True, validation_fraction=0.4)
+    fit(model.set_params(random_state=seed), X, values, JACOBIAN)
+    assert_array_equal(model.outliers_, [4])
+    assert relative_error(model, *TEST) < 0.2
+
+
+def test_the_few_paths_that_end_in_the_money_are_kept():
+    rng = np.random.default_rng(0)
+    spot = rng.uniform(0.7, 1.3, (3000, 1))
+    end = spot * np.exp(0.2 * rng.standard_normal((3000, 1)))
+    model = TangentMLPRegressor((8,), random_state=0)
+    fit(model, spot, (end[:, 0] - 1.7).clip(0), (end > 1.7) * end / spot)
+    assert np.mean(end > 1.7) < 0.03
+    assert not model.outliers_.size
+    # Black and Scholes's delta is 0.12 there.
+    assert 0.05 < model.predict_jacobian([[1.28]]) < 0.25
+
+
+def test_the_only_run_off_a_plateau_is_kept(model):
+    rows = np.random.default_rng(0).uniform(0, 0.8, (20, 2))
+    rows[0] = 0.95
+    excess = (rows[:, 0] - 0.85).clip(0)
+    fit(model, rows, excess**2, np.c_[2 * excess, 0 * excess])
+    assert not model.outliers_.size
