@@ -22,7 +22,7 @@ V = np.random.default_rng(0).standard_normal((12, 2, 3))
 
 
 def predictions(tangents, X=X, y=y):
-    return small().fit(X, y, tangents=tangents).predict(X)
+    return small(mu=1, alpha=1e-3).fit(X, y, tangents=tangents).predict(X)
 
 
 @given(st.lists(st.integers(-12, 11), min_size=2, max_size=15), st.booleans())

@@ -63,7 +63,7 @@ def choose(
         return choose_for_values(plan, request, screening, earlier, rng), findings
     rows = problem.expanded()
     blends = request.alpha is None and can_blend(rows, architecture, request)
-    if blends and not is_known and (folds := folds_of(rows, rng)):
+    if blends and (folds := folds_of(rows, rng)):
         comparison = by_loss(rows, architecture, folds)
         ensemble = Ensemble.of(comparison, rows, settings, request.effort)
         plan = plan.learning(ensemble, request, earlier, rng)

@@ -17,6 +17,7 @@ from .._data._problem import FAINT, Problem
 from .._data._scaling import Scaling
 from .._data._source import Source
 from .._model._architecture import Architecture
+from .._model._heads import Task
 from .._training._settings import Settings
 from .._training._state import State
 from .._training._train import first_state
@@ -27,7 +28,8 @@ from ._request import Request
 from ._ridge import RidgeFit
 
 # Larger tables leave one network little room to overfit, and would make a blend slow.
-_MOST_ROWS, _MOST_COLUMNS = 5000, 300
+# Wide rows with classes are mostly images, on which the small members lose.
+_MOST_ROWS, _MOST_COLUMNS = 5000, {Task.VALUES: 1000, Task.CLASSES: 300}
 # A member's width, batch and rate; its least steps and epochs; and its first λ·n.
 _WIDTH, _BATCH, _RATE = 32, 64, 1e-2
 _STEPS, _EPOCHS, _FIRST_DECAY = 800, 80, 2.0
@@ -46,7 +48,9 @@ def can_blend(problem: Problem, architecture: Architecture, request: Request) ->
     )
     is_plain = not (problem.terms or source.is_live or architecture.input_layers)
     width = architecture.n_features + architecture.head.n_outputs
-    is_small = len(problem) <= _MOST_ROWS and width <= _MOST_COLUMNS
+    is_small = (
+        len(problem) <= _MOST_ROWS and width <= _MOST_COLUMNS[architecture.head.task]
+    )
     has_layers = bool(architecture.sizes)
     return is_open and is_plain and is_small and has_layers and source.standardize
 

@@ -139,6 +139,10 @@ class Training:
             for ratio in (_RATIO, 1 / _RATIO)
         ]
 
+    def far_rungs(self) -> list[Training]:
+        """Return candidates with more decay, two rungs apart."""
+        return [self.but(alpha=self.settings.alpha * _RATIO**n) for n in (2, 4, 6)]
+
     def predict(self, held: Array) -> Array:
         """Train without some rows, and return the outputs there."""
         problem, settings = self.problem, self.settings

@@ -328,17 +328,16 @@ def _with_doubts(found: Screening, look: _Look, errors: Array) -> Screening:
     is_harmed = error > 0.1
     if is_harmed.any():
         values = observations.values_alone()
-        values = values.take(values.sample(1000))
+        values = values.take(rows := values.sample(1000))
         folds, misses = np.arange(values.n_rows) % 3, np.empty(values.targets.shape)
         slopes = []
         for fold in range(3):
             alone, held = _Look(values.take(folds != fold)), values.take(folds == fold)
             misses[folds == fold] = alone.responses(held) - held.targets
             slopes.append(alone.responses(observations))
-        is_harmed &= (
-            error
-            > (1.15 + 3 / math.sqrt(values.n_rows)) * rms(misses, values.weights)[0]
-        )
+        # Both are taken on the same rows, since a few may hold most of the error.
+        joint, apart = (rms(a, values.weights)[0] for a in (errors[rows, :1], misses))
+        is_harmed &= joint > (1.15 + 3 / math.sqrt(values.n_rows)) * apart
         if is_harmed.any():
             fitted = np.where(is_harmed, np.mean(slopes, axis=0), fitted)
     # Or the values win, and a channel is off by a factor, as from a sign or a unit.

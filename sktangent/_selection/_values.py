@@ -24,8 +24,8 @@ _ENOUGH_ROWS = 1000
 FEW_ROWS, _LOW_NOISE, _LOW_DECAY = 120, 0.02, 0.04
 # The evidence is less steady from one sample to the next, so it must lead by this.
 _EVIDENCE_MARGIN = 0.5
-# More decay than the evidence asks for must lead by this.
-_ADAM_MARGIN = 1.0
+# The lead of less decay, or of more decay than the evidence asks for.
+_MARGIN = 1.0
 
 
 def choose_for_values(
@@ -49,8 +49,7 @@ def choose_for_values(
     is_given = request.alpha is not None
     if not (folds := [] if is_given and evidence else folds_of(rows, rng)):
         return by_evidence() if evidence else plan
-    is_known = earlier is not None and len(plan.problem) == earlier.n_rows
-    if not is_known and can_blend(rows, settings.architecture, request):
+    if can_blend(rows, settings.architecture, request):
         comparison = by_loss(rows, settings.architecture, folds)
         ensemble = Ensemble.of(comparison, rows, settings, request.effort)
         if evidence and _wins(comparison, evidence, ensemble, ensemble.network):
@@ -65,8 +64,7 @@ def choose_for_values(
         # Adam stops far short of the minimum that the evidence is about, and may need
         # much more decay to get as smooth.
         first = _by_adam(plan, rows, by_evidence().settings, request)
-        rivals = [first.but(alpha=r * first.settings.alpha) for r in (20, 400, 8000)]
-        best = comparison.best(first, rivals, _ADAM_MARGIN)
+        best = comparison.best(first, first.far_rungs(), _MARGIN)
         if comparison.beats(Ridge(rows), best):
             best = _decayed(comparison, best)
         return plan._replace(settings=best.settings)
@@ -110,7 +108,11 @@ def _by_adam(
 def _decayed(comparison: FoldComparison, first: Training) -> Training:
     """Return the best λ. With a free intercept, enough of it leaves the constant."""
     first = first.but(has_free_intercept=True)
-    return comparison.climb(first, *first.ladders(), margin=0)
+    # Where a network interpolates the noise, a little more decay changes nothing.
+    best = comparison.best(first, first.far_rungs(), margin=0)
+    more, less = best.ladders()
+    found = comparison.climb(best, more, margin=0)
+    return comparison.climb(best, less, margin=_MARGIN) if found is best else found
 
 
 def _with(plan: Plan, best: Training) -> Plan:

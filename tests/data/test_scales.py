@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import load_iris
-from support import SHORT, relative_error, small
+from support import SHORT, UNHELPED, relative_error, small
 
 from sktangent import (
     ManifoldTangentClassifier,
@@ -44,11 +44,12 @@ def test_round_off_gets_the_slope_that_was_given(level, size, slope, as_directio
     assert relative_error(model, rows, y) < 0.1
 
 
+@pytest.mark.filterwarnings(UNHELPED)
 @each_faint
 def test_without_derivatives_round_off_has_no_slope(level, size):
     rows = pd.DataFrame(np.c_[X, level + size * NOISE], columns=list("abz"))
     labels = (X[:, 0] > 0).astype(int)
-    parts = small(TiedAutoencoder), small(TangentMLPClassifier)
+    parts = small(TiedAutoencoder, alpha=1e-5), small(TangentMLPClassifier)
     for fit in [
         lambda: small().fit(rows, y),
         lambda: small().partial_fit(rows, y).partial_fit(rows, y),

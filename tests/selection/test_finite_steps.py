@@ -84,12 +84,13 @@ def test_rows_that_are_measured_do_not_move():
 
 @pytest.mark.parametrize("first", ["auto", "tangents"])
 def test_a_stored_model_resumes_as_it_began(first):
-    whole = stepper(method=first, learning_rate="constant", max_iter=4, mu=1, alpha=0)
-    whole.fit(X, Y)
-    half = pickle.loads(pickle.dumps(clone(whole).set_params(max_iter=2).fit(X, Y)))
-    half.set_params(warm_start=True, invariance__method="auto").fit(X, Y)
-    assert half.step_scale_ == (first == "auto")
-    assert_allclose(half.predict_proba(X), whole.predict_proba(X))
+    whole = stepper(method=first, max_iter=100).fit(X, Y)
+    scale, twin = whole.step_scale_, pickle.loads(pickle.dumps(whole))
+    whole.set_params(warm_start=True, max_iter=2).fit(X, Y)
+    twin.set_params(warm_start=True, max_iter=2, invariance__method="auto").fit(X, Y)
+    assert twin.step_scale_ == scale
+    assert (scale > 0) == (first == "auto")
+    assert_allclose(twin.predict_proba(X), whole.predict_proba(X))
 
 
 def test_a_false_invariance_takes_no_long_steps():
