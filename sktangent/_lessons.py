@@ -19,7 +19,7 @@ from ._data._scaling import Scale
 from ._invariance import Field, field_at
 from ._selection._calibration import HeldOutLogits
 from ._selection._comparison import FoldComparison, deal
-from ._selection._folds import FEWEST_ROWS
+from ._selection._folds import FEWEST_LABELS
 from ._tangents import Tangents
 from ._utils._memory import row_chunks
 from ._utils._tables import dense
@@ -125,7 +125,7 @@ def _useful_walk(points: Array, labels: Array, k: int) -> Any:
     """Return the walk between neighbours, if it finds labels that nearness misses."""
     _, codes = np.unique(labels, return_inverse=True)
     folds = deal(codes, 10, np.random.default_rng(0))
-    if len(points) == len(codes) or sum(map(len, folds)) < FEWEST_ROWS:
+    if len(points) == len(codes) or sum(map(len, folds)) < FEWEST_LABELS:
         return None
     walk = random_walk(points, k)
 
@@ -178,7 +178,7 @@ def better_alone(
     _, codes = np.unique(plain.labels, return_inverse=True)
     seed = check_random_state(template.random_state).randint(2**31)
     folds = deal(codes, _N_FOLDS, np.random.default_rng(seed))
-    if sum(map(len, folds)) < FEWEST_ROWS:
+    if sum(map(len, folds)) < FEWEST_LABELS:
         return None
     # The template's own field and layers are meant for codes.
     template_alone = clone(template).set_params(

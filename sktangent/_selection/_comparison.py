@@ -13,6 +13,8 @@ from ..engine._layer import Array
 
 # Leads, in standard errors: one that unseats a holder, and one that ends the folds.
 CLEAR, _DECISIVE = 1.5, 3.0
+# On fewer rows than this, a lucky fold can give any lead.
+_FEWEST_TO_WIN = 8
 # A gain below this share of the loss is not worth another run, however steady it is.
 _NEGLIGIBLE = 0.005
 # A blend's weights are multiples of one over this. Finer ones would fit the noise.
@@ -122,7 +124,8 @@ class FoldComparison:
             losses = self.losses(one, n_folds), self.losses(holder, n_folds)
             found = lead(*losses, self.weights(n_folds), self.resolution)
             done = n_folds / count
-            if not done * (margin + 1) - 1 <= found <= _DECISIVE:
+            has_won = found > _DECISIVE and len(losses[0]) >= _FEWEST_TO_WIN
+            if has_won or found < done * (margin + 1) - 1:
                 break
         return found > margin
 

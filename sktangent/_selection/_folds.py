@@ -16,8 +16,8 @@ from .._training._train import first_state, train
 from ..engine._layer import Array
 from ._comparison import FoldComparison, deal
 
-# With fewer rows than this, nothing is cross-validated.
-FEWEST_ROWS = 10
+# With fewer rows than these, nothing is cross-validated: labels, and real values.
+FEWEST_LABELS, _FEWEST_VALUES = 10, 5
 # Few rows get twice the folds, since each row that is held out is missed.
 _N_FOLDS, _FEW_ROWS = 4, 50
 # A run of more multiplications than this is costly, and gets few and short folds.
@@ -38,9 +38,9 @@ def folds_of(
     groups = np.where(known, problem.copies(), -1)
     labels, firsts = np.unique(groups, return_index=True)
     labels, firsts = labels[labels >= 0], firsts[labels >= 0]
-    if len(firsts) < FEWEST_ROWS:
+    if len(firsts) < (_FEWEST_VALUES if strata is None else FEWEST_LABELS):
         return []
-    n_folds = n_folds or _N_FOLDS * (1 + (len(firsts) < _FEW_ROWS))
+    n_folds = min(n_folds or _N_FOLDS * (1 + (len(firsts) < _FEW_ROWS)), len(firsts))
     if strata is None:
         assert problem.source.Y is not None
         order = problem.source.Y[problem.index[firsts], 0].argsort(kind="stable")

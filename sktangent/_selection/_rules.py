@@ -132,18 +132,21 @@ def by_rule(
     )
 
 
-def adam_settings(problem: Problem, settings: Settings, request: Request) -> Settings:
-    """Return a run of Adam on the objective of another solver's settings."""
-    rule = by_rule(problem, settings.architecture, "adam", request)
+def with_solver(
+    problem: Problem, settings: Settings, solver: str, request: Request
+) -> Settings:
+    """Return the run of another solver on the same terms, with the rule's λ."""
+    rule = by_rule(problem, settings.architecture, solver, request)
     return settings.but(
-        solver="adam",
+        solver=solver,
         alpha=_DECAY / problem.n_values,
         balance=settings.balance._replace(decay=None),
         max_iter=math.ceil(request.effort * rule.max_iter),
         rate=rule.rate,
         schedule="cosine",
         batch_size=rule.batch_size,
-        tol=None,
+        tol=None if solver == "adam" else rule.tol,
+        patience=rule.patience,
     )
 
 

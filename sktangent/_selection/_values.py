@@ -7,17 +7,20 @@ import numpy as np
 from .._data._problem import Problem
 from .._data._source import Term
 from .._training._settings import Settings
+from .._training._state import State
 from ._comparison import FoldComparison
 from ._ensemble import Ensemble, Ridge, can_blend
 from ._folds import Training, by_loss, folds_of
 from ._plan import Plan
 from ._request import Earlier, Request
-from ._rules import adam_settings
+from ._rules import with_solver
 from ._screen import Screening
 from ._weights import EvidenceSearch, evidence_effort
 
 # No more folds are run once so many rows have been held out.
 _ENOUGH_ROWS = 1000
+# Enough for L-BFGS to overfit a fold, if it is going to.
+_LBFGS_STEPS = 500
 # From values alone, the evidence is slow, and wins only where there is little noise.
 # It is tried on so few rows, if the best network fits its own rows to this share of
 # their variance, or if it wants no more than this λ·n.
@@ -57,13 +60,13 @@ def choose_for_values(
             if not evidence.has_strayed:
                 return proposed
         return plan.learning(ensemble, request, earlier, rng)
-    first = _by_adam(plan, rows, settings, request)
+    first = _candidate(plan, rows, settings, request)
     folds = first.affordable(folds, _ENOUGH_ROWS)
     comparison = by_loss(rows, settings.architecture, folds)
     if evidence and rows.terms and settings.takes_batches and not first.is_costly:
         # Adam stops far short of the minimum that the evidence is about, and may need
         # much more decay to get as smooth.
-        first = _by_adam(plan, rows, by_evidence().settings, request)
+        first = _candidate(plan, rows, by_evidence().settings, request)
         best = comparison.best(first, first.far_rungs(), _MARGIN)
         if comparison.beats(Ridge(rows), best):
             best = _decayed(comparison, best)
@@ -73,13 +76,16 @@ def choose_for_values(
         is_beaten, proposed = comparison.beats(Ridge(rows), evidence), by_evidence()
         if not (is_beaten or evidence.has_strayed):
             return proposed
-        best = _decayed(comparison, _by_adam(plan, rows, proposed.settings, request))
+        humble = proposed.settings
+        if request.solver is None:
+            humble = with_solver(rows, humble, "adam", request)
+        best = _decayed(comparison, _candidate(plan, rows, humble, request))
         if not (evidence.has_strayed or comparison.beats(best, evidence, 0)):
             return proposed
         if request.solver is None:
             return plan._replace(settings=request.limited(best.settings))
         weighed = proposed.settings.but(max_iter=settings.max_iter)
-        return _with(plan._replace(settings=weighed), best)
+        return _with(plan._replace(settings=weighed), best, earlier)
     if request.mu is None and Term.INVARIANCE in rows.terms:
         mu = settings.invariance_mu
         if comparison.beats(none := first.but(invariance_mu=0), first):
@@ -93,16 +99,21 @@ def choose_for_values(
         proposed = by_evidence()
         if not evidence.has_strayed:
             return proposed
-    return _with(plan, best)
+    return _with(plan, best, earlier)
 
 
-def _by_adam(
+def _candidate(
     plan: Plan, rows: Problem, settings: Settings, request: Request
 ) -> Training:
-    """Return the candidate that stands for a run. Adam's folds are the quickest."""
-    if not settings.takes_batches:
-        settings = adam_settings(rows, settings, request)
-    return Training.shortened(rows, settings, plan.validation)
+    """Return the candidate that stands for a run.
+
+    A full-batch solver overfits where Adam would not, and L-BFGS is the quicker one.
+    """
+    if settings.takes_batches:
+        return Training.shortened(rows, settings, plan.validation)
+    run = with_solver(rows, settings, "lbfgs", request)
+    run = run.but(max_iter=min(run.max_iter, _LBFGS_STEPS))
+    return Training(rows, request.limited(run), plan.validation)
 
 
 def _decayed(comparison: FoldComparison, first: Training) -> Training:
@@ -115,14 +126,17 @@ def _decayed(comparison: FoldComparison, first: Training) -> Training:
     return comparison.climb(best, less, margin=_MARGIN) if found is best else found
 
 
-def _with(plan: Plan, best: Training) -> Plan:
+def _with(plan: Plan, best: Training, earlier: Earlier | None) -> Plan:
     """Return the plan with a candidate's decay."""
     settings = plan.settings.but(
         alpha=best.settings.alpha,
         has_free_intercept=True,
         balance=plan.settings.balance._replace(decay=None),
     )
-    return plan._replace(settings=settings)
+    if earlier or settings.takes_batches:
+        return plan._replace(settings=settings)
+    # Under decay, the zero network is a minimum too. This start is near the tested one.
+    return plan._replace(settings=settings, start=State(best.thetas[0]))
 
 
 def _wins(

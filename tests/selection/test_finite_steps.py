@@ -84,7 +84,7 @@ def test_rows_that_are_measured_do_not_move():
 
 @pytest.mark.parametrize("first", ["auto", "tangents"])
 def test_a_stored_model_resumes_as_it_began(first):
-    whole = stepper(method=first, max_iter=100).fit(X, Y)
+    whole = stepper(method=first, max_iter=2).fit(X, Y)
     scale, twin = whole.step_scale_, pickle.loads(pickle.dumps(whole))
     whole.set_params(warm_start=True, max_iter=2).fit(X, Y)
     twin.set_params(warm_start=True, max_iter=2, invariance__method="auto").fit(X, Y)

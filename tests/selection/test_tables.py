@@ -40,7 +40,7 @@ def logits(model, X):
 @pytest.mark.parametrize(
     ("kind", "n", "d"),
     [(kind, 150, 8) for kind in ("noisy", "skewed", "tied", "counted", "nothing")]
-    + [("noisy", 25, 8), ("noisy", 80, 120), ("noisy", 100, 400)],
+    + [("noisy", 8, 4), ("noisy", 25, 8), ("noisy", 80, 120), ("noisy", 100, 400)],
 )
 def test_the_regressor_is_level_with_ridge(kind, n, d):
     X, y, *new = table(kind, n, d)
@@ -139,7 +139,14 @@ def test_max_iter_leaves_calibration_on(solver):
     assert model.fit(X, y > 0).temperature_ != 1
 
 
-@pytest.mark.parametrize("params", [{"solver": "adam"}, {"solver": "lbfgs"}])
-def test_a_given_solver_is_safe_too(params):
-    X, y, *new = table("nothing")
-    assert TangentMLPRegressor(random_state=0, **params).fit(X, y).score(*new) > -0.1
+@pytest.mark.filterwarnings(SHORT)
+@pytest.mark.parametrize(
+    "params",
+    [{"solver": s} for s in ("adam", "lbfgs", "gauss-newton")]
+    + [{"standardize": False}],
+    ids=str,
+)
+def test_a_fit_that_cannot_blend_is_no_worse_than_the_mean(params):
+    X, y, *new = table("noisy", 200)
+    model = TangentMLPRegressor(random_state=0, **params).fit(X, y)
+    assert model.score(*new) > -0.02
