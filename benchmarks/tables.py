@@ -153,8 +153,8 @@ def classification():
 
 
 def surrogate_on_tables():
-    ridge = _peers(VALUES, np.argmax)[:, 0, 0]
-    ours = in_parallel(table_surrogate, VALUES, SEEDS).mean(axis=1)
+    ridge = in_parallel(table_peers, VALUES, SEEDS[:1])[:, 0, 0, 0]
+    ours = in_parallel(table_surrogate, VALUES, SEEDS[:1])[:, 0]
     rows = zip(VALUES, ridge, *ours[:, :2].T, strict=True)
     title = "The surrogate on tables: test R². Target: ridge's less 0.05"
     table(title, ["Table", "Ridge", "Surrogate", "Seconds"], list(rows))
@@ -192,7 +192,7 @@ ADAM_GRID = {
 }
 SEARCHES = {
     "The defaults": None,
-    "The README's search": [ADAM_GRID, {"activation": ["tanh", "silu"]}],
+    "The README's search": [ADAM_GRID, {}],
     "Its runs of Adam alone": ADAM_GRID,
 }
 

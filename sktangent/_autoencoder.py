@@ -305,13 +305,16 @@ class TiedAutoencoder(BaseTangentNetwork):
         -------
         ndarray of shape (n,)
         """
-        errors, _ = self._row_errors(X)
+        errors, counts = self._row_errors(X)
         code, d = self._n_features_out, self.n_features_in_
-        if code >= d and errors.max() < 1e-9 * self.input_scale_[0] ** 2:
+        is_copied = errors[counts > 0] < 1e-9 * self.input_scale_[0] ** 2
+        # Rows of an exact plane are copied by right, if the code is much narrower.
+        if is_copied.sum() > len(is_copied) / 2 and 2 * code > d:
             warn(
-                f"The code has {code} units for {d} columns, so the model copies every "
-                "row and these scores are round-off. End hidden_layer_sizes with a "
-                "smaller code, or set corruption."
+                f"The code has {code} units for {d} columns, which may depend on each "
+                "other as dummies do. So the model copies rows, and these scores are "
+                "round-off. End hidden_layer_sizes with a smaller code, or set "
+                "corruption."
             )
         return -errors
 
@@ -374,17 +377,23 @@ class TiedAutoencoder(BaseTangentNetwork):
         """Yield chunks of the rows less their reconstructions, with NaN in the gaps."""
         table, predictor = asked_rows(self, X), model_of(self).predictor
         for rows in row_chunks(*table.shape):
-            guess = predictor.value(self._filled(table[rows]))
-            yield np.subtract(dense(table[rows]), guess, dtype=float)
+            some = table[rows]
+            with np.errstate(over="ignore", invalid="ignore"):
+                guess = predictor.value(self._filled(some))
+                if not np.isfinite(guess).all():  # float32 overflows at a fill value.
+                    guess = predictor.value(self._filled(some.astype(float)))
+                guess = np.where(np.isnan(guess), np.inf, guess)
+                residuals = np.subtract(dense(some), guess, dtype=float)
+            yield residuals
 
     def _row_errors(self, X: ArrayLike) -> tuple[Array, Array]:
         """Return each row's mean squared error, and its number of known cells."""
-        sums, counts = np.hstack(
-            [
-                [np.nansum(residuals**2, axis=1), (~np.isnan(residuals)).sum(axis=1)]
-                for residuals in self._residuals(X)
-            ]
-        )
+        found = []
+        for residuals in self._residuals(X):
+            with np.errstate(over="ignore"):
+                squares = residuals**2
+                found.append([np.nansum(squares, axis=1), (squares >= 0).sum(axis=1)])
+        sums, counts = np.hstack(found)
         return sums / np.maximum(counts, 1), counts
 
     def _masks(self) -> bool:

@@ -23,6 +23,10 @@ _METHODS = ("auto", "tangents", "steps", "both")
 _PARTS = 4
 
 
+class StepError(ValueError):
+    """A user's transformation has failed on a finite step."""
+
+
 class MovingField(BaseEstimator, metaclass=ABCMeta):
     """A field that knows its transformations, and so can take finite steps."""
 
@@ -134,16 +138,25 @@ class TransformationInvariance(MovingField):
             shape = rows.shape
             for transformation in self._transformations:
                 amount = rng.uniform(-reach, reach)
-                with np.errstate(all="ignore"):
-                    rows = np.asarray(transformation(rows, amount), float)
+                try:
+                    with np.errstate(all="ignore"):
+                        rows = np.asarray(transformation(rows, amount), float)
+                except Exception as error:
+                    raise _step_error(
+                        amount, shape, f", and raised {error!r}"
+                    ) from error
                 if rows.shape != shape or not np.isfinite(rows).all():
-                    raise ValueError(
-                        f"transformation(X, {amount:.3g}) must return finite rows of "
-                        f"X's shape, {shape}. If it is valid only near 0, use a "
-                        "smaller reach, or method='tangents'."
-                    )
+                    raise _step_error(amount, shape)
             parts.append(rows)
         return np.concatenate(parts).astype(X.dtype)
+
+
+def _step_error(amount: float, shape: tuple[int, ...], outcome: str = "") -> StepError:
+    return StepError(
+        f"transformation(X, {amount:.3g}) must return finite rows of X's shape, "
+        f"{shape}{outcome}. If it is valid only near 0, use a smaller reach, or "
+        "method='tangents'."
+    )
 
 
 def fields_of(invariance: Any) -> list[Field]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from ._estimator._fitted import answering
+from ._estimator._fitted import answering, output_labels_of
 from ._estimator._validation import output_order
 from ._tangents import Tangents, as_weights
 from ._utils._matching import check_row_order
@@ -43,10 +43,8 @@ def predicted_targets(estimator: Any, X: Any, tangents: Tangents) -> Array:
             f"tangents has derivatives of {m} output(s); the model has "
             f"{found.shape[2]}."
         )
-    while hasattr(model, "steps"):
-        model = answering(model.steps[-1][1])
     names = None if tangents._y is None else tangents._y.names
-    order = output_order(names, getattr(model, "_output_names", None))
+    order = output_order(names, output_labels_of(model))
     return found if order is None else found[:, :, np.argsort(order)]
 
 

@@ -227,6 +227,16 @@ class Tangents:
         twin.targets = self.targets[:, :, order]
         return twin
 
+    def _with_row_weights(self, weights: Any) -> Tangents:
+        """Return these tangents with each row's pairs weighted by `sample_weight`."""
+        if weights is None:
+            return self
+        factors = as_weights(weights, "sample_weight", (len(self),))[:, None]
+        twin = copy.copy(self)
+        own = np.ones(self.shape[:2]) if self.weights is None else self.weights
+        twin.weights = own * factors
+        return twin
+
     def __len__(self) -> int:
         return len(self._X.hashes)
 

@@ -33,8 +33,8 @@ def to_onnx(model: Any, *, jacobian: bool = False) -> ModelProto:
     onnx.ModelProto
         Its input "X" is float64, of shape (n, d). Its output "y" is that of `predict`,
         or of a classifier's `predict_proba`, and "jacobian" that of
-        `predict_jacobian`. Its metadata hold the "feature_names" and "classes" that
-        the model has, as JSON lists of strings.
+        `predict_jacobian`. Its metadata hold the "feature_names", "output_names" and
+        "classes" that the model has, as JSON lists of strings.
 
     Raises
     ------

@@ -198,7 +198,7 @@ def variants():
     both = np.c_[
         y + 0.1 * noise, np.where(np.arange(30) % 7, X[:, 0] - 0.1 * noise, np.nan)
     ]
-    rng = np.random.default_rng(0)
+    noisy, rng = both[:, 0], np.random.default_rng(0)
     spots = rng.uniform(-2, 2, (120, 4))
     end = spots.mean(axis=1) + 0.5 * rng.standard_normal(120)
     paths = Tangents.from_jacobian(spots, end.clip(0), np.tile(end[:, None] > 0, 4) / 4)
@@ -216,6 +216,7 @@ def variants():
         small(TiedAutoencoder, contraction="auto").partial_fit(X),
         small(loss="poisson", outliers="keep", solver="auto").fit(X, np.round(3 * y)),
         small(TangentMLPClassifier, solver="auto").fit(X, LABELS),
+        TangentSurrogate(1, random_state=0).fit(10 ** (6 * X - 6), noisy),
     ]
 
 

@@ -4,6 +4,8 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -163,7 +165,6 @@ def test_a_frame_comes_back_with_its_labels_and_types():
 
 
 def test_other_containers_are_filled_alike():
-    pl = pytest.importorskip("polars")
     X = with_gaps(helix(30))
     model = masking().fit(X)
     expected = model.impute(X)
@@ -261,3 +262,41 @@ def test_a_wild_cell_is_named_and_spoils_no_fill():
     with pytest.warns(UserWarning, match="set aside row 0,.*column 2"):
         model.fit(holed)
     assert np.abs(model.impute(holed) - rows)[1:].mean() < 1.5 * clean
+
+
+@pytest.mark.parametrize(("dtype", "cell"), [("f4", 3e38), ("f8", -1e308)])
+def test_a_row_that_overflows_is_the_least_ordinary(dtype, cell):
+    rows = (curved(100) / 100).astype(dtype)
+    model = small(TiedAutoencoder, hidden_layer_sizes=(8, 2)).fit(rows)
+    rows[0, 1] = cell
+    scores = model.score_samples(rows)
+    assert scores[0] < scores[1:].min()
+
+
+def test_a_code_as_wide_as_the_rank_gets_a_warning():
+    rows = np.c_[curved(100), np.eye(3)[np.arange(100) % 3]]
+    model = TiedAutoencoder((16, 6), random_state=0).fit(rows)
+    with pytest.warns(UserWarning, match="6 units for 7 columns.*round-off"):
+        model.score_samples(rows)
+
+
+def test_fills_stay_within_their_columns():
+    rows = curved(200)
+    rows[:, 3] = 100 / (1 + np.exp(-9 * rows[:, 0]))
+    holed = np.where(np.random.default_rng(0).random(rows.shape) < 0.3, np.nan, rows)
+    filled = small(TiedAutoencoder, missing="mask").fit(holed).impute(holed)
+    assert_array_equal(filled.min(axis=0), np.nanmin(holed, axis=0))
+    assert_array_equal(filled.max(axis=0), np.nanmax(holed, axis=0))
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_known_integers_keep_every_digit(library):
+    stamps = [None, *range(2**61, 2**61 + 49)]
+    frame = pd.DataFrame(curved(50), columns=list("abcd"))
+    table = pa.table(frame.assign(at=pd.array(stamps, "Int64")))
+    if library != "pyarrow":
+        table = table.to_pandas() if library == "pandas" else pl.from_arrow(table)
+    filled = small(TiedAutoencoder, missing="mask").fit(table).impute(table)
+    first, *rest = pa.table(filled)["at"].to_pylist()
+    assert rest == stamps[1:]
+    assert stamps[1] <= first <= stamps[-1]

@@ -59,3 +59,39 @@ def test_install_and_run(source, compiles, tmp_path):
     run(*pip, "install", "--no-cache-dir", *alone, "-t", "site", target)
     output = run(sys.executable, "-c", PROGRAM)
     assert f"kernels: {'compiled' if compiles else 'numpy'}" in output
+
+
+CHECK = """
+import numpy as np
+from sktangent.engine._compiled import _calls, _program
+assert _program.in_use != "numpy"
+z, found = np.array([-3, -0.2, 1e-9, 0.7, np.nan]), np.empty((3, 5))
+_calls.activate(0, z, *found)()
+np.testing.assert_allclose(found[0], np.tanh(z), rtol=1e-14)
+assert np.float64(1e-300) * 1e-10 > 0, "denormals are off"
+"""
+
+
+@pytest.mark.skipif(len(AVAILABLE) == 1, reason="The kernels are not built.")
+def test_a_users_flags_and_a_stale_build_do_no_harm(tmp_path):
+    built = shutil.ignore_patterns("*.so", "__pycache__")
+    shutil.copytree(ROOT / "sktangent", tmp_path / "sktangent", ignore=built)
+    for name in ["pyproject.toml", "setup.py", "README.md", "LICENSE"]:
+        shutil.copy(ROOT / name, tmp_path)
+
+    def run(*arguments, flags=""):
+        env = os.environ | {"SKTANGENT_KERNELS": "", "CFLAGS": flags}
+        command = sys.executable, *arguments
+        return subprocess.run(
+            command, cwd=tmp_path, env=env, capture_output=True, text=True
+        )
+
+    build = "setup.py", "build_ext", "--inplace"
+    run(*build, flags="-Ofast -ffast-math -ffinite-math-only -fassociative-math")
+    done = run("-c", CHECK)
+    assert done.returncode == 0, done.stderr
+    with open(tmp_path / "sktangent/engine/_compiled/src/vector.h", "a") as file:
+        file.write("\n")
+    done = run("-c", "import sktangent; sktangent.show_versions()")
+    assert "another version of their source" in done.stderr
+    assert "kernels: numpy" in done.stdout

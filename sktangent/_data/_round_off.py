@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from scipy.stats import zscore
 
 from .._utils._tables import dense
 from ..engine._batch import Pairs
 from ..engine._layer import Array
+from ._decades import Logarithms
+from ._rough_evidence import rough_evidence
 from ._scaling import Columns, scale_of_known
 
 # Across its range, a column of round-off moves y by less than this many deviations.
@@ -58,6 +61,10 @@ def judged(
     if len(rows) < _FEWEST_ROWS:
         return Verdict(round_off, open_)
     x, y = columns.separate_scale().apply(X[rows]), outputs.apply(dense(Y[rows]))
+    # On a plain scale, all but the top decade of such a column would look constant.
+    logarithms = Logarithms.of_wide(sample := dense(X[rows]))
+    if (is_wide := logarithms.floors > 0).any():
+        x[:, is_wide] = zscore(logarithms.value(sample)[:, is_wide])
     idle = np.zeros_like(open_)
     idle[open_] = ~_bears_on(np.nan_to_num(y), x[:, others], x[:, open_])
     return Verdict(round_off | idle, idle)
@@ -92,19 +99,8 @@ def _bears_on(y: Array, others: Array, suspects: Array) -> Array:
     counts, margin = np.zeros(k, bool), min(_MARGIN, len(y) / 10)
     for group, gap in zip(groups, gaps, strict=True):
         levels = np.array([0, 0.003, 0.1, 1])
-        scores = [_evidence((total + (a - 1) * gap) / width, y) for a in levels]
+        scores = [rough_evidence((total + (a - 1) * gap) / width, y) for a in levels]
         level = levels[np.argmax(scores - margin * (levels > 0))]
         total += (level - 1) * gap
         counts[group] = level > 0
     return counts
-
-
-def _evidence(squares: Array, y: Array) -> float:
-    """Return the log evidence, each output at its best reach, size and noise."""
-    noises, costs = np.geomspace(1e-8, 100, 16)[:, None], []
-    for reach in (0.5, 2, 8, 32):
-        spectrum, axes = np.linalg.eigh(np.exp(-squares / reach))
-        variances = spectrum.clip(0) + noises
-        misfits = (1 / variances) @ (axes.T @ y) ** 2 + 1e-300
-        costs.append(len(y) * np.log(misfits) + np.log(variances).sum(axis=1)[:, None])
-    return float(-np.concatenate(costs).min(axis=0).sum() / 2)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._estimator._fitted import answering
+from .._estimator._fitted import answering, output_labels_of
 from .._metrics import check_has_targets, pair_lengths, predicted_targets
 from .._pipeline import TangentPipeline
 from .._surrogate import TangentSurrogate
 from .._tangents import Tangents
-from .._utils._checks import check_number
+from .._utils._matching import column_order, output_labels, plain_labels_of, position_of
 from .._utils._tables import as_floats
 from ..engine._layer import Array
 from ._display import Display
@@ -69,7 +69,7 @@ class ParityDisplay(Display):
         y: ArrayLike,
         tangents: Tangents,
         *,
-        output: int = 0,
+        output: int | str = 0,
         ax: Any = None,
     ) -> Self:
         """Draw a fitted regressor's predictions on some rows, with any error bars.
@@ -82,8 +82,8 @@ class ParityDisplay(Display):
             The rows and their true values.
         tangents : Tangents
             Their true derivatives.
-        output : int, default=0
-            Which output to show.
+        output : int or str, default=0
+            The column of y to show, by label or position.
         ax : matplotlib Axes, or two, optional
             Where to draw.
 
@@ -94,7 +94,15 @@ class ParityDisplay(Display):
         check_has_targets(tangents)._check_made_for(X, y)
         assert tangents.targets is not None
         n, _, m = tangents.targets.shape
-        output = check_number(output, "output", 0, m, integer=True)
+        known = output_labels_of(estimator)
+        output = position_of(output, output_labels(y) or known, m, "output")
+        # The model's outputs may be in another order than y's columns.
+        order = (
+            column_order(plain_labels_of(y), known, "y", "the model has")
+            if m > 1
+            else None
+        )
+        own = output if order is None else order.index(output)
         lengths = pair_lengths(tangents)
         is_shown = (lengths > 0) & (
             True if tangents.weights is None else tangents.weights > 0
@@ -102,10 +110,10 @@ class ParityDisplay(Display):
         lengths = np.where(is_shown, lengths, np.nan)
         bars = _deviations(estimator, X, tangents)
         if bars:
-            bars = [bars[0][:, output], bars[1][:, :, output] / lengths]
+            bars = [bars[0][:, own], bars[1][:, :, own] / lengths]
         return cls(
             as_floats(y, "y", allow_nan=True).reshape(n, -1)[:, output],
-            estimator.predict(X).reshape(n, -1)[:, output],
+            estimator.predict(X).reshape(n, -1)[:, own],
             tangents.targets[:, :, output] / lengths,
             predicted_targets(estimator, X, tangents)[:, :, output] / lengths,
             *bars,

@@ -7,11 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import is_classifier
 
-from .._estimator._fitted import answering
+from .._estimator._fitted import answering, output_labels_of
 from .._utils._checks import check_number
-from .._utils._tables import as_table, coded, column_names, dense
+from .._utils._matching import plain_labels_of, position_of
+from .._utils._tables import (
+    as_table,
+    coded,
+    column,
+    dense,
+    is_frame,
+    take_rows,
+    with_column,
+)
 from ..engine._layer import Array
 from ._display import PLAIN, Display
 
@@ -25,7 +35,9 @@ class SensitivityDisplay(Display):
     Parameters
     ----------
     sensitivities : ndarray of shape (n, d)
-        Each partial derivative times its feature's standard deviation.
+        Each partial derivative times its feature's standard deviation. A feature
+        with no derivative, such as a category, has the change from another row's level
+        to the row's own, over √2, which is of the same size for a linear effect.
     feature_names : list of str
         The features' names.
 
@@ -46,7 +58,7 @@ class SensitivityDisplay(Display):
         estimator: Any,
         X: ArrayLike,
         *,
-        output: int | None = None,
+        output: int | str | None = None,
         feature_names: Sequence[str] | None = None,
         max_features: int = 20,
         ax: Any = None,
@@ -59,9 +71,9 @@ class SensitivityDisplay(Display):
             A fitted estimator with `predict_jacobian`.
         X : array-like of shape (n, d)
             The rows.
-        output : int, optional
-            The position of the output, or of the class, to show. By default the
-            first, or the second of two classes.
+        output : int or str, optional
+            The output to show, by label or position, or the class, by position or as
+            text. By default the first, or the second of two classes.
         feature_names : list of str, optional
             By default X's columns.
         max_features : int, default=20
@@ -79,17 +91,26 @@ class SensitivityDisplay(Display):
         m = jacobian.shape[1]
         if output is None:
             output = int(m == 2 and is_classifier(model))
-        output = check_number(output, "output", -m, m, integer=True)
+        elif isinstance(output, int | np.integer) and -m <= output < 0:
+            output = int(output) + m
+        else:
+            labels = output_labels_of(model)
+            if is_classifier(model) and len(labels or ()) != m:
+                labels = [str(label) for label in model.classes_]
+            output = position_of(output, labels, m, "output")
         if feature_names is None:
-            feature_names = column_names(X) or [f"x{j}" for j in range(d)]
+            names = plain_labels_of(X)
+            feature_names = [f"x{j}" for j in range(d)]
+            if names and names != list(range(d)):
+                feature_names = [str(name) for name in names]
         if len(feature_names) != d:
             raise ValueError(
                 f"feature_names has {len(feature_names)} names; X has {d} columns."
             )
-        deviations = np.nanstd(dense(coded(X)), axis=0)
-        return cls(jacobian[:, output] * deviations, feature_names).plot(
-            ax, max_features=max_features
-        )
+        found = jacobian[:, output] * np.nanstd(dense(coded(X)), axis=0)
+        for j in np.flatnonzero(np.isnan(jacobian[:, output]).all(axis=0)).tolist():
+            found[:, j] = _swap_effects(model, as_table(X), j)[:, output]
+        return cls(found, feature_names).plot(ax, max_features=max_features)
 
     def plot(self, ax: Any = None, *, max_features: int = 20) -> Self:
         """Draw a box for each feature, the most influential on top.
@@ -124,3 +145,18 @@ class SensitivityDisplay(Display):
         ax.set_xlabel("Change in the prediction for one standard deviation")
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
         return self
+
+
+def _swap_effects(model: Any, X: Any, j: int) -> Array:
+    """Return what each row's prediction owes to its cell j, against another row's."""
+    predict = model.predict_proba if is_classifier(model) else model.predict
+    X = X.toarray() if sparse.issparse(X) else X
+    others = np.random.default_rng(0).permutation(X.shape[0])
+    if is_frame(X):
+        cells = take_rows(X, others)
+        levels = cells.iloc[:, j].array if hasattr(X, "iloc") else column(cells, j)
+        swapped = with_column(X, j, levels)
+    else:
+        swapped = X.copy()
+        swapped[:, j] = X[others, j]
+    return (predict(X) - predict(swapped)).reshape(X.shape[0], -1) / np.sqrt(2)

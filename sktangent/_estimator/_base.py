@@ -31,7 +31,7 @@ from .._tangents import Tangents, as_tangents
 from .._training._monitor import Watch
 from .._training._state import State
 from .._training._train import Result, train
-from .._utils._matching import plain_labels_of
+from .._utils._matching import output_labels
 from .._utils._warning import warn
 from ..engine._layer import Array
 from ._attributes import (
@@ -41,6 +41,7 @@ from ._attributes import (
     record_attributes,
     settings_attributes,
 )
+from ._channels import n_channels, warn_if_shapes_differ
 from ._fitted import FittedNetwork
 from ._parameters import request_of, warn_of_unused
 from ._resuming import Resumption, check_unchanged
@@ -181,7 +182,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         data = self._validate(
             X, y, weights, tangents, resumes, partial=partial, **options
         )
-        scaling, stream = self._scaling(data, partial, resumes)
+        scaling, stream = self._scaling(data, request, resumes)
         problem = self._build_problem(data, scaling, request, resumes)
         earlier = self._earlier(problem, stream) if resumes else None
         plan, findings = self._choose(problem, data.targets.head, request, earlier)
@@ -207,7 +208,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     ) -> Data:
         rows, columns = training_rows(self, X, not resumes, allow_nan=self._masks())
         given = None if self._task is Task.RECONSTRUCTION else y
-        names = (self._output_names if resumes else None) or plain_labels_of(given)
+        names = (self._output_names if resumes else None) or output_labels(given)
         matched, order = paired(X, given, weights, names)
         shown = y if order is None else matched
         weights = row_weights(weights, rows)
@@ -239,14 +240,22 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         return build(source, targets.weights)
 
     def _scaling(
-        self, data: Data, partial: bool, resumes: bool
+        self, data: Data, request: Request, resumes: bool
     ) -> tuple[Scaling, Stream | None]:
         """Return the units of this run, and the record of the stream, if it is one."""
-        layers = getattr(self, "input_layers", None)
+        layers, partial = getattr(self, "input_layers", None), request.is_partial
         fixed = (
             None if resumes else fixed_inputs(layers, data.X.shape[1], self.standardize)
         )
-        units = Units(self._has_one_unit(), bool(layers) and fixed is None)
+        grid = layers, self.invariance, data.X.shape[1]
+        if not resumes:
+            warn_if_shapes_differ(*grid)
+        units = Units(
+            self._has_one_unit(),
+            bool(layers) and fixed is None,
+            n_channels(*grid),
+            request.outliers == "drop" and not partial,
+        )
         batch = measured(data), data.targets.weights
         if not resumes:
             raw = Scaling.identity(data.X.shape[1], data.targets.head.n_outputs)

@@ -16,7 +16,7 @@ activation : str, Activation or list of these, default="silu"
 _INPUT_LAYERS = """\
 input_layers : list of Layer, default=None
     Your own :class:`~sktangent.engine.Layer` objects, such as a convolution, to go
-    before the hidden layers. They get flat rows, with one unit for all columns, and
+    before the hidden layers. They get flat rows, with one unit for each channel, and
     are checked on a few rows before training."""
 
 _TRAINING = """\

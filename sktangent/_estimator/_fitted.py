@@ -196,3 +196,11 @@ def answering(estimator: Any) -> Any:
             "sktangent, or a TangentPipeline in place of a Pipeline."
         )
     return model
+
+
+def output_labels_of(estimator: Any) -> list[Any] | None:
+    """Return the labels of y that a model, a pipeline or a search was fitted on."""
+    model = answering(estimator)
+    while hasattr(model, "steps"):
+        model = answering(model.steps[-1][1])
+    return getattr(model, "_output_names", None)

@@ -36,6 +36,12 @@ def _to_format_3(name: str, state: dict[str, Any]) -> None:
     # A regressor or a surrogate, fitted or not.
     if "n_members" in state or ("loss" in state and "tying" not in state):
         state.setdefault("outliers", "drop")
+    if "_committee" in state:
+        runs, names = dict(state["_runs"]), state.get("feature_names_in_")
+        n_outputs = len(state["noise_"])
+        runs["counts"] = np.repeat(~runs.pop("has_failed")[:, None], n_outputs, axis=1)
+        runs["labels"] = None if names is None else [str(name) for name in names]
+        state |= {"_runs": runs, "_floors": np.zeros(state["n_features_in_"])}
     if "_description" in state:
         state["_resumption"] = state["_resumption"] | {"has_free_intercept": False}
 

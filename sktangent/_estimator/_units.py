@@ -5,7 +5,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
+from .._data._counting import counting, weights_of_counting
+from .._data._decades import Logarithms
+from .._data._gross import gross_entries
 from .._data._round_off import judged
 from .._data._scaling import Columns, Scale, Scaling, with_units_from_targets
 from .._data._stream import Stream
@@ -17,6 +21,8 @@ from ._validation import Data
 _MOST_NAMED = 5
 # Under one scale, a column this many times narrower than another is all but unseen.
 _FAR_APART = 100
+# A channel with less than this share of the widest one's spread is in another unit.
+_FAINT = 0.25
 
 
 def named(mask: Array, data: Data) -> str:
@@ -51,29 +57,56 @@ def round_off(data: Data, columns: Columns, asked: Any = True) -> Array:
 
 
 class Units(NamedTuple):
-    """How an estimator scales: whether X has `one_scale`, and `one_offset` too."""
+    """How an estimator scales: whether X has `one_scale`, and `one_offset` too.
+
+    Each of its `n_channels` then has its own offset, and a faint one its own scale.
+    If it `drops_outliers`, a run that was logged as a huge number has no say.
+    """
 
     one_scale: bool
     one_offset: bool
+    n_channels: int = 1
+    drops_outliers: bool = False
 
     def first(self, data: Data) -> Scaling:
         """Return the scaling of a new network."""
-        tables, weights = measured(data), data.targets.weights
-        columns, *values = (Columns.of(table, weights) for table in tables)
-        if self.one_offset:
-            _warn_if_far_apart(columns, data)
+        X, *y = measured(data)
+        weights = counted = data.targets.weights
+        if y:
+            counts = counting(y[0], weights)
+            if self.drops_outliers:
+                counts &= ~gross_entries(y[0], counts)
+            counted = weights_of_counting(counts, weights)
+        columns = Columns.of(X, counted)
         if not self.one_scale:
             columns = columns.without(round_off(data, columns))
-        return self._scaling(data, columns, values[0] if values else None)
+        scaling = self._scaling(data, columns, Columns.of(y[0], weights) if y else None)
+        if self.one_offset:
+            _warn_if_far_apart(columns, scaling.inputs, data)
+        if y and not (self.one_scale or data.tangents):
+            _warn_of_decades(data, counts)
+        return scaling
+
+    def _by_channel(self, columns: Columns, has_one_loss: bool) -> Scale:
+        """Return a scale that keeps the contrasts within each channel."""
+        offset, scale = columns.common_scale()
+        channels = np.arange(len(offset)) % self.n_channels
+        for channel in range(self.n_channels):
+            own = Columns(*(entry[channels == channel] for entry in columns))
+            unit = own.common_scale().scale[0]
+            is_faint = not own.constant.all() and unit < _FAINT * scale.max()
+            if is_faint and not has_one_loss:
+                scale = np.where(channels == channel, unit, scale)
+            if self.one_offset:
+                offset = np.where(channels == channel, own.mean.mean(), offset)
+        return Scale(offset, scale)
 
     def _scaling(self, data: Data, columns: Columns, values: Columns | None) -> Scaling:
         inputs, constant = columns.separate_scale(), columns.constant
         if self.one_scale:
-            inputs, constant = columns.common_scale(), np.zeros_like(constant)
-        if self.one_offset:  # Pixels keep their contrasts.
-            inputs = inputs._replace(
-                offset=np.full(len(constant), inputs.offset.mean())
-            )
+            has_one_loss = data.targets.head.task is Task.RECONSTRUCTION
+            inputs = self._by_channel(columns, has_one_loss)
+            constant = np.zeros_like(constant)
         _, weights, head, *_ = data.targets
         outputs = head.scale(inputs if values is None else values.separate_scale())
         if data.tangents:
@@ -126,10 +159,25 @@ def with_late_columns(kept: Scaling, data: Data, idle: Array, looks: bool) -> Sc
     return kept._replace(inputs=inputs, constant=kept.constant & ~varies)
 
 
-def _warn_if_far_apart(columns: Columns, data: Data) -> None:
-    spans = columns.high - columns.low
+def _warn_of_decades(data: Data, counts: Array) -> None:
+    """Warn if the logarithm of a column that spans decades explains y far better."""
+    assert data.targets.values is not None
+    if sparse.issparse(data.X):
+        return
+    found = Logarithms.chosen(data.X, data.targets.values, counts, 4, margin=10)
+    if found.floors.any():
+        warn(
+            f"X spans many decades in {named(found.floors > 0, data)}, and y follows "
+            "the logarithm, which a network learns poorly from raw values. Take the "
+            "logarithm first, or use TangentSurrogate, which does so itself."
+        )
+
+
+def _warn_if_far_apart(columns: Columns, inputs: Scale, data: Data) -> None:
+    spans = (columns.high - columns.low) / inputs.scale
     # A pixel at an image's edge is narrow too, but it rests at the background.
     rest = np.minimum(columns.mean - columns.low, columns.high - columns.mean)
+    rest = rest / inputs.scale
     narrow = (_FAR_APART * spans < spans.max()) & (rest > spans / 8)
     narrow &= ~columns.constant & ~columns.doubtful
     if narrow.mean() >= 0.01:

@@ -8,6 +8,9 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from sklearn import get_config
+from sklearn.utils.metadata_routing import MetadataRouter
+
 from .._selection._plan import Plan
 from .._training._monitor import Progress, Watch
 from .._training._state import State
@@ -46,8 +49,6 @@ def watching(
 
     `attributes` makes the estimator of the moment. The rest are the fit's arguments.
     """
-    metadata = None if weights is None else {"sample_weight": weights}
-    data = {"X": X, "y": y, "metadata": metadata}
     total, theta = plan.settings.max_iter, plan.start.theta
 
     def of_the_moment() -> dict[str, Any]:
@@ -55,7 +56,7 @@ def watching(
 
     with (
         progress_bar(estimator.verbose, total, plan.settings.solver) as show,
-        _callbacks(estimator, total, of_the_moment, data) as notify,
+        _callbacks(estimator, total, of_the_moment, X, y, weights) as notify,
     ):
 
         def watch(progress: Progress) -> bool:
@@ -100,30 +101,52 @@ def progress_bar(
         yield lambda text: print(f"{unit} {next(count)} of {total}: {text}")
 
 
+def _has_callbacks(estimator: Any) -> bool:
+    return any("callbacks" in name and some for name, some in vars(estimator).items())
+
+
+def _metadata(estimator: Any, weights: Any) -> list[Any]:
+    """Return the metadata for the hooks at a task's beginning and at its end."""
+    given = None if weights is None else {"sample_weight": weights}
+    if given and get_config()["enable_metadata_routing"]:
+        # From scikit-learn 1.10 a callback has to ask for them, as a step does.
+        router = estimator.get_metadata_routing()
+        if isinstance(router, MetadataRouter):
+            routed = router.route_params(caller="fit", params=given)["callback"]
+            return [routed[f"on_fit_task_{when}"] for when in ("begin", "end")]
+    return [given, given]
+
+
 @contextlib.contextmanager
 def _callbacks(
-    estimator: Any, total: int, attributes: Callable[[], Any], data: dict[str, Any]
+    estimator: Any,
+    total: int,
+    attributes: Callable[[], Any],
+    X: Any,
+    y: Any,
+    weights: Any,
 ) -> Iterator[Callable[[], bool]]:
-    if not hasattr(estimator, "set_callbacks"):
+    # A task's context costs time, in scikit-learn 1.10 the more the later it comes.
+    if not _has_callbacks(estimator):
         yield lambda: False
         return
     # Despite its underscore, this method is scikit-learn's documented way in.
     root = estimator._init_callback_context(max_subtasks=total)
-    arguments = {
-        "estimator": estimator,
-        "reconstruction_attributes": attributes,
-        **data,
-    }
-    root.call_on_fit_task_begin(**arguments)
+    shared = {"estimator": estimator, "X": X, "y": y}
+    begin, end = (
+        shared | {"metadata": some, "reconstruction_attributes": attributes}
+        for some in _metadata(estimator, weights)
+    )
+    root.call_on_fit_task_begin(**begin)
 
     def notify() -> bool:
         task = root.subcontext(task_name="iteration")
-        task.call_on_fit_task_begin(**arguments)
-        return task.call_on_fit_task_end(**arguments)
+        task.call_on_fit_task_begin(**begin)
+        return task.call_on_fit_task_end(**end)
 
     yield notify
     # By now the fit is published, so the estimator needs nothing more.
-    root.call_on_fit_task_end(**arguments | {"reconstruction_attributes": {}})
+    root.call_on_fit_task_end(**end | {"reconstruction_attributes": {}})
 
 
 @contextlib.contextmanager

@@ -122,6 +122,7 @@ def _comment(program: Program, n_bytes: int) -> str:
             f"  y[{i}] is the probability of {_quoted(label)}"
             for i, label in enumerate(program.classes)
         ),
+        *(f"  y[{i}] is {_quoted(name)}" for i, name in enumerate(program.outputs)),
         f"jacobian: null, or receives dy[i]/dx[j] at [{d} * i + j].",
     ]
     return "\n".join(["/*", *(f" * {line}".rstrip() for line in lines), " */"])

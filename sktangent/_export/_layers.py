@@ -67,6 +67,17 @@ def unscaled(offset: Any, scale: Any, x: Vector) -> Jet:
     return _diagonal(x * scale + offset, scale)
 
 
+def logarithms(floors: Array, x: Vector) -> Jet:
+    """Return `Logarithms.value`."""
+    is_taken = floors > 0
+    floors = np.where(is_taken, floors, 1)
+    ratio = x / floors
+    held = elementwise("max", ratio, 1)
+    value = elementwise("log1p", held - 1) + (ratio - held) + np.log(floors)
+    slope = elementwise("divide", is_taken / floors, held) + ~is_taken
+    return _diagonal(value * is_taken + x * ~is_taken, slope)
+
+
 def _diagonal(value: Vector, slope: Any) -> Jet:
     return Jet(value, lambda v: v * slope, lambda e: e * slope)
 

@@ -32,6 +32,7 @@ from ._layers import (
     chained,
     known_class,
     layer_map,
+    logarithms,
     scaled,
     summed,
     unscaled,
@@ -66,7 +67,8 @@ def _surrogate(model: TangentSurrogate) -> list[Map]:
     for raw, outputs, factors in model._committee.maps:
         placed = np.eye(len(offset))[outputs] * factors[:, None]
         parts.append(partial(chained, [*_raw(raw), partial(affine, placed, 0)]))
-    return [partial(summed, parts), partial(unscaled, offset, 1)]
+    first = [partial(logarithms, model._floors)] if model._floors.any() else []
+    return [*first, partial(summed, parts), partial(unscaled, offset, 1)]
 
 
 def _standard_scaler(step: StandardScaler) -> list[Map]:
@@ -150,12 +152,16 @@ def program_of(model: Any) -> Program:
     # One pass for each output or for each feature, whichever are fewer.
     is_reverse = y.width <= x.width
     seed = Vector("seed", min(x.width, y.width))
+    # A ramp's slope, or a linear model's, would not pass a NaN on.
+    poison = (x - x).sum()
+    names = getattr(last, "_output_names", None) or []
     return Program(
         x,
-        y,
-        adjoint(seed) if is_reverse else derivative(seed),
+        y + poison,
+        (adjoint if is_reverse else derivative)(seed + poison),
         is_reverse,
         getattr(last, "_is_flat", False),
         [str(name) for name in getattr(first, "feature_names_in_", [])],
         [str(label) for label in getattr(last, "classes_", [])],
+        [str(name) for name in names] if len(names) == y.width else [],
     )

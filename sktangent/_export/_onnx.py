@@ -129,6 +129,10 @@ def onnx_model(program: Program, jacobian: bool) -> ModelProto:
         ir_version=_IR_VERSION,
         producer_name="sktangent",
     )
-    texts = {"feature_names": program.features, "classes": program.classes}
+    texts = {
+        "feature_names": program.features,
+        "output_names": program.outputs,
+        "classes": program.classes,
+    }
     helper.set_model_props(model, {k: json.dumps(v) for k, v in texts.items() if v})
     return model

@@ -103,6 +103,7 @@ class Program(NamedTuple):
     is_flat: bool
     features: list[str]
     classes: list[str]
+    outputs: list[str]
 
 
 def needed(*results: Vector) -> list[Vector]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._data._gaps import Guesser, sample_of
 from .._utils._memory import row_chunks
+from .._utils._tables import column_range
 from ..engine._layer import Array
 from ._raw_map import RawMap
 
@@ -32,7 +33,7 @@ class Quiz(NamedTuple):
 class Filler(NamedTuple):
     """A guesser, the say of its second guess, and the network's in each column.
 
-    `bounds`, (2, d), holds each column's floor and ceiling, or infinities.
+    `bounds`, (2, d), holds each column's range, within which all fills stay.
     """
 
     guesser: Guesser
@@ -43,6 +44,7 @@ class Filler(NamedTuple):
     @classmethod
     def of(cls, X: Array, weights: Array) -> tuple[Filler, Quiz]:
         """Return a filler in which the network has no say yet, and its quiz."""
+        bounds = np.stack(column_range(X[weights > 0]))
         rows, weights = sample_of(X, weights)
         known, d = ~np.isnan(rows), X.shape[1]
         hidden = known & (np.random.default_rng(0).random(rows.shape) < _HIDDEN)
@@ -52,7 +54,7 @@ class Filler(NamedTuple):
         first, second = blind.guesses(asked)
         steps, errors = (((a - first) / blind.scale)[hidden] for a in (second, rows))
         say = float(_say(steps, errors, len(steps), 0.5).clip(0, 1))
-        filler = cls(blind, _bounds(rows), say, np.zeros(d))
+        filler = cls(blind, bounds, say, np.zeros(d))
         guessed = filler.guess(asked)
         quiz = Quiz(guessed, hidden, np.where(hidden, rows - guessed, 0))
         return filler._replace(guesser=Guesser.of(rows, weights)), quiz
@@ -100,10 +102,3 @@ def _say(steps: Array, errors: Array, count: Any, prior: float) -> Array:
     """Return the share of the steps that best removes the errors, along axis 0."""
     slope = (steps * errors).sum(axis=0) / ((steps**2).sum(axis=0) + 1e-12)
     return (count * slope + _PRIOR_CELLS * prior) / (count + _PRIOR_CELLS)
-
-
-def _bounds(rows: Array) -> Array:
-    """Return the ends of each column's range that several rows reach, as a zero."""
-    ends = np.stack([np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)])
-    is_reached = (rows == ends[:, None]).sum(axis=1) > 1
-    return np.where(is_reached, ends, [[-np.inf], [np.inf]])

@@ -182,7 +182,8 @@ class TangentPipeline(Stored, Pipeline):
         if tangents is None:
             tangents = params.pop(f"{name}__tangents", None)
         sets = self._tangent_sets(X, y, tangents)
-        follower = Follower(self, self._notes, sets)
+        weights = params.get("sample_weight", params.get(f"{name}__sample_weight"))
+        follower = Follower(self, self._notes, sets, weights)
         with contextlib.ExitStack() as undo:
             undo.enter_context(all_or_nothing(self))
             for _, step in self.steps:

@@ -64,13 +64,14 @@ class Follower:
         pipeline: Pipeline,
         notes: Note,
         sets: Sequence[Tangents],
+        weights: Any = None,
     ) -> None:
         self.memory = check_memory(pipeline.memory)
         self.location = getattr(self.memory, "location", "elsewhere")
         self.waiting = [pair for pair in pipeline.steps[:-1] if not is_skipped(pair[1])]
         self.resumes = resumes(pipeline.steps[-1][1])
         self.is_surveyed = bool(sets) or takes_tangents(pipeline.steps[-1][1])
-        self.earlier, self.sets = notes, sets
+        self.earlier, self.sets, self.weights = notes, sets, weights
         self.notes: dict[str, Any] = {}
         self.stages: list[Stage] = []
 
@@ -87,6 +88,8 @@ class Follower:
             params = {method: dict(some) for method, some in kwargs["params"].items()}
             if self.sets and learns_from_tangents(step):
                 tangents = self.tangents_for(X, y)
+                if not any("sample_weight" in some for some in params.values()):
+                    tangents = tangents._with_row_weights(self.weights)
                 for method in ("fit", "fit_transform"):
                     params.setdefault(method, {}).setdefault("tangents", tangents)
                 kwargs["params"] = type(kwargs["params"])(**params)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import UserList
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -20,14 +21,31 @@ Note = Mapping[str, Any]
 NOTHING: Note = MappingProxyType({})
 
 
+class RefusedError(ValueError):
+    """A step has failed on rows that were not the user's."""
+
+
+@contextlib.contextmanager
+def as_refusal() -> Iterator[None]:
+    """Turn whatever a user's step raises into a refusal."""
+    try:
+        yield
+    except Exception as error:
+        raise RefusedError(str(error)) from error
+
+
 class Link(NamedTuple):
-    """A fitted step, its note, and the metadata of its `transform`."""
+    """A fitted step, its note, and the metadata of its `transform`.
+
+    If it `is_tried`, on rows of our own making, the step's errors become refusals.
+    """
 
     name: str
     step: Any
     note: Note = NOTHING
     metadata: Mapping[str, Any] = NOTHING
     row_metadata: Mapping[str, Any] = NOTHING
+    is_tried: bool = False
 
     def __str__(self) -> str:
         return f"{self.name!r} ({type(self.step).__name__})"
@@ -41,7 +59,12 @@ class Link(NamedTuple):
 
     def transform(self, X: Any) -> Any:
         """Transform a copy of the rows, since a step may overwrite them."""
-        return self.step.transform(spare(X), **self.metadata, **self.row_metadata)
+        with self.calling():
+            return self.step.transform(spare(X), **self.metadata, **self.row_metadata)
+
+    def calling(self) -> contextlib.AbstractContextManager[None]:
+        """Return the context in which the step's own methods are called."""
+        return as_refusal() if self.is_tried else contextlib.nullcontext()
 
     def on_rows(self, X: Any, rows: Array) -> Any:
         """Transform a table whose rows stand for some of those of the metadata."""
@@ -100,9 +123,13 @@ class Part(NamedTuple):
 def parts_of(link: Link, X: Any) -> list[Part]:
     """Return the parts that give a ColumnTransformer's or a FeatureUnion's output."""
     step, notes = link.step, link.note.get("parts", NOTHING)
+
+    def inner(name: str, part: Any) -> Link:
+        return link_of(name, part, notes)._replace(is_tried=link.is_tried)
+
     if isinstance(step, FeatureUnion):
         return [
-            Part(link_of(name, part, notes), X, np.arange(X.shape[1]), None)
+            Part(inner(name, part), X, np.arange(X.shape[1]), None)
             for name, part in step.transformer_list
             if part != "drop"
         ]
@@ -113,7 +140,7 @@ def parts_of(link: Link, X: Any) -> list[Part]:
             places = _places(step, key, X)
             part = _OnOneColumn(part) if np.isscalar(key) else part
             rows = take_columns(X, places)
-            parts.append(Part(link_of(name, part, notes), rows, places, width))
+            parts.append(Part(inner(name, part), rows, places, width))
     return parts
 
 

@@ -159,9 +159,11 @@ class Push:
         step = link.step
         if isinstance(step, Pipeline):
             links = links_of(step.steps, link.note.get("parts", NOTHING))
+            links = [part._replace(is_tried=link.is_tried) for part in links]
             return self.through(links, X, v)[1]
         if hasattr(step, "transform_derivative"):
-            return _own_derivative(step, X, in_full(v), width)
+            with link.calling():
+                return _own_derivative(step, X, in_full(v), width)
         if isinstance(step, UNIONS):
             return self._through_parts(link, X, v)
         rule = rule_for(step)

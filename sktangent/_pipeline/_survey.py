@@ -51,8 +51,10 @@ def survey(link: Link, X: Any) -> dict[str, Any]:
     note["differs"] = False
     note["has_own_rule"] = "transform_derivative" in vars(type(link.step))
     # These calls are not the user's. A step that cannot take them is left untried, and
-    # speaks for itself when a derivative is asked of it.
-    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+    # speaks for itself when a derivative is asked of it. So is one whose rows or
+    # results are no numbers.
+    link = link._replace(is_tried=True)
+    with contextlib.suppress(ValueError, TypeError), np.errstate(all="ignore"):
         x = np.where(np.isfinite(x := numbers(X)), x, np.nan)
         note["spread"] = np.nan_to_num(np.fmax.reduce(x) - np.fmin.reduce(x))
         note["reach"] = np.fmax.reduce(np.abs(numbers(link.transform(X))))
@@ -83,7 +85,7 @@ def _part_notes(link: Link, X: Any) -> dict[str, Any]:
     if isinstance(link.step, Pipeline):
         for part in links_of(link.step.steps, {}):
             notes[part.name] = survey(part, X)
-            X = sample(part.transform(X))
+            X = sample(part._replace(is_tried=True).transform(X))
     elif isinstance(link.step, UNIONS):
         for part, rows, *_ in parts_of(link, X):
             if not is_skipped(part.step):

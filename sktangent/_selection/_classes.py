@@ -10,6 +10,7 @@ import numpy as np
 
 from .._data._problem import Problem
 from .._data._source import Term
+from .._invariance import StepError
 from ..engine._layer import Array
 from ._calibration import HeldOutLogits
 from ._comparison import FoldComparison
@@ -107,8 +108,8 @@ def choose_for_classes(
         first = first.but(has_free_intercept=True)
     best = first
     if stepping is not None:
-        # A transformation that was written for small amounts may fail in any way.
-        with contextlib.suppress(Exception):
+        # A transformation that was written for small amounts may fail on large ones.
+        with contextlib.suppress(StepError):
             best = comparison.best(first, [stepping], margin=0)
     if tests_invariance:
         best = _tested_invariance(comparison, best, may_decay=request.alpha is None)

@@ -231,7 +231,7 @@ def screen(
 
 def _correlations(r: Array) -> Array:
     """Return those between each output's channels of residuals, (m, 1 + k, 1 + k)."""
-    r = r / np.sqrt((r**2).sum(axis=0)).clip(1e-300)
+    r = r / np.sqrt((r**2).sum(axis=0)).clip(1e-100)
     return r.transpose(2, 1, 0) @ r.transpose(2, 0, 1)
 
 

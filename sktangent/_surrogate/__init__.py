@@ -13,6 +13,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from .._data._decades import Logarithms
 from .._data._observations import Observations
 from .._estimator._parameters import outlier_policy
 from .._estimator._storage import Stored, publish
@@ -25,18 +26,24 @@ from .._estimator._validation import (
     scored,
 )
 from .._model._layer_checks import check_sizes
-from .._selection._findings import screened
 from .._selection._screen import Scope
 from .._tangents import Tangents, as_directions
 from .._utils._checks import check_flag, check_number
-from .._utils._tables import as_floats, as_table, dense, take_rows
+from .._utils._matching import matched, plain_labels_of
+from .._utils._tables import as_floats, as_table, dense, is_frame, take_rows
 from .._utils._threads import one_scipy_thread
 from .._utils._warning import warn
 from ..engine._layer import Array
-from ._asking import as_frame, checked_box, checked_goal, frame_library
+from ._asking import (
+    as_frame,
+    checked_box,
+    checked_goal,
+    frame_library,
+    warn_if_off_the_runs,
+)
 from ._committee import Committee
 from ._fitting import Wishes, raced, refreshed
-from ._input import scaled_problem, validated
+from ._input import counts_of, in_logarithms, screened_runs, validated
 from ._plain import committee_from_plain, committee_to_plain
 from ._planning import MOST_RESPONSES, Planner, Runs
 
@@ -52,8 +59,9 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
 
     It is a committee of small networks and Gaussian processes, weighted by their
     evidence. Each learns the noise of the values and of the derivatives, and most
-    learn a warp of each input and output. It takes up to 128 features, 64 outputs and
-    3,000,000 values and derivatives, 1,100 in a row, and keeps its training rows.
+    learn a warp of each input and output. A column that spans decades is taken by its
+    logarithm, if that explains y better. It takes up to 128 features, 64 outputs
+    and 3,000,000 values and derivatives, 1,100 in a row, and keeps its training rows.
 
     Parameters
     ----------
@@ -110,6 +118,7 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
 
     n_features_in_: int
     _committee: Committee
+    _floors: Array
     _is_flat: bool
     _output_names: list[Any] | None
     _runs: dict[str, Any]
@@ -179,29 +188,35 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
         self
         """
         wishes, scope = self._wishes(), Scope(outlier_policy(self))
-        data = validated(self, X, y, sample_weight, tangents)
-        earlier = self._committee if self._resumes(data) else None
-        problem, screening, findings = screened(
-            scaled_problem(data, earlier),
-            scope,
-            None if earlier else lambda natural: natural,
-            earlier.responses if earlier else None,
-            is_any_size=True,
+        raw = validated(self, X, y, sample_weight, tangents)
+        earlier = self._committee if self._resumes(raw) else None
+        values = np.asarray(raw.targets.values)
+        logarithms = (
+            self._logarithms
+            if earlier
+            else Logarithms.chosen(raw.X, values, counts_of(raw))
         )
-        assert screening is not None
+        data = in_logarithms(raw, logarithms)
+        problem, screening, findings = screened_runs(data, scope, earlier)
         observations, scaling = Observations.of(problem), problem.source.scaling
-        if earlier:
-            members = refreshed(earlier.members, observations, screening, wishes)
-        else:
-            members = raced(observations, screening, wishes)
+        members = (
+            refreshed(earlier.members, observations, screening, wishes)
+            if earlier
+            else []
+        ) or raced(observations, screening, wishes)
+        is_run = slice(None) if raw.targets.weights is None else raw.targets.weights > 0
         committee, error = Committee.of(members, observations.size, scaling)
-        attributes = _noise_attributes(committee, data, observations.counts) | {
+        attributes = _noise_attributes(
+            committee, data, logarithms, observations.counts
+        ) | {
             "expected_error_": error,
             "outliers_": findings.rows,
             "_committee": committee,
+            "_floors": logarithms.floors,
             "_runs": {
-                "X": np.array(data.X),
-                "has_failed": np.isnan(np.asarray(data.targets.values)).all(axis=1),
+                "X": np.array(raw.X[is_run]),
+                "counts": counts_of(raw, findings)[is_run],
+                "labels": plain_labels_of(X),
                 "library": frame_library(X),
                 "seed": wishes.seed,
             },
@@ -210,6 +225,11 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
         report_findings(findings, data, y)
         publish(self, data.columns | data.targets.attributes | attributes)
         return self
+
+    @property
+    def _logarithms(self) -> Logarithms:
+        """The map from raw rows to those that the committee knows."""
+        return Logarithms(self._floors)
 
     def _outline(self, data: Data) -> dict[str, Any]:
         """Return the number of rows, and what a warm start needs unchanged."""
@@ -238,7 +258,7 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
             return False
         # So must the units: these could be the runs of another simulator.
         committee = self._committee
-        gaps = committee.value(data.X) - data.targets.values
+        gaps = committee.value(self._logarithms.value(data.X)) - data.targets.values
         return bool(
             (
                 np.nanmedian(np.abs(gaps), axis=0)
@@ -290,10 +310,11 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
             about 95% of rows. A new run's noise comes on top.
         """
         X = self._rows(X)
-        mean = self._shown(self._committee.value(X), 1)
+        Z = self._logarithms.value(X)
+        mean = self._shown(self._committee.value(Z), 1)
         if not return_std:
             return mean
-        return mean, self._shown(self._committee.deviation(X)[:, 0], 1)
+        return mean, self._shown(self._committee.deviation(Z)[:, 0], 1)
 
     def predict_jacobian(self, X: ArrayLike, return_std: bool = False) -> Any:
         """Return the partial derivatives of the prediction, in raw units.
@@ -313,11 +334,13 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
             Only if asked for.
         """
         X = self._rows(X)
-        mean = self._shown(self._committee.jacobian(X), 1)
+        Z, slopes = self._logarithms.value(X), self._logarithms.slopes(X)[:, None]
+        mean = self._committee.jacobian(Z)
+        mean *= slopes
         if not return_std:
-            return mean
-        std = self._committee.deviation(X, np.eye(X.shape[1])[None])
-        return mean, self._shown(std.swapaxes(1, 2), 1)
+            return self._shown(mean, 1)
+        std = self._committee.deviation(Z, np.eye(X.shape[1])[None]).swapaxes(1, 2)
+        return self._shown(mean, 1), self._shown(std * slopes, 1)
 
     def predict_hessian(self, X: ArrayLike) -> Array:
         """Return the second partial derivatives of the prediction, in raw units.
@@ -333,7 +356,14 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
             Of the prediction's shape, followed by (d, d).
         """
         X = self._rows(X)
-        return self._shown(self._committee.hessian(X), 1)
+        logarithms, committee = self._logarithms, self._committee
+        hessian = committee.hessian(Z := logarithms.value(X))
+        if logarithms.floors.any():
+            slopes, diagonal = logarithms.slopes(X)[:, None], np.arange(X.shape[1])
+            hessian *= slopes[..., None] * slopes[..., None, :]
+            bends = logarithms.bends(X)[:, None]
+            hessian[..., diagonal, diagonal] += committee.jacobian(Z) * bends
+        return self._shown(hessian, 1)
 
     def predict_derivative(
         self, X: ArrayLike, directions: ArrayLike, return_std: bool = False
@@ -358,6 +388,8 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
         """
         X = self._rows(X)
         v = as_directions(directions, *X.shape)
+        if (logarithms := self._logarithms).floors.any():
+            X, v = logarithms.value(X), v * logarithms.slopes(X)[:, None]
         mean = self._shown(self._committee.derivative(X, v), 2)
         if not return_std:
             return mean
@@ -373,21 +405,22 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
         constraints: Mapping[Any, Any] | None = None,
         candidates: ArrayLike | None = None,
     ) -> Any:
-        """Return the rows to run next. None was in the last fit, even as a failed run.
+        """Return the rows to run next.
 
-        The choice allows for the derivatives that the new runs will bring.
+        None has failed, or has already given the outputs that the goal needs. The
+        choice allows for the derivatives that the new runs will bring.
 
         Parameters
         ----------
-        bounds : array-like of shape (d, 2) or dict, optional
-            A (low, high) for each feature, or for some by name. The default is the
-            range of the training rows; with `candidates`, no limit.
+        bounds : array-like of shape (d, 2), DataFrame or dict, optional
+            A (low, high) for each feature, or for some by label. The default is the
+            range of the runs that gave a result; with `candidates`, no limit.
         n_points : int, default=1
             The number of rows. Times the numbers in one output's run, up to 2,000.
         goal : {"accuracy", "minimize", "maximize"}, default="accuracy"
             Lower the error of all outputs over the region, or improve on the best run.
         output : int or str, default=0
-            The output to optimise, by position or name.
+            The output to optimise, by label or position.
         constraints : dict, optional
             A (low, high) for some outputs, where None is no limit.
         candidates : array-like of shape (n, d), optional
@@ -399,22 +432,36 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
             In raw units, and in the form of the training rows or of `candidates`.
         """
         check_is_fitted(self)
-        committee, X = self._committee, self._runs["X"]
-        names = list(getattr(self, "feature_names_in_", [])) or None
-        m = len(committee.outputs.scale)
-        aim = checked_goal(goal, output, constraints, self._output_names, m)
-        rng = np.random.default_rng([self._runs["seed"], len(X)])
-        planner = Planner(committee, Runs(X, self._runs["has_failed"]), aim, rng)
+        committee, logarithms, runs = self._committee, self._logarithms, self._runs
+        X, counts, labels = runs["X"], runs["counts"], runs["labels"]
+        aim = checked_goal(
+            goal, output, constraints, self._output_names, counts.shape[1]
+        )
+        good = X[counts.any(axis=1)]
+        box = np.c_[good.min(axis=0), good.max(axis=0)]
+        if candidates is not None:
+            box[:] = -np.inf, np.inf
+        box = checked_box(bounds, box, labels)
+        planner = Planner(
+            committee,
+            Runs(logarithms.value(X), counts),
+            aim,
+            logarithms.value(box.T).T,
+            np.random.default_rng([runs["seed"], len(X)]),
+        )
         most = MOST_RESPONSES // (2 * planner.width)
         n_points = check_number(n_points, "n_points", 1, most + 1, integer=True)
         with one_scipy_thread():
             if candidates is None:
-                box = checked_box(bounds, np.c_[X.min(axis=0), X.max(axis=0)], names)
-                found = planner.in_box(box, n_points)
-                return as_frame(found, self._runs["library"], names)
-            pool = self._rows(candidates).astype(float)
-            box = checked_box(bounds, np.c_[pool.min(axis=0), pool.max(axis=0)], names)
-            return take_rows(as_table(candidates), planner.in_pool(pool, box, n_points))
+                found = logarithms.inverse(planner.in_box(n_points)).clip(*box.T)
+                warn_if_off_the_runs(found, good, labels)
+                names = getattr(self, "feature_names_in_", None)
+                return as_frame(found, runs["library"], names)
+            ordered = candidates
+            if is_frame(candidates) and not hasattr(self, "feature_names_in_"):
+                ordered = matched(candidates, labels, "candidates", "X had")
+            pool = logarithms.value(self._rows(ordered).astype(float))
+            return take_rows(as_table(candidates), planner.in_pool(pool, n_points))
 
     def score(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -436,7 +483,8 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
         """
         y, sample_weight = scored(self, X, y, sample_weight, allow_nan=True)
         rows = self._rows(X)
-        found, weights = self._committee.value(rows), row_weights(sample_weight, rows)
+        found = self._committee.value(self._logarithms.value(rows))
+        weights = row_weights(sample_weight, rows)
         values = require_y(self, as_floats(y, "y", True), rows).reshape(len(rows), -1)
         if values.shape != found.shape:
             raise ValueError(
@@ -455,13 +503,17 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
 
 
 def _noise_attributes(
-    committee: Committee, data: Data, counts: Array
+    committee: Committee, data: Data, logarithms: Logarithms, counts: Array
 ) -> dict[str, Any]:
     noise = np.where(counts > 0, committee.noise, np.nan) * committee.outputs.scale
     partials = None
     if data.tangents and data.tangents[0].targets is not None:
         v, scale = data.tangents[0].directions, committee.inputs.scale
         # Inside, each direction has unit length.
-        lengths = 1 / scale if v is None else np.sqrt(((v / scale) ** 2).sum(2).mean(0))
+        if v is None:
+            centre = logarithms.inverse(committee.inputs.offset[None])
+            lengths = logarithms.slopes(centre)[0] / scale
+        else:
+            lengths = np.sqrt(((v / scale) ** 2).sum(2).mean(0))
         partials = noise[1 : 1 + len(lengths)].T * lengths
     return {"noise_": noise[0], "derivative_noise_": partials}

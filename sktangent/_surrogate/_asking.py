@@ -5,17 +5,20 @@ from __future__ import annotations
 import importlib
 import math
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from .._utils._checks import check_choice
-from .._utils._tables import is_frame
+from .._utils._matching import position_of
+from .._utils._tables import coded, column_labels, is_frame, reject_text
+from .._utils._warning import listed, warn
 from ..engine._layer import Array
 from ._planning import Goal
 
 _SIGNS = {"accuracy": 0, "minimize": 1, "maximize": -1}
+# Runs lie on a plane if none is farther off, in deviations. Typed shares are rounded.
+_FLAT = 0.1
 _FRAMES = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "table"}
 
 
@@ -35,22 +38,6 @@ def as_frame(X: Array, library: str | None, names: Any) -> Any:
         return X
     make = getattr(importlib.import_module(library), _FRAMES[library])
     return make(dict(zip(names, X.T, strict=True)))
-
-
-def _position(key: Any, names: list[Any] | None, count: int, argument: str) -> int:
-    if names is not None and isinstance(key, str) and key in names:
-        return names.index(key)
-    if (
-        isinstance(key, Integral)
-        and not isinstance(key, bool)
-        and 0 <= int(key) < count
-    ):
-        return int(key)
-    known = f"one of {names}, or " if names else ""
-    raise ValueError(
-        f"{argument} names {key!r}, which the surrogate was not fitted on. Use "
-        f"{known}a position from 0 to {count - 1}."
-    )
 
 
 def _pair(pair: Any, argument: str, is_open: bool) -> tuple[float, float]:
@@ -74,14 +61,31 @@ def _pair(pair: Any, argument: str, is_open: bool) -> tuple[float, float]:
     return low, high
 
 
-def checked_box(bounds: Any, default: Array, names: list[str] | None) -> Array:
+def _frame_pairs(frame: Any, names: list[Any] | None, d: int) -> Any:
+    """Return a table of bounds as a dict, by its columns or rows, or else as it is."""
+    texts = {str(name) for name in names or range(d)} | set(map(str, range(d)))
+    columns, cells = column_labels(frame), np.asarray(coded(frame))
+    index = frame.index.tolist() if hasattr(frame, "iloc") else list(range(len(cells)))
+    is_plain = index == list(range(len(cells)))
+    by_columns = len(index) == 2 and {str(label) for label in columns} <= texts
+    by_rows = len(columns) == 2 and {str(label) for label in index} <= texts
+    # With no label on either side, a row is a feature, as in an array.
+    if by_columns and not (by_rows and columns == [0, 1] and (d == 2 or not is_plain)):
+        return dict(zip(columns, cells.T, strict=True))
+    return cells if is_plain else dict(zip(index, cells, strict=True))
+
+
+def checked_box(bounds: Any, default: Array, names: list[Any] | None) -> Array:
     """Return the (low, high) of each feature. A dict replaces some of the default."""
     box, d = default.copy(), len(default)
     if bounds is None:
         return box
+    if is_frame(bounds):
+        reject_text(bounds, "bounds")
+        bounds = _frame_pairs(bounds, names, d)
     if hasattr(bounds, "items"):
         pairs = {
-            _position(key, names, d, "bounds"): pair for key, pair in bounds.items()
+            position_of(key, names, d, "bounds"): pair for key, pair in bounds.items()
         }
     else:
         table = np.asarray(bounds, object)
@@ -107,9 +111,34 @@ def checked_goal(
         )
     limits = [
         (
-            _position(key, names, m, "constraints"),
+            position_of(key, names, m, "constraints"),
             *_pair(pair, f"constraints[{key!r}]", True),
         )
         for key, pair in (constraints or {}).items()
     ]
-    return Goal(sign, _position(output, names, m, "output"), limits)
+    is_unused = not sign and isinstance(output, int) and output == 0
+    return Goal(
+        sign, 0 if is_unused else position_of(output, names, m, "output"), limits
+    )
+
+
+def warn_if_off_the_runs(found: Array, runs: Array, names: list[Any] | None) -> None:
+    """Warn if rows break a linear relation that all runs keep, as a mixture's sum."""
+    runs, columns = np.unique(runs, axis=0), np.flatnonzero(np.ptp(runs, axis=0))
+    if not 2 <= len(columns) <= len(runs) - 3:
+        return
+    centre, unit = runs[:, columns].mean(axis=0), runs[:, columns].std(axis=0)
+    ours, theirs = ((rows[:, columns] - centre) / unit for rows in (found, runs))
+    axes = np.linalg.eigh(theirs.T @ theirs)[1]
+    thickness, offsets = (
+        np.abs(rows @ axes).max(axis=0) for rows in (ours, theirs)[::-1]
+    )
+    is_broken = (thickness < _FLAT) & (offsets > 5 * thickness + 0.01)
+    if is_broken.any():
+        tied = columns[np.abs(axes[:, is_broken]).max(axis=1) > 0.1].tolist()
+        shown = listed([repr(names[j] if names else j) for j in tied])
+        warn(
+            f"All runs keep a linear relation between the columns {shown}, as the "
+            "parts of a mixture sum to one, and the suggested rows break it. Pass "
+            "candidates that keep it, or fit without one of those columns."
+        )

@@ -20,6 +20,8 @@ from ._processes import ProcessMember
 
 # A process factors a matrix of this order for each of its outputs.
 _PROCESS_SIZE, _PROCESS_OUTPUTS = 2500, 8
+# It first builds one for all values and derivatives, known or not: so many times that.
+_PROCESS_PLACES = 2.5
 # The first stage sees a sample of so many rows and observations.
 _HEAT_ROWS, _HEAT_SIZE = 1500, 30_000
 # The error bars of larger data come from a sample of so many observations. Where a
@@ -66,8 +68,10 @@ def _kinds(
     is_whole = observations.is_jacobian and (known == known[:, :1]).all()
     if d > 1 and is_whole and is_noisy and not screening.is_doubted.any():
         kinds.insert(2, Design(wishes.sizes or (16, 16, last - 4), is_rotated=True))
+    most = _PROCESS_SIZE * min(1, 2 / m) ** (1 / 3)
     if (
-        observations.n_rows * k > _PROCESS_SIZE * min(1, 2 / m) ** (1 / 3)
+        observations.counts.sum(axis=0).max() > most
+        or observations.n_rows * k > _PROCESS_PLACES * most
         or m > _PROCESS_OUTPUTS
     ):
         kinds = [kind for kind in kinds if isinstance(kind, Design)]
@@ -162,9 +166,10 @@ def raced(
     )
     # Evidence from a sample cannot be weighed against that from all rows.
     rest = [] if is_sampled else [m for m in members if m not in best]
-    return _sharing(
-        _ranked([*_run(best, observations, Stage.FINAL, wishes), *rest]), observations
-    )
+    finished = _run(best, observations, Stage.FINAL, wishes)
+    if not (is_sampled and any(finished)):
+        finished = [new or old for new, old in zip(finished, best, strict=True)]
+    return _sharing(_ranked([*finished, *rest]), observations)
 
 
 def refreshed(
@@ -173,16 +178,18 @@ def refreshed(
     screening: Screening,
     wishes: Wishes,
 ) -> list[Member]:
-    """Train an earlier committee's members a little, on observations in its units."""
+    """Train an earlier committee's members a little, on observations in its units.
+
+    The list is empty if all of them break down.
+    """
     members = [
         ProcessMember.drawn(m.kernel, observations, screening).like(m)
         if isinstance(m, ProcessMember)
         else m
         for m in earlier
     ]
-    return _sharing(
-        _ranked(_run(members, observations, Stage.REFRESH, wishes)), observations
-    )
+    found = _run(members, observations, Stage.REFRESH, wishes)
+    return _sharing(_ranked(found), observations) if any(found) else []
 
 
 def _sharing(members: list[Any], observations: Observations) -> list[Member]:

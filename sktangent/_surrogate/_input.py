@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
 
+from .._data._counting import counting, weights_of_counting
+from .._data._decades import Logarithms
 from .._data._problem import Problem
 from .._data._scaling import Columns, Scaling, scale_of_known, with_units_from_targets
 from .._data._source import Source
@@ -21,9 +24,12 @@ from .._estimator._validation import (
     training_rows,
 )
 from .._model._heads import Head, Task
+from .._selection._findings import Findings, screened
+from .._selection._screen import Scope, Screening
 from .._tangents import as_tangents
-from .._utils._matching import plain_labels_of
+from .._utils._matching import output_labels
 from .._utils._tables import as_floats, column_label
+from ..engine._layer import Array
 from ._committee import Committee
 
 _MOST_FEATURES, _MOST_OUTPUTS = 128, 64
@@ -35,15 +41,14 @@ def validated(surrogate: Any, X: Any, y: Any, weights: Any, tangents: Any) -> Da
     rows, columns = training_rows(surrogate, X, accept_sparse=False, dtype=np.float64)
     # A warm start keeps the order of its outputs. With others it starts anew.
     known = getattr(surrogate, "_output_names", None) if surrogate.warm_start else None
-    names = plain_labels_of(y)
+    names = output_labels(y)
     names = known if known and set(names or ()) == set(known) else names
     given, (y, order) = y, paired(X, y, weights, names)
     weights = row_weights(weights, rows)
     values = require_y(surrogate, None if y is None else as_floats(y, "y", True), rows)
     attributes = {"_is_flat": values.ndim == 1, "_output_names": names}
     values = values.reshape(len(values), -1).astype(float)
-    is_known = ~np.isnan(values if weights is None else values[weights > 0])
-    if not (has_value := is_known.any(axis=0)).all():
+    if not (has_value := counting(values, weights).any(axis=0)).all():
         column = column_label(y, int(has_value.argmin()))
         raise ValueError(
             f"y has no known value in column {column}: "
@@ -80,9 +85,62 @@ def _check_size(n: int, d: int, m: int, per_row: int) -> None:
             )
 
 
-def scaled_problem(data: Data, earlier: Committee | None) -> Problem:
+def counts_of(data: Data, findings: Findings | None = None) -> Array:
+    """Return the outputs that each run counts for, given what a screening found."""
+    values, weights, *_ = data.targets
+    assert values is not None
+    pairs = data.tangents[0]._pairs if data.tangents else None
+    set_aside = findings.wild if findings and findings.is_dropped else ()
+    return counting(values, weights, pairs, set_aside)
+
+
+def in_logarithms(data: Data, logarithms: Logarithms) -> Data:
+    """Return the runs with some columns mapped, and their derivatives with them."""
+    if not logarithms.floors.any():
+        return data
+    slopes, sets = logarithms.slopes(data.X), list(map(copy.copy, data.tangents))
+    for some in sets:
+        if some.directions is not None:
+            some.directions = some.directions * slopes[:, None]
+        elif some.targets is not None:
+            some.targets = some.targets / slopes[:, :, None]
+    return data._replace(X=logarithms.value(data.X), tangents=sets)
+
+
+def screened_runs(
+    data: Data, scope: Scope, earlier: Committee | None
+) -> tuple[Problem, Screening, Findings]:
+    """Return the scaled and screened runs. A failed one has no say in the units."""
+
+    def of_counting(counts: Array) -> tuple[Problem, Screening, Findings]:
+        weights = weights_of_counting(counts, data.targets.weights)
+        problem, screening, findings = screened(
+            _scaled_problem(data, weights, earlier),
+            scope,
+            None if earlier else lambda natural: natural,
+            earlier.responses if earlier else None,
+            is_any_size=True,
+        )
+        assert screening is not None
+        return problem, screening, findings
+
+    problem, screening, first = of_counting(counts := counts_of(data))
+    if ((left := counts_of(data, first)).any(axis=1) == counts.any(axis=1)).all():
+        return problem, screening, first
+    problem, screening, second = of_counting(left)
+    failed = [entry for entry in first.wild if not left[entry[0]].any()]
+    return problem, screening, second._replace(wild=sorted({*failed, *second.wild}))
+
+
+def _scaled_problem(
+    data: Data, counted: Array | None, earlier: Committee | None
+) -> Problem:
     """Return the scaled rows, on which an unknown value has no weight."""
-    X, (values, weights, *_) = data.X, data.targets
+    # A row without a value still has its invariances.
+    has_invariance = any(some.targets is None for some in data.tangents)
+    X, values, weights = data.X, data.targets.values, counted
+    trained = data.targets.weights if has_invariance else counted
+    data = data._replace(targets=data.targets._replace(weights=weights))
     assert values is not None
     known, columns = ~np.isnan(values), Columns.of(X, weights)
     columns = columns.without(round_off(data, columns))
@@ -100,4 +158,4 @@ def scaled_problem(data: Data, earlier: Committee | None) -> Problem:
     source = Source(
         X, values, Scaling(inputs, outputs, columns.constant), float, data.tangents
     )
-    return Problem.distinct(source.trusting(known[:, None] * 1.0, outputs), weights)
+    return Problem.distinct(source.trusting(known[:, None] * 1.0, outputs), trained)

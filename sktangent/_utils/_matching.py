@@ -34,6 +34,44 @@ def plain_labels_of(table: Any) -> list[Any] | None:
     return _plain(column_labels(table)) if is_frame(table) else None
 
 
+def output_labels(y: Any) -> list[Any] | None:
+    """Return the labels of y's columns. A Series has its name."""
+    name = getattr(y, "name", None) if hasattr(y, "to_numpy") else None
+    return plain_labels_of(y) if is_frame(y) or name in (None, "") else _plain([name])
+
+
+def position_of(key: Any, labels: Sequence[Any] | None, count: int, name: str) -> int:
+    """Return the column that an argument means by a label or a position.
+
+    A label comes first. If it is a number that is another column's position, a warning
+    says so; the same number as text gets none.
+    """
+    labels = list(labels or ())
+    is_number = isinstance(key, Integral) and not isinstance(key, bool)
+    is_position = is_number and 0 <= int(key) < count
+    texts, (text,) = [str(label) for label in labels], map(str, _plain([key]))
+    if (key in labels if is_number else text in texts) and not isinstance(key, bool):
+        if texts.count(text) > 1:
+            raise ValueError(
+                f"{name} names {key!r}, which is the label of several columns. Give "
+                "the columns distinct labels, or use a position."
+            )
+        found = texts.index(text)
+        if is_position and found != key:
+            warn(
+                f"{name} names {key}, which is taken as the label of the column at "
+                f"position {found}, and not as a position. Write {text!r} to say so."
+            )
+        return found
+    if is_position:
+        return int(key)
+    known = f"one of {labels}, or " if labels else ""
+    raise ValueError(
+        f"{name} names {key!r}, which the model was not fitted on. Use {known}a "
+        f"position from 0 to {count - 1}."
+    )
+
+
 def _plain(labels: Sequence[Any]) -> list[Any]:
     return [int(a) if isinstance(a, Integral) else str(a) for a in labels]
 

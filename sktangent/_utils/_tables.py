@@ -61,7 +61,7 @@ def unmasked(data: Any) -> Any:
         return data.data
     kind = data.dtype.kind
     if kind in "mM":
-        return data.filled(data.dtype.type("NaT"))
+        return data.filled(np.array(["NaT"], data.dtype)[0])
     wide = data if kind in "fc" else data.astype(float if kind in "biu" else object)
     return np.ma.filled(wide, np.nan)
 
@@ -207,12 +207,31 @@ def with_cells(data: Any, values: Array, cells: Array) -> Any:
     data = data.copy() if is_pandas else data
     for j in np.flatnonzero(cells.any(axis=0)).tolist():
         is_single = column(data, j).dtype == np.float32
-        new = values[:, j].astype(np.float32 if is_single else float)
+        new: Any = values[:, j].astype(np.float32 if is_single else float)
+        if "int" in str(column_types(data)[j]).lower() and np.abs(new).max() >= 2**53:
+            new = _with_integers(data, j, new, cells[:, j])
         if is_pandas:
             data.isetitem(j, new)
         else:
             data = with_column(data, j, new)
     return data
+
+
+def _with_integers(data: Any, j: int, values: Array, cells: Array) -> Any:
+    """Return an integer column with some cells replaced. Floats would round it."""
+    series = data.iloc[:, j] if hasattr(data, "iloc") else data[column_labels(data)[j]]
+    old = series.to_pylist() if _is_arrow(data) else series.to_list()
+    known = [a for a, is_new in zip(old, cells, strict=True) if not is_new]
+    low, high = min(known, default=-(2**63)), max(known, default=2**63 - 1)
+    new = [
+        min(max(int(value), low), high) if is_new else a
+        for a, value, is_new in zip(old, values, cells, strict=True)
+    ]
+    if hasattr(data, "iloc"):
+        return type(series)(new, series.index, series.dtype)
+    return np.array(
+        new, np.uint64 if "uint" in str(column_types(data)[j]).lower() else np.int64
+    )
 
 
 def in_float64(data: Any) -> Any:

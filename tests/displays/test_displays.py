@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits
 from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from support import SHORT, small, surface
 
 from sktangent import (
@@ -21,6 +22,7 @@ from sktangent import (
     ParityDisplay,
     SensitivityDisplay,
     TangentMLPClassifier,
+    TangentMLPRegressor,
     Tangents,
     TiedAutoencoder,
     TrainingCurveDisplay,
@@ -117,3 +119,27 @@ def test_a_manifold_classifier_shows_its_tangents():
         model, images[0], shape=(8, 8), n_tangents=2
     )
     assert display.directions.shape == (2, 8, 8, 1)
+
+
+def test_a_category_has_a_sensitivity_too():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"size": rng.normal(size=400), "alloy": ["a", "b"] * 200})
+    values = frame["size"] + 6 * (frame["alloy"] == "a")
+    encoder = make_column_transformer(
+        (OneHotEncoder(), ["alloy"]), remainder="passthrough"
+    )
+    model = make_tangent_pipeline(encoder, TangentMLPRegressor(())).fit(frame, values)
+    found = SensitivityDisplay.from_estimator(model, frame).sensitivities
+    assert_allclose(np.sqrt((found**2).mean(axis=0)), [1, 3], rtol=0.15)
+
+
+def test_an_output_is_found_by_its_label_in_any_order():
+    rows = np.random.default_rng(0).normal(size=(30, 2))
+    values = pd.DataFrame(rows * [1, 5], columns=["lift", "drag"])
+    model = TangentMLPRegressor((), alpha=0).fit(rows, values)
+    found = SensitivityDisplay.from_estimator(model, rows, output="drag").sensitivities
+    assert_allclose(found[0], [0, 5 * rows[:, 1].std()], atol=1e-3)
+    values, slopes = values[["drag", "lift"]], np.tile([[0, 5], [1, 0]], (30, 1, 1))
+    tangents = Tangents.from_jacobian(rows, values, slopes)
+    shown = ParityDisplay.from_estimator(model, rows, values, tangents, output="drag")
+    assert_allclose([shown.y_true, shown.y_pred], [5 * rows[:, 1]] * 2, atol=1e-3)

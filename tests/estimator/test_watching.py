@@ -4,9 +4,10 @@ import inspect
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import make_scorer, r2_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
-from support import KINDS, SHORT, response, small, task
+from support import KINDS, SHORT, UNHELPED, response, small, task
 
 from sktangent import (
     ManifoldTangentClassifier,
@@ -86,35 +87,55 @@ def test_a_callback_sees_the_model_of_the_moment_and_can_stop_it(kind, callback)
     assert_array_equal(response(model)(X), response(plain)(X))
 
 
-@pytest.mark.parametrize("in_pipeline", [False, True])
-def test_scikit_learns_bar_and_monitor_inside_a_search(in_pipeline, callback, capsys):
+def monitor_of(callback, is_routed=False):
+    """Return a monitor of R², and a function that reads its log."""
+    scorer = make_scorer(r2_score)
+    if is_routed:
+        scorer.set_score_request(sample_weight=True)
     # The first parameter is scoring in scikit-learn 1.9, and scoring_train after it.
     first = next(iter(inspect.signature(callback.ScoringMonitor).parameters))
-    monitor = callback.ScoringMonitor(**{first: "r2"})
+    monitor = callback.ScoringMonitor(**{first: {"r2": scorer}})
+    name = "data_as_pandas" if first == "scoring" else "train_scores_as_pandas"
+    return monitor, lambda: getattr(monitor.get_logs(), name)
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_scikit_learns_bar_and_monitor_inside_a_search(in_pipeline, callback, capsys):
+    monitor, read = monitor_of(callback)
     model = small().set_callbacks(monitor)
     model = make_tangent_pipeline(StandardScaler(), model) if in_pipeline else model
     search = GridSearchCV(model, {}, cv=2, error_score="raise")
     search.set_callbacks(callback.ProgressBar(max_propagation_depth=None))
     search.fit(X, y, tangents=TANGENTS)
     assert "TangentMLPRegressor" in capsys.readouterr().out
-    logs = monitor.get_logs()
-    log = logs.data_as_pandas if first == "scoring" else logs.train_scores_as_pandas
+    log = read()
     assert (log["task_name"] == "iteration").sum() == 3 * 5
     assert np.isclose(log["r2"], search.score(X, y)).any()
 
 
-def test_a_monitor_scores_with_the_weights(callback):
-    seen, weights = [], np.arange(60.0)
-
-    def note(self, estimator, context, *, metadata=None):
-        seen.append(metadata)
-
-    spy = type("Spy", (Spy, callback.FitCallback), {"on_fit_task_end": note})()
-    small().set_callbacks(spy).fit(X, y, weights, TANGENTS)
-    assert [list(metadata) for metadata in seen] == [["sample_weight"]] * 6
-    assert_array_equal(seen[0]["sample_weight"], weights)
+def test_a_monitor_scores_with_the_weights(callback, routing):
+    weights = np.arange(60.0) ** 3
+    monitor, read = monitor_of(callback, routing)
+    model = small().set_callbacks(monitor).fit(X, y, weights, TANGENTS)
+    assert np.isclose(read()["r2"], model.score(X, y, weights)).any()
+    assert not np.isclose(read()["r2"], model.score(X, y)).any()
 
 
+def test_without_callbacks_an_iteration_opens_no_task(callback, monkeypatch):
+    monkeypatch.delattr(callback.CallbackContext, "subcontext")
+    assert small().fit(X, y).n_iter_ == 5
+
+
+def propagated(callback, note, depth):
+    """Return a callback that calls `note` after each task, down to some depth."""
+    members = {"on_fit_task_end": note, "max_propagation_depth": depth}
+    if hasattr(callback, "AutoPropagatedCallbackMixin"):  # From scikit-learn 1.10.
+        bases = callback.AutoPropagatedCallbackMixin, callback.FitCallback
+        return type("Spy", (Spy, *bases), members)()
+    return type("Spy", (Spy, callback.AutoPropagatedCallback), members)()
+
+
+@pytest.mark.filterwarnings(UNHELPED)
 @pytest.mark.parametrize("depth", [0, 1, None])
 def test_callbacks_reach_the_manifolds_parts_to_their_depth(depth, callback):
     seen = set()
@@ -122,8 +143,7 @@ def test_callbacks_reach_the_manifolds_parts_to_their_depth(depth, callback):
     def note(self, estimator, context):
         seen.add(type(estimator))
 
-    members = {"on_fit_task_end": note, "max_propagation_depth": depth}
-    spy = type("Spy", (Spy, callback.AutoPropagatedCallback), members)()
+    spy = propagated(callback, note, depth)
     model = ManifoldTangentClassifier(small(KINDS[2]), small(KINDS[1]))
     model.set_callbacks(spy).fit(X, y > y.mean())
     assert seen == {ManifoldTangentClassifier, *KINDS[1:] * (depth != 0)}
@@ -136,8 +156,7 @@ def test_a_pipelines_last_step_is_one_level_down(tangents, callback):
     def note(self, estimator, context):
         seen.add(type(estimator).__name__)
 
-    members = {"on_fit_task_end": note, "max_propagation_depth": 1}
-    spy = type("Spy", (Spy, callback.AutoPropagatedCallback), members)()
+    spy = propagated(callback, note, 1)
     pipeline = make_tangent_pipeline(StandardScaler(), small()).set_callbacks(spy)
     pipeline.fit(X, y, tangents=tangents)
     assert seen - {"StandardScaler"} == {"TangentPipeline", "TangentMLPRegressor"}

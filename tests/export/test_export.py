@@ -181,7 +181,7 @@ def test_the_layers_of_a_committee_whichever_members_win(kernel, m):
     x = Vector("input", 3)
     jet = chained(list(map(layer_map, layers, parameters, network.shapes)), x)
     slopes = (jet.adjoint if m == 1 else jet.derivative)(Vector("seed", min(m, 3)))
-    program = Program(x, jet.value, slopes, m == 1, False, [], [])
+    program = Program(x, jet.value, slopes, m == 1, False, [], [], [])
     rows = near_and_far(centres)
     expected = network.value(parameters, rows), network.jacobian(parameters, rows)
     for found in (
@@ -218,8 +218,24 @@ def test_a_plain_pipeline_with_differential_pca():
 @pytest.mark.parametrize("activation", ["relu", "silu", "tanh"])
 def test_nan_gives_nan(activation):
     model, row = small(activation=activation).fit(X, y), [[1, np.nan, 0.01]]
-    assert np.isnan(run_onnx(to_onnx(model), row)[0]).all()
-    assert np.isnan(run_c(compiled(to_c(model)), row, 1)[0]).all()
+    in_onnx = run_onnx(to_onnx(model, jacobian=True), row)
+    for found in (*in_onnx, *run_c(compiled(to_c(model)), row, 1)):
+        assert np.isnan(found).all()
+
+
+def test_the_outputs_keep_their_names():
+    model = small().fit(X, pd.DataFrame({"lift */": y, "drag": -y}))
+    said = {entry.key: entry.value for entry in to_onnx(model).metadata_props}
+    assert json.loads(said["output_names"]) == ["lift */", "drag"]
+    assert 'y[1] is "drag"' in to_c(model)
+    compiled(to_c(model))
+
+
+def test_a_surrogate_of_a_logarithm():
+    rows = np.c_[np.geomspace(1e-4, 100, 20), np.cos(np.arange(20))]
+    model = TangentSurrogate(1, hidden_layer_sizes=(4,), random_state=0)
+    assert model.fit(rows, np.log(rows[:, 0]) + rows[:, 1])._floors[0] > 0
+    assert_exported(model, rows, tolerance=1e-8)
 
 
 def test_c_is_reentrant_and_holds_each_matrix_once():

@@ -2,8 +2,12 @@
 
 import pickle
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import onnxruntime
 import pytest
+import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -24,6 +28,7 @@ from sktangent.engine._sweep import ObservationSweep, ReverseSweep, Sweep
 from sktangent.export import to_c
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
+jax.config.update("jax_enable_x64", True)
 
 MASK = np.array([[True, False], [True, True], [False, True]])
 LAYERS = [
@@ -38,39 +43,32 @@ LAYERS = [
 
 @pytest.fixture(scope="module")
 def autodiff():
-    """Return a point, and each row's gradient of ⟨F, e⟩ + Σ ⟨DF·v, w⟩ by PyTorch."""
-    torch = pytest.importorskip("torch")
+    """Return a point, and each row's gradient of ⟨F, e⟩ and each ⟨DF·v, w⟩, by JAX."""
     network, draw = Network(LAYERS, (6,)), np.random.default_rng(0).standard_normal
     theta, x, v = 0.5 * draw(network.n_parameters), draw((3, 6)), draw((3, 3, 6))
     e, w = draw((3, 2)), draw((3, 3, 2))
 
     def recurrence(matrix, bias, sequence):
-        states = [torch.zeros(len(bias), dtype=bias.dtype)]
-        for entry in sequence:
-            states.append(torch.tanh(torch.cat([entry, states[-1]]) @ matrix + bias))
-        return torch.stack(states[1:])
+        def step(state, entry):
+            state = jnp.tanh(jnp.concatenate([entry, state]) @ matrix + bias)
+            return state, state
+
+        return jax.lax.scan(step, jnp.zeros(len(bias)), sequence)[1]
 
     def function(flat, row):
         _, (kernel, bias), first, _, second, (free, shared) = network.unpack(flat)
-        z = torch.conv1d(row[None], kernel.permute(2, 1, 0), bias, padding=1).T
+        filters = kernel[:, 0].T
+        z = jnp.stack([jnp.correlate(row, one, "same") for one in filters], 1) + bias
         z = recurrence(*first, z).reshape(3, 2, 3).mean(1)
-        matrix = torch.zeros(3, 2, dtype=z.dtype).masked_scatter(
-            torch.tensor(MASK), free
-        )
+        matrix = jnp.zeros((3, 2)).at[MASK].set(free)
         return recurrence(*second, z)[-1] @ (0.5 + matrix) + shared
 
-    gradients = []
-    for row, directions, error, signals in zip(
-        *map(torch.tensor, (x, v, e, w)), strict=True
-    ):
-        flat = torch.tensor(theta, requires_grad=True)
-        z = function(flat, row.requires_grad_())
-        slopes = [torch.autograd.grad(out, row, create_graph=True)[0] for out in z]
-        terms = [z @ error, *(directions @ torch.stack(slopes).T * signals).sum(1)]
-        gradients.append(
-            [torch.autograd.grad(t, flat, retain_graph=True)[0].numpy() for t in terms]
-        )
-    return network, theta, x, v, e, w, np.array(gradients)
+    def terms(flat, row, directions, error, signals):
+        slopes = directions @ jax.jacrev(function, 1)(flat, row).T
+        return jnp.append(function(flat, row) @ error, (slopes * signals).sum(1))
+
+    by_row = jax.jit(jax.vmap(jax.jacrev(terms), (None, 0, 0, 0, 0)))
+    return network, theta, x, v, e, w, np.asarray(by_row(theta, x, v, e, w))
 
 
 @pytest.mark.parametrize("kind", [Sweep, ReverseSweep])
@@ -107,11 +105,10 @@ def test_a_model_is_stored_cloned_and_resumed(solver, dtype):
     model.fit(X, y, tangents=tangents)
     assert not has_own_layers(model.network_)
     assert model.predict(X).dtype == dtype
-    skops = pytest.importorskip("skops.io")
-    data = skops.dumps(model)
+    data = skops.io.dumps(model)
     copies = [
         pickle.loads(pickle.dumps(model)),
-        skops.loads(data, trusted=skops.get_untrusted_types(data=data)),
+        skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data)),
         clone(model).fit(X, y, tangents=tangents),
     ]
     model.fit(X, y, tangents=tangents)
@@ -170,7 +167,6 @@ def test_frozen_layers_keep_their_features_on_other_data(source, kind):
 
 
 def test_some_frozen_layers_stream_and_export(source):
-    runtime = pytest.importorskip("onnxruntime")
     from sktangent.export import to_onnx
 
     X, y, _ = task(KINDS[0], seed=1)
@@ -179,7 +175,7 @@ def test_some_frozen_layers_stream_and_export(source):
     for factor in (1, 30, 1):
         model.partial_fit(factor * X, y)
     assert_array_equal(model.input_scale_, source.input_scale_)
-    session = runtime.InferenceSession(to_onnx(model).SerializeToString())
+    session = onnxruntime.InferenceSession(to_onnx(model).SerializeToString())
     assert_allclose(session.run(None, {"X": X})[0], model.predict(X))
 
 

@@ -12,7 +12,7 @@ from scipy.stats import norm
 from sktangent import Tangents, TangentSurrogate
 from sktangent._surrogate import _fitting
 from sktangent._surrogate._forecast import Forecast
-from sktangent._surrogate._planning import log_improvement
+from sktangent._surrogate._planning import log_between, log_improvement
 
 BOX = np.array([[0, 2], [0, 300]])
 UNIT = np.array([1, 100])
@@ -145,3 +145,93 @@ def test_a_warm_start_refreshes_the_members_unless_the_job_changed(monkeypatch):
     other = fit(more, 50 - 9 * y, -9 * slopes, warm)
     assert stages[1:] == ["HEAT", "FINAL"]
     assert_allclose(other.predict(more), 50 - 9 * y, rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize("box", [[(0, 0.5), (0, 300)], [(0, 0.01), (290, 300)]])
+def test_a_box_without_the_best_run_gets_its_own_optimum(model, box):
+    rows = model.suggest(box, 4, goal="minimize").to_numpy()
+    assert pdist(rows).min() > 0
+    assert_allclose(rows[0] / UNIT, [box[0][1], max(box[1][0] / 100, 1)], atol=0.05)
+
+
+def test_a_corner_that_has_been_run_is_not_run_again():
+    rows = np.r_[X, [[0, 0]]]
+    y, slopes = run(rows)
+    found = fit(rows, y[:, 1], slopes[:, 1]).suggest(BOX, goal="minimize")
+    assert cdist(found / UNIT, rows / UNIT).min() > 0.1
+
+
+@pytest.mark.parametrize("goal", ["accuracy", "minimize"])
+def test_a_narrow_constraint_is_met(model, goal):
+    rows = model.suggest(BOX, 3, goal=goal, constraints={"load": (1.5, 1.5005)})
+    assert_allclose(run(rows)[0][:, 1], 1.5, atol=0.01)
+
+
+def test_a_constraint_out_of_reach_gets_a_warning(model):
+    with pytest.warns(UserWarning, match="no suggested row is likely"):
+        model.suggest(BOX, goal="minimize", constraints={"load": (50, None)})
+
+
+@pytest.mark.parametrize("ends", [(-1, 2), (8, 8.001), (-30, -29), (-np.inf, 3)])
+def test_the_chance_of_a_range_is_the_normal_integral(ends):
+    expected = quad(norm.pdf, *ends, epsabs=0)[0]
+    assert_allclose(log_between(*np.array(ends)), np.log(expected), rtol=1e-6)
+
+
+def test_a_row_of_the_cheap_simulator_can_be_chosen_for_the_other():
+    y, slopes = run(X)
+    y[4:, 0] = slopes[4:, 0] = np.nan
+    model = fit(X, y, slopes)
+    chosen = model.suggest(candidates=X, n_points=6, goal="minimize")
+    assert_array_equal(np.sort(chosen, axis=0), np.sort(X[4:], axis=0))
+    with pytest.raises(ValueError, match="leave 0 row"):
+        model.suggest(candidates=X, goal="minimize", output=1)
+
+
+def test_rows_that_break_a_mixture_get_a_warning():
+    rng = np.random.default_rng(0)
+    rows = np.c_[rng.dirichlet([3, 3, 3], 15).round(3), rng.uniform(size=15)]
+    model = TangentSurrogate(1, random_state=0).fit(rows, rows[:, 0] * rows[:, 3])
+    with pytest.warns(UserWarning, match="between the columns 0; 1; 2, as"):
+        model.suggest(n_points=3)
+
+
+@pytest.fixture(scope="module")
+def numbered():
+    """A model of a file without a header: inputs 1 and 0, and outputs 2 and 1."""
+    y, slopes = run(X)
+    return fit(pd.DataFrame(X, columns=[1, 0]), pd.DataFrame(y, columns=[2, 1]), slopes)
+
+
+def test_a_number_is_a_label_before_it_is_a_position(numbered):
+    best = numbered.suggest(BOX, goal="minimize", output=2)
+    assert_allclose(best / UNIT, [[1.2, 1]], atol=0.05)
+    with pytest.warns(UserWarning, match="bounds names 0.*label.*position 1"):
+        assert numbered.suggest({0: (7, 7)})[0, 1] == 7
+    assert numbered.suggest({"0": (7, 7)})[0, 1] == 7
+    pool = pd.DataFrame([[100, 1.2], [250, 0.1]], columns=[0, 1])
+    assert numbered.suggest(candidates=pool, goal="minimize").index.tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        pd.DataFrame([(0, 1), (200, 300)]),
+        pd.DataFrame({"low": [0, 200], "high": [1, 300]}),
+        pd.DataFrame({"low": [200, 0], "high": [300, 1]}, ["b {0}", "a"]),
+        pd.DataFrame({"b {0}": [200, 300], "a": [0, 1]}),
+        pd.DataFrame({"a": [0, 1], "b {0}": [200, 300]}).agg(["min", "max"]),
+        pl.DataFrame({"a": [0, 1], "b {0}": [200, 300]}),
+        pl.DataFrame({"low": [0, 200], "high": [1, 300]}),
+    ],
+)
+def test_a_table_of_bounds_is_read_by_its_labels(model, bounds):
+    expected = model.suggest([(0, 1), (200, 300)])
+    assert_array_equal(model.suggest(bounds), expected)
+
+
+def test_a_series_gives_its_name_to_the_output():
+    y, slopes = run(X)
+    model = fit(X, pd.Series(y[:, 0], name="cost"), slopes[:, 0])
+    found = model.suggest(goal="minimize", output="cost")
+    assert_array_equal(found, model.suggest(goal="minimize"))

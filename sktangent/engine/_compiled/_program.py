@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import importlib
 import os
+import warnings
+import zlib
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import groupby
+from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -19,11 +22,26 @@ Action: TypeAlias = Callable[[], None]
 # A shorter call is never shared, so its program need not ask for the thread limits.
 _SHARED_NANOSECONDS = 2e4
 
-try:
-    _native: Any = importlib.import_module("._native", __package__)
-except ImportError:
-    _native = None
 
+def _extension() -> Any:
+    """Return the compiled module, unless there is none or its source has changed."""
+    try:
+        module = importlib.import_module("._native", __package__)
+    except ImportError:
+        return None
+    sources = sorted(Path(__file__).with_name("src").glob("*.[ch]"))
+    digest = zlib.crc32(b"".join(map(Path.read_bytes, sources)))
+    if sources and digest != getattr(module, "SOURCE_DIGEST", None):
+        warnings.warn(
+            "sktangent's kernels were built from another version of their source, so "
+            "it runs in NumPy, more slowly. Rebuild them: pip install -e .",
+            stacklevel=2,
+        )
+        return None
+    return module
+
+
+_native = _extension()
 AVAILABLE: tuple[str, ...] = ("numpy", *(_native.instruction_sets() if _native else ()))
 in_use = os.environ.get("SKTANGENT_KERNELS") or AVAILABLE[-1]
 if in_use not in AVAILABLE:

@@ -2,8 +2,17 @@
 #ifndef CALL_H
 #define CALL_H
 
+#include <float.h>
 #include <stddef.h>
 #include <stdint.h>
+
+/* The elementary functions rely on exact rounding and on NaN. setup.py undoes the usual
+   flags against those; under any other, no kernels are better than wrong ones. */
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__ \
+    || (FLT_EVAL_METHOD != 0 && FLT_EVAL_METHOD != 16)
+#error "The kernels need IEEE arithmetic."
+#endif
+_Static_assert(sizeof 1.0 == sizeof(double), "The kernels need constants in double.");
 
 /* The widest instructions are built on x86-64 alone. With EMULATE_WIDE they become
    ordinary ones, so that any processor can test the code for every width. */

@@ -64,9 +64,10 @@ static int describe(PyObject *array, char type, Operand *operand)
     Py_buffer view;
     if (PyObject_GetBuffer(array, &view, PyBUF_RECORDS_RO))
         return -1;
-    /* NumPy puts a prefix before the letter of an array that is swapped or unaligned. */
-    char letter = view.format[0];
-    int fits = view.ndim <= MAX_AXES
+    /* A prefix may name this machine's own byte order, as in arrays read from a file. */
+    const char *format = view.format;
+    char letter = format[format[0] && strchr(PY_LITTLE_ENDIAN ? "@=<" : "@=>", format[0])];
+    int fits = view.ndim <= MAX_AXES && (uintptr_t)view.buf % view.itemsize == 0
                && (type == 'i' ? strchr("ilq", letter) && view.itemsize == sizeof(count)
                                : letter == type);
     *operand = (Operand){.data = view.buf, .size = view.len / view.itemsize};
@@ -150,5 +151,14 @@ static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_native", NULL, -1, METHODS
 PyMODINIT_FUNC PyInit__native(void)
 {
     prepare_threads();
-    return PyModule_Create(&MODULE);
+    PyObject *module = PyModule_Create(&MODULE);
+    if (module && PyModule_AddObject(module, "SOURCE_DIGEST",
+                                     PyLong_FromUnsignedLong(SOURCE_DIGEST)))
+        Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED
+    /* The only shared state is that of the workers, which is atomic. */
+    if (module)
+        PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
+    return module;
 }
