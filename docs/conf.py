@@ -16,8 +16,8 @@ html_title = project
 html_show_copyright = False
 default_role = "literal"
 myst_heading_anchors = 3
-# Inherited docstrings refer to labels in scikit-learn's own manual.
-suppress_warnings = ["ref.ref"]
+# Inherited docstrings refer to labels and terms in scikit-learn's own manual.
+suppress_warnings = ["ref.ref", "ref.term"]
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 sphinx_gallery_conf = {

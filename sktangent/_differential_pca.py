@@ -54,11 +54,11 @@ class DifferentialPCA(
 
     Attributes
     ----------
-    components_ : ndarray of shape (n_components_, d)
+    components_ : ndarray of shape (n_components, d)
         The directions, orthonormal. The largest entry of each is positive.
-    explained_variance_ : ndarray of shape (n_components_,)
+    explained_variance_ : ndarray of shape (n_components,)
         The mean squared derivative along each, summed over the outputs.
-    explained_variance_ratio_ : ndarray of shape (n_components_,)
+    explained_variance_ratio_ : ndarray of shape (n_components,)
         Its share of the sum over all directions.
     n_components_ : int
         The number of directions kept.
@@ -190,7 +190,7 @@ class DifferentialPCA(
 
         Returns
         -------
-        ndarray of shape (n, n_components_)
+        ndarray of shape (n, n_components)
         """
         return (dense(query_rows(self, X)) - self.mean_) @ self.components_.T
 
@@ -206,7 +206,7 @@ class DifferentialPCA(
 
         Returns
         -------
-        ndarray of shape (n, k, n_components_)
+        ndarray of shape (n, k, n_components)
         """
         n, d = query_rows(self, X).shape
         pushed = as_directions(directions, n, d) @ self.components_.T
@@ -217,7 +217,7 @@ class DifferentialPCA(
 
         Parameters
         ----------
-        X : array-like of shape (n, n_components_)
+        X : array-like of shape (n, n_components)
             The coordinates.
 
         Returns

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import r2_score
@@ -52,6 +53,8 @@ if TYPE_CHECKING:
 
 # A warm start holds a new race once the rows have grown by this factor.
 _MOST_GROWTH = 1.3
+# Or if a new run is missed by so many error bars, and this share of the deviation.
+_MOST_SURPRISE, _LEAST_SURPRISE = 10.0, 1e-3
 
 
 class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
@@ -75,7 +78,8 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
     warm_start : bool, default=False
         Let `fit` continue from the last fit's members, which is quicker after a few
         runs are added. Pass all the runs, old and new. The fit starts anew if they
-        have grown by 30% since it last did, or are of another kind.
+        have grown by 30% since it last did, are of another kind, or a new one among
+        the old lies far outside its error bar.
     n_jobs : int, default=None
         The number of members that joblib fits at once.
     random_state : int, RandomState instance or None, default=None
@@ -257,14 +261,18 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
         ):
             return False
         # So must the units: these could be the runs of another simulator.
-        committee = self._committee
-        gaps = committee.value(self._logarithms.value(data.X)) - data.targets.values
-        return bool(
-            (
-                np.nanmedian(np.abs(gaps), axis=0)
-                < committee.outputs.scale / 10 + 2 * self.noise_
-            ).all()
-        )
+        committee, Z = self._committee, self._logarithms.value(data.X)
+        gaps = np.abs(committee.value(Z) - data.targets.values)
+        usual = np.nanmedian(gaps, axis=0)
+        if (usual >= committee.outputs.scale / 10 + 2 * self.noise_).any():
+            return False
+        # A few steps cannot take in a run among the old ones that the model ruled out.
+        old = self._runs["X"]
+        is_new = KDTree(old).query(data.X)[0] > 0
+        is_new &= (data.X.clip(old.min(axis=0), old.max(axis=0)) == data.X).all(axis=1)
+        promised = np.hypot(committee.deviation(Z[is_new])[:, 0], self.noise_)
+        least = _LEAST_SURPRISE * committee.outputs.scale
+        return not (gaps[is_new] > _MOST_SURPRISE * promised + least).any()
 
     def _wishes(self) -> Wishes:
         check_flag(self.warm_start, "warm_start")

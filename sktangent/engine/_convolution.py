@@ -91,8 +91,8 @@ class Convolution(_Sliding):
     """The layer x ↦ K ⋆ x + b, on signals or images.
 
     A state has shape (length, channels) or (height, width, channels). θ = (K, b), with
-    K of shape (*window, channels, n_filters). As in other libraries, the kernel is not
-    flipped.
+    K of shape ``(*window, channels, n_filters)``. As in other libraries, the kernel is
+    not flipped.
 
     Parameters
     ----------

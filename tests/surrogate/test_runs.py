@@ -152,3 +152,11 @@ def test_a_constant_output_is_fitted_in_silence():
     X = np.random.default_rng(0).uniform(size=(12, 2))
     model = fit(TangentSurrogate(2, random_state=0), X, np.full(12, -3.0), 0 * X)
     assert_allclose(model.predict(X / 2), -3, rtol=1e-4)
+
+
+def test_a_warm_start_that_a_new_run_surprises_starts_anew():
+    X = np.r_[LINE, [[0.5]]]
+    y, slopes = wave(X) + 0.05 * (np.arange(13) == 12), -7 * np.sin(7 * X)
+    model = fit(quick().set_params(warm_start=True), LINE, y[:12], slopes[:12])
+    cold = fit(quick(), X, y, slopes).predict(NEW)
+    assert_array_equal(fit(model, X, y, slopes).predict(NEW), cold)
