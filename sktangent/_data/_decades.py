@@ -15,24 +15,24 @@ _FEWEST_ROWS, _MOST_ROWS, _MOST_TRIED = 5, 200, 16
 
 
 class Logarithms(NamedTuple):
-    """The logarithm of each column with a positive floor, and the others as they are.
+    """The logarithm of each column that has a floor, and the others as they are.
 
-    Below its floor a logarithm goes on as its tangent, so every row has an image.
+    Nearer to zero than its floor, and beyond zero, a logarithm goes on as its tangent,
+    so every row has an image. A negative floor mirrors the map: x ↦ −log(−x).
     """
 
     floors: Array
 
     @classmethod
     def of_wide(cls, X: Array, n_decades: float = 2.0) -> Logarithms:
-        """Take each column ≥ 0 whose middle four fifths span so many decades."""
+        """Take each column of one sign whose middle four fifths span some decades."""
         floors = np.zeros(X.shape[1])
-        is_positive = (X >= 0).all(axis=0) & ((X > 0).mean(axis=0) > 0.75)
-        for j in np.flatnonzero(is_positive):
-            column = X[X[:, j] > 0, j].astype(float)
-            low, middle, high = np.quantile(np.log10(column), [0.1, 0.5, 0.9])
+        for j in np.flatnonzero((X != 0).mean(axis=0) > 0.75):
+            sizes = np.log10(np.abs(X[X[:, j] != 0, j], dtype=float))
+            low, middle, high = np.quantile(sizes, [0.1, 0.5, 0.9])
             # Among few even cells, one may lie near zero by chance.
             if high - low >= n_decades and high - middle >= n_decades / 4:
-                floors[j] = column.min() / 10
+                floors[j] = _floor(X[:, j])
         return cls(floors)
 
     @classmethod
@@ -42,9 +42,13 @@ class Logarithms(NamedTuple):
         Y: Array,
         counts: Array,
         n_decades: float = 2.0,
-        margin: float = 0.0,
+        gain: float = -1.0,
     ) -> Logarithms:
-        """Take the wide columns whose logarithm adds `margin` to the log evidence."""
+        """Take the wide columns whose logarithm adds `gain` a row to the log evidence.
+
+        A loss will do by default: a plain function of x is a smooth one of log x, and
+        the reverse is far from true.
+        """
         none = cls(np.zeros(X.shape[1]))
         known = counts & ~np.isnan(Y)
         rows = np.random.default_rng(0).permutation(np.flatnonzero(known.any(axis=1)))
@@ -64,42 +68,48 @@ class Logarithms(NamedTuple):
             z = Columns.of(z, None).separate_scale().apply(z)
             return rough_evidence(cdist(z, z, "sqeuclidean") / z.shape[1], y)
 
-        score = evidence(best)
+        score, margin = evidence(best), gain * known.sum()
         for j in np.flatnonzero(best.floors)[:_MOST_TRIED]:
             rival = cls(np.where(np.arange(x.shape[1]) == j, 0, best.floors))
             if (found := evidence(rival)) > score - margin:
                 best, score = rival, found
         if score <= evidence(none) + margin:
             return none
-        # Rows outside the sample may lie lower.
-        wide = np.flatnonzero(best.floors)
-        cells = X[:, wide][counts.any(axis=1)]
-        best.floors[wide] = np.where(cells > 0, cells, np.inf).min(axis=0) / 10
-        best.floors[wide[(cells < 0).any(axis=0)]] = 0
+        # Rows outside the sample may lie nearer to zero.
+        for j in np.flatnonzero(best.floors):
+            best.floors[j] = _floor(X[counts.any(axis=1), j])
         return best
 
-    def _held(self, X: Array) -> Array:
-        return np.where(self.floors > 0, np.maximum(X, self.floors), 1)
+    @property
+    def _units(self) -> Array:
+        return np.where(self.floors, self.floors, 1)
 
     def value(self, X: Array) -> Array:
         """Return the mapped rows."""
         if not self.floors.any():
             return X
-        held = self._held(X)
-        below = np.minimum(X - self.floors, 0) / self._held(self.floors)
-        return np.where(self.floors > 0, np.log(held) + below, X)
+        ratios = X / self._units
+        sizes = np.log(np.maximum(ratios, 1)) + np.minimum(ratios - 1, 0)
+        return np.where(self.floors, np.sign(self._units) * sizes, X)
 
     def slopes(self, X: Array) -> Array:
         """Return each cell's derivative, (n or 1, d)."""
-        return 1 / self._held(X if self.floors.any() else X[:1])
+        ratios = (X if self.floors.any() else X[:1]) / self._units
+        return np.where(self.floors, 1 / np.abs(self._units) / np.maximum(ratios, 1), 1)
 
     def bends(self, X: Array) -> Array:
         """Return each cell's second derivative."""
-        return -(self.slopes(X) ** 2) * ((self.floors > 0) & (self.floors < X))
+        return -np.sign(self.floors) * self.slopes(X) ** 2 * (X / self._units > 1)
 
     def inverse(self, Z: Array) -> Array:
         """Undo `value`."""
-        is_taken = self.floors > 0
-        least = np.log(np.where(is_taken, self.floors, 1))
-        held = np.where(is_taken, np.maximum(Z, least), 0)
-        return np.where(is_taken, np.exp(held) * (1 + (Z - held)), Z)
+        sizes = np.sign(self.floors) * Z
+        ratios = np.exp(np.maximum(sizes, 0)) + np.minimum(sizes, 0)
+        return np.where(self.floors, self.floors * ratios, Z)
+
+
+def _floor(column: Array) -> float:
+    """Return a tenth of the cell nearest to zero, or zero if the signs are mixed."""
+    cells = column[column != 0]
+    is_mixed = cells.min() < 0 < cells.max()
+    return 0.0 if is_mixed else float(cells[np.abs(cells).argmin()]) / 10

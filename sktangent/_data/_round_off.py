@@ -63,7 +63,7 @@ def judged(
     x, y = columns.separate_scale().apply(X[rows]), outputs.apply(dense(Y[rows]))
     # On a plain scale, all but the top decade of such a column would look constant.
     logarithms = Logarithms.of_wide(sample := dense(X[rows]))
-    if (is_wide := logarithms.floors > 0).any():
+    if (is_wide := logarithms.floors != 0).any():
         x[:, is_wide] = zscore(logarithms.value(sample)[:, is_wide])
     idle = np.zeros_like(open_)
     idle[open_] = ~_bears_on(np.nan_to_num(y), x[:, others], x[:, open_])

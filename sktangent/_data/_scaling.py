@@ -80,11 +80,14 @@ class Columns(NamedTuple):
             counted = matrix[rows][shares[rows] > 0].astype(float, copy=False)
             low = np.minimum(low, counted.min(axis=0, initial=np.inf))
             high = np.maximum(high, counted.max(axis=0, initial=-np.inf))
-            mean += shares[rows] @ matrix[rows]
+            mean += shares[rows][shares[rows] > 0] @ counted
         # Squares in units of the range neither overflow nor vanish.
         unit = np.where(high > low, high - low, 1)
         for rows in row_chunks(n, d):
-            variance += shares[rows] @ (((matrix[rows] - mean) / unit) ** 2)
+            counts = shares[rows] > 0
+            variance += (
+                shares[rows][counts] @ ((matrix[rows][counts] - mean) / unit) ** 2
+            )
         return cls(mean.clip(low, high), np.sqrt(variance) * unit, low, high)
 
     @classmethod

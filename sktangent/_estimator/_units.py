@@ -164,10 +164,10 @@ def _warn_of_decades(data: Data, counts: Array) -> None:
     assert data.targets.values is not None
     if sparse.issparse(data.X):
         return
-    found = Logarithms.chosen(data.X, data.targets.values, counts, 4, margin=10)
+    found = Logarithms.chosen(data.X, data.targets.values, counts, 4, gain=0.25)
     if found.floors.any():
         warn(
-            f"X spans many decades in {named(found.floors > 0, data)}, and y follows "
+            f"X spans many decades in {named(found.floors != 0, data)}, and y follows "
             "the logarithm, which a network learns poorly from raw values. Take the "
             "logarithm first, or use TangentSurrogate, which does so itself."
         )

@@ -69,13 +69,13 @@ def unscaled(offset: Any, scale: Any, x: Vector) -> Jet:
 
 def logarithms(floors: Array, x: Vector) -> Jet:
     """Return `Logarithms.value`."""
-    is_taken = floors > 0
-    floors = np.where(is_taken, floors, 1)
-    ratio = x / floors
+    is_taken, signs = floors != 0, np.sign(floors)
+    units = np.where(is_taken, floors, 1)
+    ratio = x / units
     held = elementwise("max", ratio, 1)
-    value = elementwise("log1p", held - 1) + (ratio - held) + np.log(floors)
-    slope = elementwise("divide", is_taken / floors, held) + ~is_taken
-    return _diagonal(value * is_taken + x * ~is_taken, slope)
+    size = elementwise("log1p", held - 1) + (ratio - held)
+    slope = elementwise("divide", signs / units, held) + ~is_taken
+    return _diagonal(size * signs + x * ~is_taken, slope)
 
 
 def _diagonal(value: Vector, slope: Any) -> Jet:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from .._data._counting import counting
 from .._data._problem import Balance, Problem
+from .._data._source import Term
 from .._model._architecture import Architecture
 from .._model._heads import Task
 from .._training._settings import Settings
@@ -44,6 +46,7 @@ def choose(
         scope = _scope(problem, settings, request)
         rescale = None if earlier else architecture.head.scale
         problem, screening, findings = screened(problem, scope, rescale)
+        problem = _without_failed(problem, findings)
         if findings.doubted and not scope.reweighs:
             settings = settings.but(balance=_distrusting(screening, problem))
     validation = None
@@ -80,6 +83,18 @@ def choose(
     start = start if earlier else first_state(problem, best.settings)
     plan = Plan(problem.of_source(source), best.settings, start, validation)
     return plan, Findings(temperature=temperature)
+
+
+def _without_failed(problem: Problem, findings: Findings) -> Problem:
+    """Return the rows that have something left to tell. The others may lie far out."""
+    source = problem.source
+    is_invariant = Term.INVARIANCE in problem.terms or source.movers
+    if not (findings.wild and findings.is_dropped) or is_invariant:
+        return problem
+    assert source.Y is not None
+    pairs = source.tangents[0]._pairs if source.tangents else None
+    counts = counting(source.Y, None, pairs, findings.wild)[problem.index].any(axis=1)
+    return problem if counts.all() else problem.subset(np.flatnonzero(counts))
 
 
 def _scope(problem: Problem, settings: Settings, request: Request) -> Scope:

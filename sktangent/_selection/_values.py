@@ -19,8 +19,8 @@ from ._weights import EvidenceSearch, evidence_effort
 
 # No more folds are run once so many rows have been held out.
 _ENOUGH_ROWS = 1000
-# Enough for L-BFGS to overfit a fold, if it is going to.
-_LBFGS_STEPS = 500
+# Enough for L-BFGS to overfit a fold, if it is going to, and too few to tell λs apart.
+_LBFGS_STEPS, _FEWEST_STEPS = 500, 10
 # From values alone, the evidence is slow, and wins only where there is little noise.
 # It is tried on so few rows, if the best network fits its own rows to this share of
 # their variance, or if it wants no more than this λ·n.
@@ -92,7 +92,8 @@ def choose_for_values(
             weaker = [first.but(invariance_mu=share * mu) for share in (0.1, 0.01)]
             mu = comparison.best(none, weaker, margin=0).settings.invariance_mu
         return plan._replace(settings=settings.but(invariance_mu=mu))
-    if is_given or (first.is_costly and not evidence):
+    is_idle = not settings.takes_batches and first.settings.max_iter < _FEWEST_STEPS
+    if is_given or ((first.is_costly or is_idle) and not evidence):
         return plan
     best = _decayed(comparison, first)
     if evidence and _wins(comparison, evidence, best, best):

@@ -63,7 +63,7 @@ class TangentSurrogate(Stored, RegressorMixin, BaseEstimator):
     It is a committee of small networks and Gaussian processes, weighted by their
     evidence. Each learns the noise of the values and of the derivatives, and most
     learn a warp of each input and output. A column that spans decades is taken by its
-    logarithm, if that explains y better. It takes up to 128 features, 64 outputs
+    logarithm, unless y speaks against it. It takes up to 128 features, 64 outputs
     and 3,000,000 values and derivatives, 1,100 in a row, and keeps its training rows.
 
     Parameters

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from support import numerical_jacobian, relative_error
+from support import KINDS, SHORT, numerical_jacobian, relative_error, response, small
 
 from sktangent import (
     DifferentialPCA,
@@ -48,6 +48,16 @@ def test_a_far_run_logged_as_a_huge_number_does_not_set_the_regressors_unit():
     with pytest.warns(UserWarning, match="set aside.*row 12,"):
         model = TangentMLPRegressor(random_state=0).fit(X, y)
     assert_allclose(model.input_scale_, LINE.std())
+    assert relative_error(model, NEW, wave(NEW)) < 0.2
+
+
+@pytest.mark.filterwarnings(SHORT)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_row_of_no_weight_may_hold_any_number(kind):
+    X, y = np.c_[LINE, LINE**2], np.arange(12) % 2
+    huge = np.r_[X, [[1e300, 0]]], np.r_[y, 0], np.r_[np.ones(12), 0]
+    found, expected = (response(small(kind).fit(*data))(X) for data in (huge, (X, y)))
+    assert_allclose(found, expected, atol=1e-9)
 
 
 def test_a_run_with_derivatives_alone_has_not_failed():
@@ -75,10 +85,10 @@ def decades(n, lowest, seed=0):
     return np.c_[a, b], np.sin(6 * u) + b**2, slopes
 
 
-@pytest.mark.parametrize("lowest", [-18, -3, 4])
-def test_decades_are_learned_as_well_as_their_logarithm(lowest):
+@pytest.mark.parametrize(("lowest", "sign"), [(-18, 1), (-3, -1), (4, 1)])
+def test_decades_are_learned_as_well_as_their_logarithm(lowest, sign):
     (X, y, _), (X_new, y_new, _) = decades(30, lowest), decades(200, lowest, seed=1)
-    assert relative_error(quick().fit(X, y), X_new, y_new) < 0.01
+    assert relative_error(quick().fit(sign * X, y), sign * X_new, y_new) < 0.01
 
 
 def test_derivatives_and_suggestions_follow_the_logarithm():
@@ -112,11 +122,13 @@ def test_the_regressor_names_a_column_that_wants_its_logarithm(lowest):
 
 @given(st.integers(0, 1000))
 def test_the_logarithms_have_their_inverse_and_derivatives(seed):
-    X = np.random.default_rng(seed).uniform(-1, 3, (5, 2))
-    logarithms = Logarithms(np.array([0.5, 0]))
+    X = np.random.default_rng(seed).uniform(-3, 3, (5, 3))
+    logarithms = Logarithms(np.array([0.5, 0, -0.2]))
     assert_allclose(logarithms.inverse(logarithms.value(X)), X, atol=1e-12)
     found = numerical_jacobian(logarithms.value, X).sum(axis=2)
     assert_allclose(logarithms.slopes(X), found, rtol=1e-4)
+    found = numerical_jacobian(logarithms.slopes, X).sum(axis=2)
+    assert_allclose(logarithms.bends(X), found, rtol=1e-4, atol=1e-8)
 
 
 def test_unknown_partials_do_not_cost_the_processes(monkeypatch):

@@ -276,9 +276,7 @@ def test_formulas_from_a_mixin_are_the_ones_trained():
 
 def test_a_warning_points_at_the_users_line_through_a_pipeline():
     X, y, tangents = task(TangentMLPRegressor, 300)
-    model = make_tangent_pipeline(
-        StandardScaler(), TangentMLPRegressor(max_iter=4, mu=1, alpha=1e-8)
-    )
+    model = make_tangent_pipeline(StandardScaler(), TangentMLPRegressor(max_iter=4))
     with pytest.warns(ConvergenceWarning) as record:
         model.fit(X, y, tangents=tangents)
     assert [warning.filename for warning in record] == [__file__]
