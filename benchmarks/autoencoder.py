@@ -1,7 +1,5 @@
 """Measure the autoencoder beside PCA, IsolationForest and scikit-learn's imputers."""
 
-from functools import cache
-
 import numpy as np
 import report
 from cases import shipped
@@ -34,7 +32,6 @@ IMAGES = {
 }
 
 
-@cache
 def load(name):
     """Return up to 1,000 raw rows in a random order, their classes, and a code size."""
     name = name.rstrip("*")

@@ -15,7 +15,7 @@ from ..engine._layer import Array
 from ._calibration import HeldOutLogits
 from ._comparison import FoldComparison
 from ._ensemble import Ensemble
-from ._folds import Training, by_loss, folds_of
+from ._folds import Training, folds_of
 from ._request import Request
 
 _N_FOLDS = 5
@@ -101,10 +101,8 @@ def choose_for_classes(
     folds = folds_of(problem, rng, _N_FOLDS)
     if not (folds := first.affordable(folds, _ENOUGH_ROWS[not is_invariant])):
         return first, None
-    if is_invariant or stepping:
-        comparison = _by_brier(problem, folds)
-    else:
-        comparison = by_loss(problem, first.settings.architecture, folds)
+    comparison = _by_brier(problem, folds)
+    if not (is_invariant or stepping):
         first = first.but(has_free_intercept=True)
     best = first
     if stepping is not None:
@@ -114,6 +112,8 @@ def choose_for_classes(
     if tests_invariance:
         best = _tested_invariance(comparison, best, may_decay=request.alpha is None)
     elif not first.is_costly:
+        if not is_invariant:  # A little more decay may not yet stop it memorising.
+            best = comparison.best(best, best.far_rungs()[:2], margin=0)
         best = comparison.climb(best, *best.ladders(), margin=float(is_invariant))
     # A temperature would undo the fit to given derivatives of the probabilities.
     if Term.TARGETS in best.problem.terms:

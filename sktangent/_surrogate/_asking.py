@@ -17,8 +17,9 @@ from ..engine._layer import Array
 from ._planning import Goal
 
 _SIGNS = {"accuracy": 0, "minimize": 1, "maximize": -1}
-# Runs lie on a plane if none is farther off, in deviations. Typed shares are rounded.
-_FLAT = 0.1
+# Runs lie on a plane if they are this much thinner than chance would leave them. Typed
+# shares are rounded, so it is never exact.
+_FLAT = 0.2
 _FRAMES = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "table"}
 
 
@@ -133,7 +134,8 @@ def warn_if_off_the_runs(found: Array, runs: Array, names: list[Any] | None) -> 
     thickness, offsets = (
         np.abs(rows @ axes).max(axis=0) for rows in (ours, theirs)[::-1]
     )
-    is_broken = (thickness < _FLAT) & (offsets > 5 * thickness + 0.01)
+    by_chance = 1 - math.sqrt(len(columns) / (len(runs) - 1))
+    is_broken = (thickness < _FLAT * by_chance) & (offsets > 5 * thickness + 0.01)
     if is_broken.any():
         tied = columns[np.abs(axes[:, is_broken]).max(axis=1) > 0.1].tolist()
         shown = listed([repr(names[j] if names else j) for j in tied])

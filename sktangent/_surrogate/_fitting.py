@@ -28,6 +28,9 @@ _HEAT_ROWS, _HEAT_SIZE = 1500, 30_000
 # row has very many, it grows towards so many rows, up to a second size.
 _KEPT, _KEPT_ROWS, _MOST_KEPT = 4000, 75, 10_000
 _MOST_PARAMETERS = 12_000
+# A member may leave the values' range by so many times that range, or as far as the
+# tamest does, at rows that mix two runs' cells.
+_MOST_SWING, _N_PROBES = 3.0, 2000
 # What rounding can do to one member. The others go on.
 _NUMERICAL = (FloatingPointError, np.linalg.LinAlgError)
 
@@ -148,6 +151,25 @@ def _ranked(members: Iterable[Member | None]) -> list[Member]:
     return ranked
 
 
+def _bounded(members: list[Member], observations: Observations) -> list[Member]:
+    """Drop the members that swing far out of the values' range between the runs.
+
+    On tied or counted values a steep output warp has the best evidence, and does so.
+    """
+    x, rng = observations.x, np.random.default_rng(0)
+    first, second = x[rng.integers(len(x), size=(2, _N_PROBES))]
+    probes = np.where(rng.random(first.shape) < 0.3, second, first)
+
+    def swing(member: Member) -> float:
+        values = member.responses(probes, observations.v[:1, :0])[:, 0]
+        least, most = member.frame[2:]
+        return float((np.abs(values - values.clip(least, most)) / (most - least)).max())
+
+    swings = np.nan_to_num([swing(member) for member in members], nan=np.inf)
+    limit = _MOST_SWING * max(swings.min(), 1)
+    return [m for m, size in zip(members, swings, strict=True) if size <= limit]
+
+
 def raced(
     observations: Observations, screening: Screening, wishes: Wishes
 ) -> list[Member]:
@@ -169,7 +191,7 @@ def raced(
     finished = _run(best, observations, Stage.FINAL, wishes)
     if not (is_sampled and any(finished)):
         finished = [new or old for new, old in zip(finished, best, strict=True)]
-    return _sharing(_ranked([*finished, *rest]), observations)
+    return _sharing(_bounded(_ranked([*finished, *rest]), observations), observations)
 
 
 def refreshed(

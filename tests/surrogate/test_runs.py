@@ -1,5 +1,7 @@
 """Which runs count, columns that span decades, and members that break down."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -15,6 +17,7 @@ from sktangent import (
     make_tangent_pipeline,
 )
 from sktangent._data._decades import Logarithms
+from sktangent._surrogate._fitting import _bounded
 from sktangent._surrogate._member import Stage
 from sktangent._surrogate._networks import NetworkMember
 from sktangent._surrogate._processes import ProcessMember
@@ -172,3 +175,13 @@ def test_a_warm_start_that_a_new_run_surprises_starts_anew():
     model = fit(quick().set_params(warm_start=True), LINE, y[:12], slopes[:12])
     cold = fit(quick(), X, y, slopes).predict(NEW)
     assert_array_equal(fit(model, X, y, slopes).predict(NEW), cold)
+
+
+def test_a_member_that_swings_between_the_runs_is_dropped():
+    committee = quick(1).fit(LINE, wave(LINE))._committee
+    (tame,) = committee.members
+    theta = tame.mode.theta.copy()
+    theta[-2] += 100  # The output's bias, before its warp.
+    wild = replace(tame, mode=tame.mode._replace(theta=theta))
+    assert _bounded([wild, tame], tame.observations) == [tame]
+    assert _bounded([wild], tame.observations) == [wild]
