@@ -19,6 +19,8 @@ from ._folds import Training, folds_of
 from ._request import Request
 
 _N_FOLDS = 5
+# Faultless folds cannot tell λs apart, so another λ must lead by this.
+_MARGIN = 0.25
 # No more folds are run once so many rows have been held out: to test an invariance,
 # and to choose λ, which a rare class makes harder.
 _ENOUGH_ROWS = 200, 1000
@@ -113,8 +115,10 @@ def choose_for_classes(
         best = _tested_invariance(comparison, best, may_decay=request.alpha is None)
     elif not first.is_costly:
         if not is_invariant:  # A little more decay may not yet stop it memorising.
-            best = comparison.best(best, best.far_rungs()[:2], margin=0)
-        best = comparison.climb(best, *best.ladders(), margin=float(is_invariant))
+            best = comparison.best(best, best.far_rungs()[:2], _MARGIN)
+        best = comparison.climb(
+            best, *best.ladders(), margin=1.0 if is_invariant else _MARGIN
+        )
     # A temperature would undo the fit to given derivatives of the probabilities.
     if Term.TARGETS in best.problem.terms:
         return best, None
