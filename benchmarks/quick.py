@@ -16,8 +16,9 @@ from cases import CASES
 from real_tables import CLASSES, VALUES
 from report import SEEDS, in_parallel, table
 from scipy.stats import gmean
+from surrogates import default_fit
 
-from sktangent import TangentMLPRegressor, Tangents, TangentSurrogate
+from sktangent import TangentMLPRegressor, TangentSurrogate
 
 
 def table_loss(name, seed):
@@ -25,25 +26,18 @@ def table_loss(name, seed):
     return figure if name in CLASSES else 1 - figure
 
 
-def _fitted(kind, name, seed):
-    draw = CASES[name].draw(seed)
-    tangents = Tangents.from_jacobian(draw.X, draw.y, draw.dy)
-    return kind(random_state=seed).fit(draw.X, draw.y, tangents=tangents), draw
-
-
 def regressor_error(name, seed):
-    model, draw = _fitted(TangentMLPRegressor, name, seed)
-    return draw.error(model.predict(draw.X_test))
+    return default_fit(TangentMLPRegressor, CASES[name].draw(seed), seed)[1]
 
 
 def surrogate_error(name, seed):
-    model, draw = _fitted(TangentSurrogate, name, seed)
-    return draw.error(model.predict(draw.X_test))
+    return default_fit(TangentSurrogate, CASES[name].draw(seed), seed)[1]
 
 
 def interval_score(name, seed):
     """Return the 95% interval's width plus 40 times any miss, over the deviation."""
-    model, draw = _fitted(TangentSurrogate, name, seed)
+    draw = CASES[name].draw(seed)
+    model = default_fit(TangentSurrogate, draw, seed)[0]
     mean, std = model.predict(draw.X_test[:1000], return_std=True)
     misses = (np.abs(mean - draw.y_test[:1000]) - 1.96 * std).clip(0)
     return np.mean((3.92 * std + 40 * misses) / draw.y_test.std(axis=0))

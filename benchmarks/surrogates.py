@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sktangent import TangentMLPRegressor, Tangents, TangentSurrogate
 
 
-def _fit(kind, draw, seed):
+def default_fit(kind, draw, seed):
     """Return a default fit on raw data, its test error and its seconds."""
     model, tangents = (
         kind(random_state=seed),
@@ -29,7 +29,7 @@ def _fit(kind, draw, seed):
 
 @saved
 def regressor(name, seed):
-    return _fit(TangentMLPRegressor, CASES[name].draw(seed), seed)[1:]
+    return default_fit(TangentMLPRegressor, CASES[name].draw(seed), seed)[1:]
 
 
 def _covered(predict, X, truth):
@@ -40,7 +40,7 @@ def _covered(predict, X, truth):
 @saved
 def surrogate(name, seed):
     draw = CASES[name].draw(seed)
-    model, error, seconds = _fit(TangentSurrogate, draw, seed)
+    model, error, seconds = default_fit(TangentSurrogate, draw, seed)
     X, few = draw.X_test[:1000], 3000 // (2 + draw.X.shape[1])
     slips = model.predict_jacobian(X) - draw.dy_test[:1000]
     return [
@@ -159,7 +159,9 @@ def no_derivatives():
 
 
 def _sized(n_rows):
-    model, error, seconds = _fit(TangentSurrogate, CASES["borehole"].draw(0, n_rows), 0)
+    model, error, seconds = default_fit(
+        TangentSurrogate, CASES["borehole"].draw(0, n_rows), 0
+    )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
     return [9 * n_rows, seconds, peak, len(pickle.dumps(model)) / 1000, error]
 

@@ -199,8 +199,7 @@ def better_alone(
         return HeldOutLogits(logits, targets, np.ones(len(rows)), True)
 
     def brier(candidate: _Refit, logits: Array, rows: Array) -> Array:
-        held = scored(logits, rows)
-        return held.errors(held.temperature(spread=1.5))
+        return scored(logits, rows).errors(spread=1.5)
 
     comparison = FoldComparison(folds, brier, resolution=0.5)
     is_beaten = comparison.beats(rival, holder, _MARGIN)

@@ -94,7 +94,9 @@ class Logarithms(NamedTuple):
 
     def slopes(self, X: Array) -> Array:
         """Return each cell's derivative, (n or 1, d)."""
-        ratios = (X if self.floors.any() else X[:1]) / self._units
+        if not self.floors.any():
+            return np.ones((1, len(self.floors)))
+        ratios = X / self._units
         return np.where(self.floors, 1 / np.abs(self._units) / np.maximum(ratios, 1), 1)
 
     def bends(self, X: Array) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from .._data._counting import weights_of_counting
 from .._data._gross import gross_entries
 from .._utils._warning import listed, warn
 from ._units import named
@@ -33,5 +34,5 @@ def without_wild_rows(data: Data) -> Data:
         f"{named(wild.sum(axis=0) > 0, data)}. Rows count from 0. Correct those "
         "cells, or transform the column if its tail is that long."
     )
-    kept = np.where(is_wild, 0.0, 1.0 if weights is None else weights)
+    kept = weights_of_counting(np.c_[~is_wild], weights)
     return data._replace(targets=data.targets._replace(weights=kept))

@@ -47,7 +47,7 @@ class HeldOutLogits(NamedTuple):
             np.exp(minimize_scalar(energy, bounds=(-4, 4), method="bounded").x)
         )
 
-    def errors(self, temperature: float) -> Array:
-        """Return each row's Brier score."""
-        logs, came_true = self._log_chances(temperature)
+    def errors(self, spread: float) -> Array:
+        """Return each row's Brier score, at the most probable temperature."""
+        logs, came_true = self._log_chances(self.temperature(spread))
         return ((np.exp(logs) - came_true) ** 2).sum(axis=1)

@@ -89,11 +89,12 @@ def _without_failed(problem: Problem, findings: Findings) -> Problem:
     """Return the rows that have something left to tell. The others may lie far out."""
     source = problem.source
     is_invariant = Term.INVARIANCE in problem.terms or source.movers
-    if not (findings.wild and findings.is_dropped) or is_invariant:
+    if not findings.set_aside or is_invariant:
         return problem
     assert source.Y is not None
     pairs = source.tangents[0]._pairs if source.tangents else None
-    counts = counting(source.Y, None, pairs, findings.wild)[problem.index].any(axis=1)
+    counts = counting(source.Y, None, pairs, findings.set_aside)
+    counts = np.asarray(counts[problem.index].any(axis=1))
     return problem if counts.all() else problem.subset(np.flatnonzero(counts))
 
 

@@ -47,8 +47,7 @@ def _by_brier(problem: Problem, folds: list[Array]) -> FoldComparison:
     """Return the comparison of logits by Brier's score, each at its own temperature."""
 
     def row_loss(candidate: Training, logits: Array, rows: Array) -> Array:
-        held = _scored(problem, logits, rows)
-        return held.errors(held.temperature(_spread(candidate)))
+        return _scored(problem, logits, rows).errors(_spread(candidate))
 
     return FoldComparison(folds, row_loss, problem.value_weights, resolution=0.5)
 

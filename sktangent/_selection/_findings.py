@@ -35,6 +35,11 @@ class Findings(NamedTuple):
         """The rows with a wild entry."""
         return np.unique([row for row, *_ in self.wild]).astype(int)
 
+    @property
+    def set_aside(self) -> Sequence[tuple[int, int, int]]:
+        """The wild entries that the fit does not learn."""
+        return self.wild if self.is_dropped else ()
+
     def message(self, features: Any, outputs: Any) -> str | None:
         """Return the one warning, given the names of X's and y's columns, or None."""
 

@@ -131,9 +131,7 @@ def warn_if_off_the_runs(found: Array, runs: Array, names: list[Any] | None) -> 
     centre, unit = runs[:, columns].mean(axis=0), runs[:, columns].std(axis=0)
     ours, theirs = ((rows[:, columns] - centre) / unit for rows in (found, runs))
     axes = np.linalg.eigh(theirs.T @ theirs)[1]
-    thickness, offsets = (
-        np.abs(rows @ axes).max(axis=0) for rows in (ours, theirs)[::-1]
-    )
+    thickness, offsets = (np.abs(rows @ axes).max(axis=0) for rows in (theirs, ours))
     by_chance = 1 - math.sqrt(len(columns) / (len(runs) - 1))
     is_broken = (thickness < _FLAT * by_chance) & (offsets > 5 * thickness + 0.01)
     if is_broken.any():

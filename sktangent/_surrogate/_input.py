@@ -90,8 +90,7 @@ def counts_of(data: Data, findings: Findings | None = None) -> Array:
     values, weights, *_ = data.targets
     assert values is not None
     pairs = data.tangents[0]._pairs if data.tangents else None
-    set_aside = findings.wild if findings and findings.is_dropped else ()
-    return counting(values, weights, pairs, set_aside)
+    return counting(values, weights, pairs, findings.set_aside if findings else ())
 
 
 def in_logarithms(data: Data, logarithms: Logarithms) -> Data:
