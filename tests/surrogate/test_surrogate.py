@@ -38,9 +38,32 @@ def test_twenty_runs_give_three_digits_and_bars_that_hold(model):
         mean, std = method(X_TEST, return_std=True)
         assert mean.shape == std.shape == truth.shape
         assert np.mean(abs(mean - truth) < 1.96 * std) > 0.8
-        assert np.mean(abs(mean - truth) < 0.1 * std) < 0.7
+        assert np.median(abs(mean - truth) / std) > 0.15
     error = relative_error(model, X_TEST, Y_TEST) * Y_TEST.std()
     assert 0.25 < model.expected_error_[0] / error < 10
+
+
+def test_bars_on_noisy_runs_are_about_as_wide_as_the_errors():
+    ratios = []
+    for seed in range(3):
+        rows, values, _ = surface(60, seed)
+        values += 0.1 * np.random.default_rng(seed).standard_normal(60)
+        mean, std = quick().fit(rows, values).predict(X_TEST, return_std=True)
+        ratios.append((mean - Y_TEST) / std)
+    assert 0.4 < np.sqrt(np.mean(np.square(ratios))) < 1.5
+
+
+def test_thirty_features_are_learned_from_as_many_runs():
+    rows = np.random.default_rng(0).uniform(-1, 1, (230, 30))
+    a, b = np.random.default_rng(1).normal(size=(2, 30)) / 4
+    values = np.sin(rows @ a) + (rows @ b) ** 2
+    partials = np.outer(np.cos(rows @ a), a) + np.outer(2 * rows @ b, b)
+    tangents = Tangents.from_jacobian(rows, values, partials)[:30]
+    model = TangentSurrogate(3, random_state=0)
+    model.fit(rows[:30], values[:30], tangents=tangents)
+    assert relative_error(model, rows[30:], values[30:]) < 0.1
+    mean, std = model.predict(rows[30:], return_std=True)
+    assert np.mean(abs(mean - values[30:]) < 1.96 * std) > 0.8
 
 
 def test_derivatives_are_those_of_the_prediction(model):

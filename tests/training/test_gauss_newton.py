@@ -7,15 +7,12 @@ from autograd import jacobian, make_jvp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import multivariate_normal
 from sklearn.linear_model import Ridge
 from support import SHORT, Sine, relative_error, small, surface
 
 from sktangent import TangentMLPClassifier, TangentMLPRegressor, Tangents
-from sktangent._data._observations import Observations
-from sktangent._selection._evidence import assessed, free_ties
 from sktangent._training._curvature import Curvature
-from sktangent._training._energy import Energy, Precisions, observation_gradients
+from sktangent._training._energy import observation_gradients
 from sktangent.engine import Affine, Layer, Network, SiLU, Tanh, Tied
 from sktangent.engine._activations import Blend
 
@@ -92,23 +89,6 @@ def test_both_sides_give_the_dense_formulas(shape, is_dual):
     assert_allclose(curvature.determined(), 1 - covariance.diagonal())
     assert_allclose(curvature.freedoms(), 1 - (A @ covariance @ A.T).diagonal())
     assert_allclose(curvature.variances(S), (S @ covariance @ S.T).diagonal())
-
-
-def test_the_evidence_of_a_linear_model_is_its_marginal_likelihood():
-    rng = np.random.default_rng(0)
-    x, values = rng.normal(size=(12, 2)), rng.normal(size=12)
-    design, prior = np.c_[x, np.ones(12)], np.array([2.0, 3, 1])
-    theta = np.linalg.solve(4 * design.T @ design + np.diag(prior), 4 * values @ design)
-    table = values[:, None, None]
-    observations = Observations(
-        x, np.empty((1, 0, 2)), table, table**0, np.empty(0, bool)
-    )
-    energy = Energy(
-        Network([Affine(1)], (2,)), observations, Precisions(np.array([[4.0]]), prior)
-    )
-    evidence, _ = assessed(energy, free_ties(np.array([[False]]), np.arange(3)), theta)
-    exact = multivariate_normal(cov=design / prior @ design.T + np.eye(12) / 4)
-    assert_allclose(evidence - 6 * np.log(2 * np.pi), exact.logpdf(values))
 
 
 def test_a_given_alpha_is_that_of_ridge_regression():

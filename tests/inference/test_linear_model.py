@@ -1,0 +1,121 @@
+"""Laplace's posterior of a linear network, against Bayesian linear regression."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import minimize
+from scipy.special import softmax
+from scipy.stats import multivariate_normal
+
+from sktangent._data._observations import Observations
+from sktangent._data._scaling import Scaling
+from sktangent._selection._evidence import Mode, assessed, free_ties
+from sktangent._surrogate._committee import Committee
+from sktangent._surrogate._member import Frame
+from sktangent._surrogate._networks import Design, NetworkMember
+from sktangent._training._curvature import Curvature
+from sktangent._training._energy import Energy, Precisions
+from sktangent.engine import Affine, Network
+
+N, rng = 12, np.random.default_rng(0)
+x, v = rng.normal(size=(N, 2)), rng.normal(size=(N, 1, 2))
+# A row for each value and each derivative, in turn.
+DESIGN = np.c_[x, np.ones(N), v[:, 0], np.zeros(N)].reshape(-1, 3)
+TARGETS = DESIGN @ [1, -0.5, 0.8] + np.tile([0.3, 0.1], N) * rng.normal(size=2 * N)
+TABLE = Observations(
+    x, v, TARGETS.reshape(N, 2, 1), np.ones((N, 2, 1)), np.ones(1, bool)
+)
+NOISE, PRIOR = np.array([9.0, 50]), np.array([2.0, 2, 1])
+
+
+def exact(noise, prior, rows=slice(None)):
+    """Return the mean and the covariance of the parameters."""
+    design, weights = DESIGN[rows], np.tile(noise, N)[rows]
+    covariance = np.linalg.inv(design.T * weights @ design + np.diag(prior))
+    return covariance @ (design.T @ (weights * TARGETS[rows])), covariance
+
+
+def marginal(noise, prior):
+    covariance = DESIGN / prior @ DESIGN.T + np.diag(np.tile(1 / noise, N))
+    return multivariate_normal(cov=covariance).logpdf(TARGETS) + N * np.log(2 * np.pi)
+
+
+def refits(noise, prior):
+    """Return each value's residual and variance from a fit without its row."""
+    found = []
+    for row in range(N):
+        theta, covariance = exact(noise, prior, np.arange(2 * N) // 2 != row)
+        at = DESIGN[2 * row]
+        found.append([at @ theta - TARGETS[2 * row], at @ covariance @ at])
+    return np.transpose(found)
+
+
+def step(noise, prior):
+    """Return the evidence, and the noises and priors after MacKay's update."""
+    network, precisions = Network([Affine(1)], (2,)), Precisions(noise[:, None], prior)
+    ties = free_ties(np.zeros((2, 1), bool), np.array([0, 0, 1]))
+    energy = Energy(network, TABLE, precisions)
+    evidence, (noise, prior) = assessed(energy, ties, exact(noise, prior)[0])
+    return evidence, noise[:, 0], prior
+
+
+def member(noise, prior, shift=0.0):
+    theta = exact(noise, prior)[0] + shift
+    mode = Mode(theta, Precisions(noise[:, None], prior), marginal(noise, prior))
+    doubted = np.zeros((2, 1), bool)
+    return NetworkMember(Design(()), Frame.of(TABLE), None, mode, doubted, TABLE)
+
+
+def test_the_evidence_is_the_marginal_likelihood():
+    assert_allclose(step(NOISE, PRIOR)[0], marginal(NOISE, PRIOR))
+
+
+def test_mackays_updates_end_where_the_marginal_likelihood_is_greatest():
+    noise, prior = np.ones(2), np.full(3, 20.0)
+    for _ in range(40):
+        _, noise, prior = step(noise, prior)
+    best = minimize(lambda t: -marginal(np.exp(t[:2]), np.exp(t[[2, 2, 3]])), [0] * 4)
+    assert_allclose([*noise, *prior[1:]], np.exp(best.x), rtol=5e-3)
+
+
+@pytest.mark.parametrize("shift", [0, 0.3], ids=["at the mode", "short of it"])
+def test_a_left_out_row_is_predicted_as_by_a_refit_without_it(shift):
+    found = member(NOISE, PRIOR, shift).left_out(np.arange(N))
+    assert_allclose(np.squeeze(found), refits(NOISE, PRIOR), rtol=1e-7)
+
+
+@pytest.mark.parametrize("is_dual", [False, True])
+def test_settled_residuals_are_those_of_the_minimum(is_dual):
+    A, phi = DESIGN * np.tile(NOISE, N)[:, None] ** 0.5 / PRIOR**0.5, np.ones(3)
+    scaled = TARGETS * np.tile(NOISE, N) ** 0.5
+    found = Curvature(A, is_dual).settled(A @ phi - scaled, phi)
+    expected = A @ (exact(NOISE, PRIOR)[0] * PRIOR**0.5) - scaled
+    assert_allclose(found, expected, atol=1e-8)
+
+
+def test_rough_freedoms_are_right_in_sums_of_many():
+    A = np.random.default_rng(0).normal(size=(600, 60)) * np.geomspace(1e-3, 1, 60)
+    A[:200] *= 3
+    leverages = np.diag(A @ np.linalg.solve(A.T @ A + np.eye(60), A.T))
+    found = 1 - Curvature(A).rough_freedoms()
+    assert not np.allclose(found, leverages)
+    sums = [some.reshape(3, -1).sum(axis=1) for some in (found, leverages)]
+    assert_allclose(*sums, rtol=0.1)
+
+
+def test_a_committee_weighs_by_the_evidence_and_the_left_out_errors():
+    settings = [(NOISE, PRIOR), (NOISE / 2, 9 * PRIOR), (NOISE / 1e5, PRIOR)]
+    members = [member(*some) for some in settings]
+    committee, _ = Committee.of(members, 2 * N, Scaling.identity(2, 1))
+    scores = [
+        marginal(*some) / N - np.log(np.mean(residuals**2 + variances))
+        for some in settings[:2]
+        for residuals, variances in [refits(*some)]
+    ]
+    assert_allclose(committee.weights, weights := softmax(scores), rtol=1e-6)
+    at, moments = np.array([2.0, -1, 1]), [exact(*some) for some in settings[:2]]
+    means, variances = np.transpose([(at @ m, at @ c @ at) for m, c in moments])
+    assert_allclose(committee.value(at[None, :2])[0], weights @ means, rtol=1e-6)
+    variance = weights @ (variances + means**2) - (weights @ means) ** 2
+    found = committee.deviation(at[None, :2])[0, 0] / committee.widening
+    assert_allclose(found**2, variance, rtol=1e-6)
