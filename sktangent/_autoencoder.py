@@ -24,12 +24,12 @@ from ._estimator._docs import with_shared_docs
 from ._estimator._missing import filler_of, with_gaps_filled
 from ._estimator._validation import Data, Targets, asked_rows, query_rows
 from ._estimator._wild_rows import without_wild_rows
+from ._inference._screening._findings import Findings
 from ._invariance import Invariance
 from ._model._architecture import Architecture
 from ._model._fitted import FittedModel
 from ._model._heads import Head, Task, real_head
 from ._model._layer_checks import check_sizes, checked_activation, checked_activations
-from ._selection._findings import Findings
 from ._selection._linear import from_pca
 from ._selection._plan import Plan
 from ._selection._request import Earlier, Request
@@ -466,7 +466,7 @@ class TiedAutoencoder(BaseTangentNetwork):
             return data
         if not resumes:
             return with_gaps_filled(data, None, True)
-        learns = self._resumption.looks or not options["partial"]
+        learns = self._resumption.checks or not options["partial"]
         return with_gaps_filled(data, filler_of(self), learns)
 
     def _build_problem(
@@ -474,7 +474,7 @@ class TiedAutoencoder(BaseTangentNetwork):
     ) -> Problem:
         problem = super()._build_problem(data, scaling, request, resumes)
         if data.gaps is not None and not data.gaps.known.all():
-            problem = problem.trusting(data.gaps.known[problem.index, None])
+            problem = problem.trusting(data.gaps.known[problem.index])
         if self.corruption:
             return problem.of_source(Corrupted(problem.source, float(self.corruption)))
         return problem
@@ -497,11 +497,11 @@ class TiedAutoencoder(BaseTangentNetwork):
         attributes = super()._attributes(data, plan, request, findings, stream, state)
         if data.gaps is None:
             return attributes | {"_filler": None}
-        _, filler, quiz = data.gaps
-        if quiz is not None:
+        _, filler, held_out = data.gaps
+        if held_out is not None:
             scaling = plan.problem.source.scaling
             model = FittedModel.of(plan.settings.architecture, state.theta, scaling)
-            filler = filler.consulting(model.predictor, quiz)
+            filler = filler.with_network(model.predictor, held_out)
         return attributes | {"_filler": filler.to_plain()}
 
 

@@ -20,10 +20,10 @@ from ._estimator._base import BaseTangentNetwork, has_steps
 from ._estimator._docs import with_shared_docs
 from ._estimator._labels import as_labels, class_factors, encode, warn_if_unlabelled
 from ._estimator._validation import Data, Targets, query_rows, require_y, scored
+from ._inference._screening._findings import Findings
 from ._invariance import Invariance
 from ._model._architecture import Architecture
 from ._model._heads import Head, Task
-from ._selection._findings import Findings
 from ._selection._plan import Plan
 from ._selection._request import Earlier, Request
 from ._tangents import Tangents

@@ -29,8 +29,8 @@ from ._estimator._validation import (
 )
 from ._estimator._watching import CallbackSupportMixin, part_fits, with_callbacks
 from ._invariance import Invariance, field_at, fields_of, refuse_steps
-from ._lessons import Lesson, Rows, better_alone, manifold_lesson
 from ._model._heads import Head, Task
+from ._semi_supervised import Rows, TrainingSet, better_alone, manifold_rows
 from ._tangents import as_directions, axes
 from ._utils._checks import check_number, is_auto
 from ._utils._memory import row_chunks
@@ -228,20 +228,22 @@ class ManifoldTangentClassifier(
                 autoencoder.fit(scaled.astype(np.float32))
             with fitting("classifier", classifier):
                 if classifier.mu == 0:
-                    lesson = Lesson(autoencoder.transform(scaled[is_labelled]), labels)
+                    training = TrainingSet(
+                        autoencoder.transform(scaled[is_labelled]), labels
+                    )
                 else:
                     rows = Rows(table, scaled, box, is_labelled, labels)
-                    lesson = manifold_lesson(
+                    training = manifold_rows(
                         autoencoder, rows, fields, k, template.random_state
                     )
-                lesson.teach(classifier)
+                training.fit(classifier)
             alone = None
             if is_auto(template.mu):
                 known = table[is_labelled]
                 if isinstance(known, np.ndarray):  # Round-off has had its warning.
                     known[:, columns.constant] = columns.low[columns.constant]
-                plain = Lesson(known, labels)
-                alone = better_alone(template, classifier, lesson, plain, fields)
+                plain = TrainingSet(known, labels)
+                alone = better_alone(template, classifier, training, plain, fields)
             fitted = {
                 "autoencoder_": autoencoder,
                 "classifier_": classifier if alone is None else alone,

@@ -26,6 +26,7 @@ from ._invariance import Invariance
 from ._model._heads import Task, real_head
 from ._selection._request import Request
 from ._tangents import Tangents
+from ._training._solvers import SOLVERS
 from ._utils._tables import as_floats
 from .engine import Layer, Loss
 from .engine._layer import Array
@@ -193,10 +194,11 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         is_flat = self._is_flat if resumes else values.ndim == 1
         values = values.reshape(len(values), -1)
         head = real_head(self._task, self.loss, self.output_activation, values)
-        if self.solver == "gauss-newton" and self.loss != "squared_error":
+        solver = SOLVERS.get(self.solver)
+        if solver and solver.has_curvature and self.loss != "squared_error":
             raise ValueError(
-                f"solver='gauss-newton' needs loss='squared_error', not {self.loss!r}. "
-                "Use solver='auto'."
+                f"solver={self.solver!r} needs loss='squared_error', not "
+                f"{self.loss!r}. Use solver='auto'."
             )
         return Targets(values, weights, head, {"_is_flat": is_flat})
 

@@ -217,7 +217,7 @@ class Tangents:
     @property
     def _sets(self) -> list[Tangents]:
         """These pairs and the invariances that travel with them, if there are any."""
-        return [t for t in (self, self._invariances) if t is not None and t.shape[1]]
+        return [some for some in sets_of(self) if some.shape[1]]
 
     def _with_outputs(self, order: list[int] | None) -> Tangents:
         """Return these tangents with the outputs in another order."""
@@ -225,16 +225,6 @@ class Tangents:
             return self
         twin = copy.copy(self)
         twin.targets = self.targets[:, :, order]
-        return twin
-
-    def _with_row_weights(self, weights: Any) -> Tangents:
-        """Return these tangents with each row's pairs weighted by `sample_weight`."""
-        if weights is None:
-            return self
-        factors = as_weights(weights, "sample_weight", (len(self),))[:, None]
-        twin = copy.copy(self)
-        own = np.ones(self.shape[:2]) if self.weights is None else self.weights
-        twin.weights = own * factors
         return twin
 
     def __len__(self) -> int:
@@ -276,6 +266,36 @@ class Tangents:
                     f"tangents were made for other data than this {name}: {cause}. "
                     + _REMEDY[name]
                 )
+
+
+def with_row_weights(tangents: Tangents, weights: Any) -> Tangents:
+    """Return the tangents with each row's pairs weighted by `sample_weight`."""
+    if weights is None:
+        return tangents
+    factors = as_weights(weights, "sample_weight", (len(tangents),))[:, None]
+    twin = copy.copy(tangents)
+    own = np.ones(tangents.shape[:2]) if tangents.weights is None else tangents.weights
+    twin.weights = own * factors
+    return twin
+
+
+def sets_of(tangents: Tangents) -> list[Tangents]:
+    """Return the pairs, and any invariances that travel with them."""
+    return [some for some in (tangents, tangents._invariances) if some is not None]
+
+
+def in_place_of(
+    given: Tangents, moved: Tangents, invariances: Tangents | None, is_pushed: bool
+) -> Tangents:
+    """Return new tangents as the heirs of given ones, with invariances that follow."""
+    twin = copy.copy(moved)
+    twin._invariances, twin._is_pushed = invariances, given._is_pushed or is_pushed
+    return twin
+
+
+def has_values(tangents: Tangents) -> bool:
+    """Tell whether they were made with a y."""
+    return tangents._y is not None
 
 
 def _along(v: Array, features: list[Any] | None, table: Any, name: str) -> Any:

@@ -112,7 +112,7 @@ def test_the_display_names_the_spoiled_column_of_the_spoiled_row():
 def test_the_loss_and_the_scores_leave_out_the_gaps():
     X = with_gaps(helix(60))
     model = masking(standardize=False, learning_rate_init=1e-15).fit(X)
-    model._filler["network_say"][:] = 0  # As it was in training.
+    model._filler["network_weight"][:] = 0  # As it was in training.
     squares = (model.predict(X) - X) ** 2
     assert_allclose(model.loss_terms_["value"][-1], np.nansum(squares) / 2 / 60)
     assert_allclose(model.score(X), -np.nanmean(squares))

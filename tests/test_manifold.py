@@ -19,7 +19,7 @@ from sktangent import (
 )
 from sktangent._data._graph import random_walk, spread
 from sktangent._data._neighbours import chords
-from sktangent._lessons import Lesson
+from sktangent._semi_supervised import TrainingSet
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 X, LABELS, _ = task(TangentMLPClassifier)
@@ -171,7 +171,9 @@ def test_a_code_that_loses_the_classes_is_given_up_with_a_warning():
 def test_a_field_on_the_raw_rows_is_carried_through_the_encoder(monkeypatch):
     taught = []
     monkeypatch.setattr(
-        Lesson, "teach", lambda *a, teach=Lesson.teach: taught.append(a[0]) or teach(*a)
+        TrainingSet,
+        "fit",
+        lambda *a, fit=TrainingSet.fit: taught.append(a[0]) or fit(*a),
     )
     model = quick(invariance=[lambda rows: rows[:, None] ** 2]).fit(X, LABELS)
 

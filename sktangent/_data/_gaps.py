@@ -43,7 +43,7 @@ def sample_of(X: Array, weights: Array) -> tuple[Array, Array]:
     return rows, weights[chosen]
 
 
-class Guesser(NamedTuple):
+class CellPredictor(NamedTuple):
     """Some raw `rows`, with NaN, and what was learned from them in standard units.
 
     `anchors` are those rows after the first guess. `overall` and `local` hold the
@@ -58,7 +58,7 @@ class Guesser(NamedTuple):
     local: list[Array]
 
     @classmethod
-    def of(cls, rows: Array, weights: Array) -> Guesser:
+    def of(cls, rows: Array, weights: Array) -> CellPredictor:
         """Learn from rows in which each column is known at least once."""
         offset, scale = scale_of_known(rows, ~np.isnan(rows) * weights[:, None])
         z, shares = (rows - offset) / scale, weights / weights.sum()

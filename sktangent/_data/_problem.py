@@ -127,7 +127,7 @@ class Problem:
         """Each row's weight, times the mean trust in its values."""
         weights = np.ones(len(self)) if self.weights is None else self.weights
         trust = self.source.trust
-        return weights if trust is None else weights * trust[self.index, 0].mean(axis=1)
+        return weights if trust is None else weights * trust[self.index].mean(axis=1)
 
     def copies(self) -> Array:
         """Return a label for each row, which those that tell nothing new of it share.
@@ -176,20 +176,29 @@ class Problem:
         part = Problem(self.source, self.index[positions], self._weights(positions))
         return part.balanced(self.balance)
 
-    def trusting(self, trust: Array, rescale: Rescale | None = None) -> Problem:
-        """Return these rows under more factors (n, 1 + k, m) on values and targets.
+    def trusting(
+        self, trust: Array, pairs: Array | None = None, rescale: Rescale | None = None
+    ) -> Problem:
+        """Return these rows under more factors on values (n, m) and targets (n, k, m).
 
         With `rescale`, the outputs take their units from the values that are left.
         """
         source, outputs = self.source, self.source.outputs
-        table = np.ones((source.X.shape[0], *trust.shape[1:]))
-        table[self.index] = trust
-        table[:, :1] *= 1 if source.trust is None else source.trust[:, :1]
-        if rescale and source.Y is not None and not trust[:, 0].all():
-            weights = table[self.index, 0]
+
+        def in_all_rows(factors: Array) -> Array:
+            table = np.ones((source.X.shape[0], *factors.shape[1:]))
+            table[self.index] = factors
+            return table
+
+        values = in_all_rows(trust) * (1 if source.trust is None else source.trust)
+        pairs = None if pairs is None or not pairs.size else in_all_rows(pairs)
+        if rescale and source.Y is not None and not trust.all():
+            weights = values[self.index]
             weights *= 1 if self.weights is None else self.weights[:, None]
             outputs = rescale(scale_of_known(source.Y[self.index], weights))
-        return Problem(source.trusting(table, outputs), self.index, self.weights)
+        return Problem(
+            source.trusting(values, pairs, outputs), self.index, self.weights
+        )
 
     def balanced(self, balance: Balance) -> Problem:
         """Return the same rows under another balance."""

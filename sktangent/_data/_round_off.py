@@ -25,7 +25,7 @@ _FEWEST_ROWS, _MOST_ROWS, _MOST_GROUPS = 8, 200, 16
 _MARGIN = 4.0
 
 
-class Verdict(NamedTuple):
+class RoundOffColumns(NamedTuple):
     """Masks of the columns taken for `round_off`, and of those that are a `guess`."""
 
     round_off: Array
@@ -39,11 +39,11 @@ def judged(
     pairs: Pairs | None,
     columns: Columns,
     asked: Any = True,
-) -> Verdict:
+) -> RoundOffColumns:
     """Judge the doubtful columns: by their known derivatives, or else by the values."""
     doubtful = columns.doubtful & asked
     if not doubtful.any():
-        return Verdict(doubtful, doubtful)
+        return RoundOffColumns(doubtful, doubtful)
     weights = np.ones(len(Y)) if weights is None else weights
     outputs = scale_of_known(Y := Y.astype(float), ~np.isnan(Y) * weights[:, None])
     effects = np.full(len(doubtful), np.nan)
@@ -57,9 +57,9 @@ def judged(
     rows = np.random.default_rng(0).permutation(np.flatnonzero(weights))[:_MOST_ROWS]
     # Where nothing else varies, nothing else can explain y.
     if not (open_.any() and others.any()):
-        return Verdict(round_off, np.zeros_like(open_))
+        return RoundOffColumns(round_off, np.zeros_like(open_))
     if len(rows) < _FEWEST_ROWS:
-        return Verdict(round_off, open_)
+        return RoundOffColumns(round_off, open_)
     x, y = columns.separate_scale().apply(X[rows]), outputs.apply(dense(Y[rows]))
     # On a plain scale, all but the top decade of such a column would look constant.
     logarithms = Logarithms.of_wide(sample := dense(X[rows]))
@@ -67,7 +67,7 @@ def judged(
         x[:, is_wide] = zscore(logarithms.value(sample)[:, is_wide])
     idle = np.zeros_like(open_)
     idle[open_] = ~_bears_on(np.nan_to_num(y), x[:, others], x[:, open_])
-    return Verdict(round_off | idle, idle)
+    return RoundOffColumns(round_off | idle, idle)
 
 
 def _slopes(pairs: Pairs, rows: Array, columns: Array, units: Array) -> Array:

@@ -39,9 +39,9 @@ class Source:
     The tangent terms come in one order: the stored `tangents`, the invariance
     `field`, and the contraction of a code of `code_size` units. `Y` is None when the
     rows are their own targets. `strata` holds the classes that a split must keep.
-    `trust`, if set, is (n, 1 + k, m): a factor on the weight of each value, and of each
-    of the k stored targets. The `movers` are the fields that take finite steps, of
-    `step_scale` times their usual size.
+    `trust` (n, m) and `pair_trust` (n, k, m), if set, multiply the weights of the
+    values and of the stored targets. The `movers` are the fields that take finite
+    steps, of `step_scale` times their usual size.
     """
 
     def __init__(
@@ -62,6 +62,7 @@ class Source:
         self.movers: list[MovingField] = []
         self.step_scale = 0.0
         self.trust: Array | None = None
+        self.pair_trust: Array | None = None
         n, d = X.shape
         m = len(self.outputs.scale)
         per_row = [t.directions is None or len(t.directions) > 1 for t in tangents]
@@ -107,10 +108,10 @@ class Source:
         twin.movers, twin.step_scale, twin.fields = movers, scale, fields
         return twin
 
-    def trusting(self, trust: Array, outputs: Scale) -> Source:
+    def trusting(self, trust: Array, pairs: Array | None, outputs: Scale) -> Source:
         """Return the same data under a trust, with the outputs in other units."""
         twin = copy.copy(self)
-        twin.trust, twin.outputs = trust, outputs
+        twin.trust, twin.pair_trust, twin.outputs = trust, pairs, outputs
         twin.scaling = self.scaling._replace(outputs=outputs)
         return twin
 
@@ -132,7 +133,7 @@ class Source:
         """Return the scaled targets of some rows."""
         y = self.X[rows] if self.Y is None else self.Y[rows]
         if self.trust is not None:
-            y = np.where(self.trust[rows, 0], y, _tamed(y, self.outputs))
+            y = np.where(self.trust[rows], y, _tamed(y, self.outputs))
         return self._scaled(y, self.outputs)
 
     def values(self, rows: Array) -> tuple[Any, Array]:
@@ -151,7 +152,7 @@ class Source:
         pairs = [self._pairs(tangents, rows, weights) for tangents in self.tangents]
         factors = self._column(weights)
         if self.trust is not None:
-            trust = self.trust[rows, 0].astype(self.dtype)
+            trust = self.trust[rows].astype(self.dtype)
             factors = trust if factors is None else trust * factors
         return Batch(*self.values(rows), factors, pairs)
 
@@ -177,8 +178,8 @@ class Source:
             beta = beta[:, :, -len(self.outputs.scale) :]  # Two classes have one logit.
             if self.standardize:
                 v, beta = self._unit_pairs(v, beta)
-            if self.trust is not None and self.trust.shape[1] > 1:
-                factors.append(self.trust[rows, 1:])
+            if self.pair_trust is not None:
+                factors.append(self.pair_trust[rows])
                 beta = np.where(factors[-1], beta, beta.clip(-_FAR, _FAR))
             if (unknown := np.isnan(beta)).any():
                 beta = np.where(unknown, 0, beta)

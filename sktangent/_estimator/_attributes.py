@@ -7,9 +7,9 @@ from typing import Any
 from .._data._problem import Problem
 from .._data._scaling import Scale
 from .._data._source import Term
+from .._inference._screening._findings import Findings
 from .._model._fitted import FittedModel
 from .._model._heads import Task
-from .._selection._findings import Findings
 from .._training._monitor import Terms
 from .._training._settings import Settings
 from .._training._train import Result
@@ -47,12 +47,18 @@ def model_of(estimator: Any) -> FittedModel:
     )
 
 
+def output_form(estimator: Any) -> tuple[list[Any], bool]:
+    """Return the names of the outputs, if any, and whether y was one flat column."""
+    state = vars(estimator)
+    return state.get("_output_names") or [], state.get("_is_flat", False)
+
+
 def settings_attributes(problem: Problem, settings: Settings) -> dict[str, Any]:
     """Return the attributes that show what was used."""
     only_invariance = problem.terms[:1] == [Term.INVARIANCE]
     attributes = {
         "hidden_layer_sizes_": settings.architecture.sizes,
-        "solver_": settings.solver,
+        "solver_": settings.solver.name,
         "alpha_": settings.alpha,
         "mu_": settings.invariance_mu if only_invariance else settings.mu,
         "invariance_mu_": settings.invariance_mu,

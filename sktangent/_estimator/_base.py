@@ -15,6 +15,7 @@ from .._data._problem import Balance, Problem
 from .._data._scaling import Scaling
 from .._data._source import Source
 from .._data._stream import Stream
+from .._inference._screening._findings import Findings
 from .._invariance import has_one_unit
 from .._model._architecture import Architecture
 from .._model._fitted import FittedModel
@@ -23,12 +24,12 @@ from .._model._heads import Head, Task
 from .._model._layer_checks import check_input_layers, check_sizes, checked_activations
 from .._model._probe import check_for_training, has_own_layers
 from .._selection._choose import choose
-from .._selection._findings import Findings
 from .._selection._plan import Plan
 from .._selection._request import Choices, Earlier, Request, first_of
 from .._selection._rules import default_architecture, stream_choices
 from .._tangents import Tangents, as_tangents
 from .._training._monitor import Watch
+from .._training._solvers import ADAM, SOLVERS
 from .._training._state import State
 from .._training._train import Result, train
 from .._utils._matching import output_labels
@@ -90,7 +91,7 @@ def _warn_if_unfinished(result: Result, request: Request) -> None:
 
 def has_steps(estimator: Any) -> bool:
     """Tell whether `partial_fit` is available."""
-    if estimator.solver in ("lbfgs", "gauss-newton"):
+    if not SOLVERS.get(str(estimator.solver), ADAM).takes_batches:
         raise AttributeError("partial_fit needs solver='auto', 'adam' or 'sgd'.")
     return True
 
@@ -283,7 +284,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         check_unchanged(self._architecture, asked, standardize)
         scaling = Scaling(model.inputs, model.outputs, last.constant, last.standardize)
         idle = np.count_nonzero(self.coefs_[0], axis=1) == 0
-        return with_late_columns(scaling, data, idle, last.looks or not partial)
+        return with_late_columns(scaling, data, idle, last.checks or not partial)
 
     def _architecture_for(
         self, n_features: int, head: Head, sizes: tuple[int, ...]
@@ -335,7 +336,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             architecture = default_architecture(problem, request, of_sizes)
         else:
             architecture = self._architecture_for(d, head, sizes)
-        if not (earlier and request.is_partial) or self._resumption.looks:
+        if not (earlier and request.is_partial) or self._resumption.checks:
             _check_own_layers(problem, architecture, seed)
         return choose(problem, architecture, request, seed, earlier)
 

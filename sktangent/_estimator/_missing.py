@@ -17,7 +17,7 @@ def with_gaps_filled(data: Data, earlier: Filler | None, learns: bool) -> Data:
     """Return the data with whole rows. An `earlier` filler's rows count with these."""
     check_result_fits(data.X.shape, data.X.dtype)
     X, weights = dense(data.X), data.targets.weights
-    filler, quiz = earlier, None
+    filler, held_out = earlier, None
     if filler is None or learns:
         rows, weights = X, np.ones(len(X)) if weights is None else weights
         if earlier is not None:
@@ -30,9 +30,9 @@ def with_gaps_filled(data: Data, earlier: Filler | None, learns: bool) -> Data:
                 f"X has no known cell in {named(is_empty, data)}, so nothing can be "
                 "learned of it. Drop it, or give rows in which it is known."
             )
-        filler, quiz = Filler.of(rows, weights)
+        filler, held_out = Filler.of(rows, weights)
     known, filled = ~np.isnan(X), filler.guess(X)
-    return data._replace(X=filled, gaps=Gaps(known, filler, quiz))
+    return data._replace(X=filled, gaps=Gaps(known, filler, held_out))
 
 
 def filler_of(estimator: Any) -> Filler | None:

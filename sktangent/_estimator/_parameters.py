@@ -12,7 +12,7 @@ from .._model._layer_checks import check_sizes
 from .._selection._request import Request
 from .._training._descent import SCHEDULES
 from .._training._settings import Settings
-from .._training._train import SOLVERS
+from .._training._solvers import ADAM, SOLVERS
 from .._utils._checks import check_choice, check_flag, check_number, is_auto
 from .._utils._warning import warn
 
@@ -39,10 +39,10 @@ def request_of(estimator: Any, is_partial: bool) -> Request:
             "schedule, such as 'constant'. Give the step size as learning_rate_init."
         )
     is_regressor = estimator._task is Task.VALUES
-    solvers = tuple(name for name in SOLVERS if is_regressor or name != "gauss-newton")
+    solvers = {k: s for k, s in SOLVERS.items() if is_regressor or not s.has_curvature}
     request = Request(
         sizes=check_sizes(estimator.hidden_layer_sizes),
-        solver=choice("solver", solvers),
+        solver=solvers.get(choice("solver", tuple(solvers)) or "auto"),
         alpha=number("alpha", 0, auto=True),
         mu=number("mu", 0, auto=True),
         rate=number("learning_rate_init", 0, open_low=True, auto=True),
@@ -58,7 +58,7 @@ def request_of(estimator: Any, is_partial: bool) -> Request:
     if is_partial and request.held_out:
         raise ValueError("partial_fit holds out no rows. Set early_stopping=False.")
     if request.rate or request.schedule or request.batch_size:
-        return replace(request, solver=request.solver or "adam")
+        return replace(request, solver=request.solver or ADAM)
     return request
 
 
@@ -75,9 +75,9 @@ def warn_of_unused(request: Request, settings: Settings) -> None:
         "learning_rate": request.schedule,
     }
     unused = [f"{name}={value!r}" for name, value in given.items() if value]
-    if unused and not settings.takes_batches:
+    if unused and not settings.solver.takes_batches:
         warn(
-            f"solver={settings.solver!r} works on all rows at once and finds its own "
-            f"steps, so it does not use {' or '.join(unused)}. Leave that on 'auto', "
-            "or use solver='adam'."
+            f"solver={settings.solver.name!r} works on all rows at once and finds its "
+            f"own steps, so it does not use {' or '.join(unused)}. Leave that on "
+            "'auto', or use solver='adam'."
         )

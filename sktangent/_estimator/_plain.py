@@ -10,7 +10,7 @@ from .._data._stream import Stream
 from .._model._architecture import Architecture
 from .._model._heads import Head, Task
 from .._selection._request import Choices
-from .._training._state import AdamState, GaussNewtonState, SGDState
+from .._training._solvers import ADAM, SOLVERS
 from ._resuming import Resumption
 
 _CHOICES = [name for name in Choices._fields if name != "contraction"]
@@ -34,6 +34,7 @@ def to_plain(state: dict[str, Any]) -> dict[str, Any]:
     }
     *moments, n_steps = last.solver or [0]
     resumption = {name: getattr(last.choices, name) for name in _CHOICES} | {
+        "solver": last.choices.solver and last.choices.solver.name,
         "seed": last.seed,
         "standardize": last.standardize,
         "constant": last.constant,
@@ -68,20 +69,20 @@ def to_typed(state: dict[str, Any], task: Task) -> dict[str, Any]:
         head,
         tuple(said["input_layers"]),
     )
-    choices = Choices(**{name: last[name] for name in _CHOICES})
+    solver = SOLVERS.get(last["solver"])
+    choices = Choices(**{name: last[name] for name in _CHOICES})._replace(solver=solver)
     if last.get("has_chosen_contraction"):
         choices = choices._replace(contraction=state["contraction_"])
-    solver: Any = GaussNewtonState() if last["solver"] == "gauss-newton" else None
+    left = solver.state() if solver and solver.has_curvature else None
     if last["moments"] is not None:
-        kind: Any = SGDState if last["solver"] == "sgd" else AdamState
-        solver = kind(*last["moments"], last["n_steps"])
+        left = (solver or ADAM).state(*last["moments"], last["n_steps"])
     resumption = Resumption(
         last["seed"],
         last["standardize"],
         last["constant"],
         last["n_rows"],
         choices,
-        solver,
+        left,
         last["n_epochs"],
         last["stream"] and Stream(**last["stream"]),
     )

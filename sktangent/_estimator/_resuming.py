@@ -26,7 +26,7 @@ class Resumption(NamedTuple):
     stream: Stream | None
 
     @property
-    def looks(self) -> bool:
+    def checks(self) -> bool:
         """Whether a stream's next call makes the dearer checks: ever fewer do."""
         return self.n_epochs.bit_count() <= 1
 

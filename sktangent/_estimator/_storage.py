@@ -32,6 +32,25 @@ def _to_format_2(name: str, state: dict[str, Any]) -> None:
         state["_resumption"] = state["_resumption"] | {"stream": None}
 
 
+def _described(member: dict[str, Any], d: int) -> dict[str, Any]:
+    """Return a member of format 2 with its layers, or its named hyperparameters."""
+    member = member | {"ranges": member["frame"]}
+    if "kernel" not in member:
+        layers = [
+            (
+                size,
+                min(2, size // 4) * member["is_warped"],
+                round(member["sines"] * size),
+            )
+            for size in member["sizes"]
+        ]
+        return member | {"kind": "network", "layers": layers}
+    names = "bends", "stretches", "output_bend", "amplitude", "noises"
+    parts = [np.split(point, np.cumsum([d, d, 1, 1])) for point in member["points"]]
+    found = [dict(zip(names, some, strict=True)) for some in parts]
+    return member | {"kind": "process", "hyperparameters": found}
+
+
 def _to_format_3(name: str, state: dict[str, Any]) -> None:
     # A regressor or a surrogate, fitted or not.
     if "n_members" in state or ("loss" in state and "tying" not in state):
@@ -41,7 +60,13 @@ def _to_format_3(name: str, state: dict[str, Any]) -> None:
         n_outputs = len(state["noise_"])
         runs["counts"] = np.repeat(~runs.pop("has_failed")[:, None], n_outputs, axis=1)
         runs["labels"] = None if names is None else [str(name) for name in names]
-        state |= {"_runs": runs, "_floors": np.zeros(state["n_features_in_"])}
+        committee, d = state["_committee"], state["n_features_in_"]
+        members = [_described(member, d) for member in committee["members"]]
+        committee = committee | {"members": members, "floors": np.zeros(d)}
+        state |= {"_runs": runs, "_committee": committee}
+    if filler := state.get("_filler"):
+        keys = {"local_say": "local_weight", "network_say": "network_weight"}
+        state["_filler"] = {keys.get(key, key): filler[key] for key in filler}
     if "_description" in state:
         state["_resumption"] = state["_resumption"] | {"has_free_intercept": False}
 

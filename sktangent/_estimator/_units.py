@@ -14,11 +14,10 @@ from .._data._round_off import judged
 from .._data._scaling import Columns, Scale, Scaling, with_units_from_targets
 from .._data._stream import Stream
 from .._model._heads import Task
-from .._utils._warning import warn
+from .._utils._warning import listed, warn
 from ..engine._layer import Array
 from ._validation import Data
 
-_MOST_NAMED = 5
 # Under one scale, a column this many times narrower than another is all but unseen.
 _FAR_APART = 100
 # A channel with less than this share of the widest one's spread is in another unit.
@@ -29,9 +28,7 @@ def named(mask: Array, data: Data) -> str:
     """Return some columns of X as a message shows them."""
     names = data.columns.get("feature_names_in_")
     shown = [repr(j if names is None else names[j]) for j in np.where(mask)[0].tolist()]
-    more = len(shown) - _MOST_NAMED
-    listed = ", ".join(shown[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
-    return f"column{'s' * (len(shown) > 1)} {listed}"
+    return f"column{'s' * (len(shown) > 1)} {listed(shown, 5, ', ')}"
 
 
 def round_off(data: Data, columns: Columns, asked: Any = True) -> Array:
@@ -143,16 +140,16 @@ def measured(data: Data) -> list[Any]:
     return [data.X, data.targets.values] if is_real else [data.X]
 
 
-def with_late_columns(kept: Scaling, data: Data, idle: Array, looks: bool) -> Scaling:
+def with_late_columns(kept: Scaling, data: Data, idle: Array, checks: bool) -> Scaling:
     """Give a unit to each column that was constant and `idle`, and now varies.
 
-    One that may vary by round-off waits for a call that `looks` into it.
+    One that may vary by round-off waits for a call that `checks` it.
     """
     if not (kept.constant.any() and (waiting := kept.constant & idle).any()):
         return kept
     columns = Columns.of(data.X, data.targets.weights).widened_to(kept.inputs.offset)
     waiting &= ~columns.constant
-    is_noise = round_off(data, columns, waiting) if looks else columns.doubtful
+    is_noise = round_off(data, columns, waiting) if checks else columns.doubtful
     varies = waiting & ~is_noise
     scale = np.where(varies, columns.separate_scale().scale, kept.inputs.scale)
     inputs = kept.inputs._replace(scale=scale)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._inference._screening._findings import Findings
 from .._model._filler import Gaps
 from .._model._heads import Head
-from .._selection._findings import Findings
-from .._tangents import Tangents, as_weights
+from .._tangents import Tangents, as_weights, has_values
 from .._utils._matching import check_row_order, column_order, plain_labels_of
 from .._utils._tables import (
     FLOATS,
@@ -186,7 +186,7 @@ def check_outputs(estimator: Any, tangents: Tangents, n_outputs: int) -> None:
 
 def check_made_with_y(tangents: Tangents) -> None:
     """Raise if targets came without the values that they are derivatives of."""
-    if tangents._y is None:
+    if not has_values(tangents):
         raise ValueError(
             "tangents has targets but no y, so their units cannot be checked. "
             "Build it as Tangents(X, directions, targets, y=y)."

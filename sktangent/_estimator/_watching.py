@@ -55,7 +55,7 @@ def watching(
         return attributes(plan.start._replace(theta=theta))
 
     with (
-        progress_bar(estimator.verbose, total, plan.settings.solver) as show,
+        progress_bar(estimator.verbose, total, plan.settings.solver.name) as show,
         _callbacks(estimator, total, of_the_moment, X, y, weights) as notify,
     ):
 

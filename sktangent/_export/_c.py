@@ -7,7 +7,7 @@ import textwrap
 from collections import defaultdict
 
 from ..engine._layer import Array
-from ._program import Program, Tables, Vector, needed
+from ._program import ExportedModel, Tables, Vector, needed
 
 # Unlike fmax and fmin, these comparisons pass a NaN on.
 _FORMULAS = {
@@ -26,7 +26,7 @@ _FORMULAS = {
 class _Function:
     """The arrays of a function, and the statements that fill them."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: ExportedModel) -> None:
         vectors = needed(program.y, program.slopes)
         self.tables = Tables(vectors)
         self.names = {
@@ -110,7 +110,7 @@ def _quoted(text: str) -> str:
     return json.dumps(text).replace("*", r"\u002a").replace("??", r"\u003f\u003f")
 
 
-def _comment(program: Program, n_bytes: int) -> str:
+def _comment(program: ExportedModel, n_bytes: int) -> str:
     d, m = program.x.width, program.y.width
     lines = [
         f"Written by sktangent. Re-entrant, with {n_bytes} bytes of local arrays.",
@@ -128,7 +128,7 @@ def _comment(program: Program, n_bytes: int) -> str:
     return "\n".join(["/*", *(f" * {line}".rstrip() for line in lines), " */"])
 
 
-def c_source(program: Program, name: str) -> str:
+def c_source(program: ExportedModel, name: str) -> str:
     """Return a translation unit that defines the function."""
     function, y, slopes = _Function(program), program.y, program.slopes
     d, for_values = program.x.width, set(needed(y))

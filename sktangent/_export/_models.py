@@ -20,11 +20,12 @@ from sklearn.utils.validation import check_is_fitted
 from .._autoencoder import TiedAutoencoder
 from .._classifier import TangentMLPClassifier
 from .._differential_pca import DifferentialPCA
-from .._estimator._attributes import model_of
+from .._estimator._attributes import model_of, output_form
 from .._model._raw_map import RawMap
 from .._pipeline import TangentPipeline
 from .._regressor import TangentMLPRegressor
 from .._surrogate import TangentSurrogate
+from .._surrogate._fitted import predictor_of
 from ..engine import Logistic
 from ._layers import (
     Map,
@@ -37,7 +38,7 @@ from ._layers import (
     summed,
     unscaled,
 )
-from ._program import Program, Vector
+from ._program import ExportedModel, Vector
 
 _PREDICTIONS = ("predict", "predict_proba", "predict_jacobian")
 
@@ -54,7 +55,7 @@ def _network(model: Any) -> list[Map]:
 
 
 def _classifier(model: TangentMLPClassifier) -> list[Map]:
-    if not model._is_binary:
+    if (len(model.classes_), len(model.intercepts_[-1])) != (2, 1):
         return _network(model)
     # 1 − p would lose the digits of a small probability.
     both = partial(affine, np.array([[-1.0, 1.0]]), 0)
@@ -62,12 +63,12 @@ def _classifier(model: TangentMLPClassifier) -> list[Map]:
 
 
 def _surrogate(model: TangentSurrogate) -> list[Map]:
-    offset = model._committee.outputs.offset
-    parts = []
-    for raw, outputs, factors in model._committee.maps:
+    predictor, parts = predictor_of(model), []
+    offset, floors = predictor.outputs.offset, predictor.logarithms.floors
+    for raw, outputs, factors in predictor.maps:
         placed = np.eye(len(offset))[outputs] * factors[:, None]
         parts.append(partial(chained, [*_raw(raw), partial(affine, placed, 0)]))
-    first = [partial(logarithms, model._floors)] if model._floors.any() else []
+    first = [partial(logarithms, floors)] if floors.any() else []
     return [*first, partial(summed, parts), partial(unscaled, offset, 1)]
 
 
@@ -136,7 +137,7 @@ def _step_maps(step: Any) -> list[Map]:
     return _STEPS[base](step)
 
 
-def program_of(model: Any) -> Program:
+def program_of(model: Any) -> ExportedModel:
     """Return the program of a fitted estimator, or refuse it by name."""
     *steps, last = list(_flattened(model)) or [model]
     remedy = (
@@ -154,13 +155,13 @@ def program_of(model: Any) -> Program:
     seed = Vector("seed", min(x.width, y.width))
     # A ramp's slope, or a linear model's, would not pass a NaN on.
     poison = (x - x).sum()
-    names = getattr(last, "_output_names", None) or []
-    return Program(
+    names, is_flat = output_form(last)
+    return ExportedModel(
         x,
         y + poison,
         (adjoint if is_reverse else derivative)(seed + poison),
         is_reverse,
-        getattr(last, "_is_flat", False),
+        is_flat,
         [str(name) for name in getattr(first, "feature_names_in_", [])],
         [str(label) for label in getattr(last, "classes_", [])],
         [str(name) for name in names] if len(names) == y.width else [],

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from ._program import Program, Tables, Vector, needed
+from ._program import ExportedModel, Tables, Vector, needed
 
 _OPSET, _IR_VERSION = 13, 7
 _OPERATORS = {
@@ -96,7 +96,7 @@ def _passes_for_neutral(vector: Vector) -> bool:
     return 0 < abs(number) < 1e-37 or 0 < abs(number - 1) < 1e-7
 
 
-def onnx_model(program: Program, jacobian: bool) -> ModelProto:
+def onnx_model(program: ExportedModel, jacobian: bool) -> ModelProto:
     """Return the model, with the Jacobian as a second output if asked."""
     x, y, slopes = program.x, program.y, program.slopes
     graph = _Graph(needed(y, slopes) if jacobian else needed(y))

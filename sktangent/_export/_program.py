@@ -89,7 +89,7 @@ def _finite(numbers: Any) -> Array:
     return array
 
 
-class Program(NamedTuple):
+class ExportedModel(NamedTuple):
     """A model's prediction `y` at the row `x`, with the names of their entries.
 
     At seed k, `slopes` is the Jacobian's row k if `is_reverse`, or else its column k.

@@ -87,7 +87,7 @@ def check_own_loss(loss: Loss, y: Array) -> None:
                 "the class; sktangent.testing.check_loss tests a loss."
             )
     for name in ("derivative", "second_adjoint"):
-        if _is_own(loss.link) and _Probe(loss.link, [], z, rng).is_wrong(name):
+        if _is_own(loss.link) and _LayerCheck(loss.link, [], z, rng).is_wrong(name):
             raise ValueError(_message(loss.link, name, "the model's derivatives"))
 
 
@@ -113,12 +113,12 @@ def _probes(
         zip(network.layers, parameters, strict=False)
     ):
         if _is_own(layer):
-            yield position, layer, _Probe(layer, theta, x, rng).is_wrong
+            yield position, layer, _LayerCheck(layer, theta, x, rng).is_wrong
         with np.errstate(all="ignore"):
             x = np.asarray(layer.value(theta, x.copy()), float)
 
 
-class _Probe:
+class _LayerCheck:
     """One layer near one point: off it, since data and first weights sit on kinks."""
 
     def __init__(

@@ -18,13 +18,13 @@ from .._estimator._fitted import answering
 from .._estimator._storage import Stored
 from .._invariance import Invariance, field_at, fields_of, refuse_steps
 from .._surrogate import TangentSurrogate
-from .._tangents import Tangents, as_directions, as_tangents
+from .._tangents import Tangents, as_directions, as_tangents, sets_of
 from .._utils._matching import check_row_order
 from .._utils._tables import as_table, unmasked
 from ..engine._layer import Array
 from ._answers import derivative, hessian, in_chunks, row_size
 from ._directions import along, at_rows
-from ._fitting import Follower, learns_from_tangents, takes_tangents
+from ._fitting import FitObserver, learns_from_tangents, takes_tangents
 from ._links import NOTHING, Link, Note, links_of, spare, thawed
 from ._undo import all_or_nothing, snapshot
 
@@ -183,19 +183,19 @@ class TangentPipeline(Stored, Pipeline):
             tangents = params.pop(f"{name}__tangents", None)
         sets = self._tangent_sets(X, y, tangents)
         weights = params.get("sample_weight", params.get(f"{name}__sample_weight"))
-        follower = Follower(self, self._notes, sets, weights)
+        observer = FitObserver(self, self._notes, sets, weights)
         with contextlib.ExitStack() as undo:
             undo.enter_context(all_or_nothing(self))
             for _, step in self.steps:
                 if hasattr(step, "fit"):
                     undo.enter_context(all_or_nothing(step, snapshot(step)))
-            memory, self.memory = self.memory, follower
+            memory, self.memory = self.memory, observer
             if sets and takes_tangents(last):
-                receiver = _Receiver(last, lambda rows: follower.tangents_for(rows, y))
+                receiver = _Receiver(last, lambda rows: observer.tangents_for(rows, y))
                 self.steps = [*self.steps[:-1], (name, receiver)]
             result = fit(X, y, **params)
             self.steps[-1] = (name, last)
-            self.memory, self._notes = memory, follower.notes
+            self.memory, self._notes = memory, observer.notes
             return result
 
     def _tangent_sets(self, X: Any, y: Any, tangents: Any) -> list[Tangents]:
@@ -213,8 +213,7 @@ class TangentPipeline(Stored, Pipeline):
             )
         sets = []
         if tangents is not None:
-            tangents = as_tangents(tangents, X, y)
-            sets = [s for s in (tangents, tangents._invariances) if s is not None]
+            sets = sets_of(as_tangents(tangents, X, y))
         if fields:
             X = as_table(X)
             sets.append(Tangents(X, field_at(fields, spare(X), spare)))

@@ -32,7 +32,7 @@ from ._directions import (
     moving,
     shape_of,
 )
-from ._slopes import OF_VALUES, Ladder, slopes
+from ._slopes import OF_VALUES, StepSizes, slopes
 
 # Below this many cells, moving each column alone is quicker than finding a pattern.
 _FEW_CELLS = 400
@@ -135,7 +135,7 @@ def by_differences(
     v: Directions,
     reach: Array,
     spread: Array | None,
-    ladder: Ladder = OF_VALUES,
+    ladder: StepSizes = OF_VALUES,
 ) -> Differenced:
     """Push directions through a function, by its slope along each cell that they move.
 
@@ -236,7 +236,7 @@ def _sources(probe: Probe, h: Array, width: int) -> Array | None:
 
 
 def _all_at_once(
-    probe: Probe, size: Array, reach: Array, source: Array, ladder: Ladder
+    probe: Probe, size: Array, reach: Array, source: Array, ladder: StepSizes
 ) -> Array:
     n, d = size.shape
     slope = np.empty((n, len(source)))
@@ -253,7 +253,7 @@ def _all_at_once(
 
 
 def _one_by_one(
-    probe: Probe, chunk: slice, size: Array, reach: Array, ladder: Ladder
+    probe: Probe, chunk: slice, size: Array, reach: Array, ladder: StepSizes
 ) -> Array:
     (n, d), width = size[chunk].shape, reach.shape[1]
     jacobian, (rows, columns) = np.zeros((n, d, width)), np.nonzero(size[chunk])

@@ -14,13 +14,13 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import check_memory, has_fit_parameter
 
 from .._estimator._fitted import FittedNetwork
-from .._tangents import Tangents
+from .._tangents import Tangents, with_row_weights
 from .._utils._tables import as_table
 from .._utils._warning import warn
 from ._differences import numbers
 from ._links import Link, Note, is_skipped, kind_of, spare, thawed
 from ._survey import report, sample, survey
-from ._transport import Stage, repeats, transport
+from ._transport import FittedStep, repeats, transport
 
 
 def takes_tangents(step: Any) -> bool:
@@ -52,7 +52,7 @@ def resumes(last: Any) -> bool:
     )
 
 
-class Follower:
+class FitObserver:
     """Stands in for a pipeline's memory, through which each transformer is fitted.
 
     So it sees the very rows and metadata that each step takes, can add the tangents,
@@ -73,7 +73,7 @@ class Follower:
         self.is_surveyed = bool(sets) or takes_tangents(pipeline.steps[-1][1])
         self.earlier, self.sets, self.weights = notes, sets, weights
         self.notes: dict[str, Any] = {}
-        self.stages: list[Stage] = []
+        self.stages: list[FittedStep] = []
 
     def tangents_for(self, X: Any, y: Any) -> Tangents:
         """Return the tangents for X, the output of the steps fitted so far."""
@@ -89,7 +89,7 @@ class Follower:
             if self.sets and learns_from_tangents(step):
                 tangents = self.tangents_for(X, y)
                 if not any("sample_weight" in some for some in params.values()):
-                    tangents = tangents._with_row_weights(self.weights)
+                    tangents = with_row_weights(tangents, self.weights)
                 for method in ("fit", "fit_transform"):
                     params.setdefault(method, {}).setdefault("tangents", tangents)
                 kwargs["params"] = type(kwargs["params"])(**params)
@@ -174,10 +174,10 @@ def _with_metadata(link: Link, X: Any, params: Any) -> Link:
     return link._replace(metadata=fixed, row_metadata=per_row)
 
 
-def _stage(link: Link, X: Any, Z: Any, params: Any) -> Stage:
+def _stage(link: Link, X: Any, Z: Any, params: Any) -> FittedStep:
     given, rows = _with_metadata(link, X, params), np.arange(min(X.shape[0], 16))
     # A fit_transform may or may not hand its metadata on to transform.
     if given is not link and (given.metadata or given.row_metadata):
         with contextlib.suppress(TypeError):
             given = link if repeats(link, X, Z, rows, 1e-6).all() else given
-    return Stage(given, X, Z, learns_from_tangents(link.step))
+    return FittedStep(given, X, Z, learns_from_tangents(link.step))

@@ -111,7 +111,7 @@ def links_of(steps: Sequence[tuple[str, Any]], notes: Note) -> list[Link]:
     return [link_of(name, step, notes) for name, step in steps if not is_skipped(step)]
 
 
-class Part(NamedTuple):
+class UnionPart(NamedTuple):
     """A part of a union, its rows, and their columns' places in the union's."""
 
     link: Link
@@ -120,7 +120,7 @@ class Part(NamedTuple):
     width: int | None
 
 
-def parts_of(link: Link, X: Any) -> list[Part]:
+def parts_of(link: Link, X: Any) -> list[UnionPart]:
     """Return the parts that give a ColumnTransformer's or a FeatureUnion's output."""
     step, notes = link.step, link.note.get("parts", NOTHING)
 
@@ -129,7 +129,7 @@ def parts_of(link: Link, X: Any) -> list[Part]:
 
     if isinstance(step, FeatureUnion):
         return [
-            Part(inner(name, part), X, np.arange(X.shape[1]), None)
+            UnionPart(inner(name, part), X, np.arange(X.shape[1]), None)
             for name, part in step.transformer_list
             if part != "drop"
         ]
@@ -140,7 +140,7 @@ def parts_of(link: Link, X: Any) -> list[Part]:
             places = _places(step, key, X)
             part = _OnOneColumn(part) if np.isscalar(key) else part
             rows = take_columns(X, places)
-            parts.append(Part(inner(name, part), rows, places, width))
+            parts.append(UnionPart(inner(name, part), rows, places, width))
     return parts
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from ..engine._kernels import squared_exponential
 from ..engine._layer import Array
 from ._differences import numbers
 from ._directions import Columnwise, Directions, any_of, in_full, moving
@@ -23,13 +24,13 @@ TOLERATED = 1e-3
 _MOST_NOISE = 0.15
 
 
-class Loss(NamedTuple):
+class RefusedLoss(NamedTuple):
     """A refused loss: its share of the derivatives, or NaN if that is not known."""
 
     share: float
 
 
-class Remedy(NamedTuple):
+class AcceptedLoss(NamedTuple):
     """An accepted loss, to be taken out of the targets.
 
     `precision` is the inverse covariance of the step's input, if it is harmless only
@@ -39,7 +40,7 @@ class Remedy(NamedTuple):
     precision: Array | None
 
 
-class Evidence(NamedTuple):
+class GivenPartials(NamedTuple):
     """Some rows (n, k), y's partials there (n, k, m), and other given directions."""
 
     rows: Array
@@ -69,10 +70,10 @@ def lost_parts(
 
 
 def judged(
-    before: Directions, after: Directions, Z: Any, evidence: Evidence
-) -> Loss | Remedy | None:
+    before: Directions, after: Directions, Z: Any, sampled: GivenPartials
+) -> RefusedLoss | AcceptedLoss | None:
     """Judge a step, given the raw axes before and after it, and all its input Z."""
-    partials = evidence.partials
+    partials = sampled.partials
     is_unknown, g = np.isnan(partials), np.nan_to_num(partials)
     if isinstance(after, Columnwise):
         gone = (moving(before) & ~moving(after))[:, :, None]
@@ -80,7 +81,7 @@ def judged(
             return None
         lost, is_blind = g * gone, any_of(gone & is_unknown, (1, 2))
         if _suffices(is_blind) and _is_harmless(
-            lost, g, gone.sum(1), is_blind, evidence
+            lost, g, gone.sum(1), is_blind, sampled
         ):
             return None
     maps, _ = lost_parts(before, after)
@@ -92,8 +93,8 @@ def judged(
     lost = maps @ g
     # A few blind rows, such as those at a stationary point, prove nothing.
     can_tell = _suffices(is_blind) or (~is_blind & (n_lost > 0.5)).any()
-    if can_tell and _is_harmless(lost, g, n_lost, is_blind, evidence):
-        return Remedy(None) if _share(lost, g) > 1e-16 else None
+    if can_tell and _is_harmless(lost, g, n_lost, is_blind, sampled):
+        return AcceptedLoss(None) if _share(lost, g) > 1e-16 else None
     share = _share(lost[~is_blind], g[~is_blind]) if can_tell else np.nan
     # With too few rows, any columns seem to follow from the others.
     if len(z := numbers(sample(Z))) > 2 * (len(maps[0]) - n_lost.min()):
@@ -106,15 +107,15 @@ def judged(
                 (a * (covariance @ a))[~is_blind].sum(axis=(0, 1)) for a in (lost, g)
             ]
             if (kept[0] <= TOLERATED * kept[1]).all():
-                return Remedy(precision)
-        elif (u := evidence.directions) is not None:
+                return AcceptedLoss(precision)
+        elif (u := sampled.directions) is not None:
             # Whatever y is, neither the rows nor the directions reach what is lost.
             spread = (maps * (covariance @ maps)).sum() / len(maps)
             total = np.trace(covariance, axis1=1, axis2=2).mean()
             beside = ((u @ maps) ** 2).mean() / (u**2).mean()
             if max(spread / total, beside) <= TOLERATED:
                 return None
-    return Loss(share)
+    return RefusedLoss(share)
 
 
 def _n_lost(v: Directions) -> Array:
@@ -134,7 +135,7 @@ def _share(lost: Array, g: Array) -> float:
 
 
 def _is_harmless(
-    lost: Array, g: Array, n_lost: Array, is_blind: Array, evidence: Evidence
+    lost: Array, g: Array, n_lost: Array, is_blind: Array, sampled: GivenPartials
 ) -> bool:
     """Tell whether the lost part is tiny, or is noise: weak, and without a pattern."""
     lost, g = lost[~is_blind], g[~is_blind]
@@ -142,7 +143,7 @@ def _is_harmless(
         return True
     if share > _MOST_NOISE * n_lost.mean() / g.shape[1]:
         return False
-    rows, first = np.unique(evidence.rows[~is_blind], axis=0, return_index=True)
+    rows, first = np.unique(sampled.rows[~is_blind], axis=0, return_index=True)
     lost = lost[first] / np.sqrt((g**2).sum(axis=(0, 1)) + np.finfo(float).tiny)
     pattern = _predictable(rows, lost.reshape(len(rows), -1))
     return pattern < 0.2 or pattern * share <= TOLERATED
@@ -155,7 +156,7 @@ def _predictable(rows: Array, values: Array) -> float:
     distances = cdist(rows, rows, "sqeuclidean")
     errors = []
     for reach in (0.1, 1):
-        kernel = np.exp(-distances / (reach * distances.mean()))
+        kernel = squared_exponential(distances / (reach * distances.mean()))[0]
         inverse = np.linalg.inv(kernel + 0.1 * np.eye(len(rows)))
         errors.append(((inverse @ values / np.diag(inverse)[:, None]) ** 2).sum())
     return float(1 - min(errors) / (values**2).sum())

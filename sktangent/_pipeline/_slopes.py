@@ -17,7 +17,7 @@ _ONE_SIDED_AGREEMENT = 1e-2
 _MOST_NOISE = 1e-9
 
 
-class Ladder(NamedTuple):
+class StepSizes(NamedTuple):
     """The steps to try, and what to expect of the function.
 
     `first` is a share of a cell's size, and `ratio` of the step before. `precision` is
@@ -30,9 +30,9 @@ class Ladder(NamedTuple):
     slack: float
 
 
-OF_VALUES = Ladder(1e-4, 1e-2, 64 * float(np.finfo(float).eps), 1e-6)
+OF_VALUES = StepSizes(1e-4, 1e-2, 64 * float(np.finfo(float).eps), 1e-6)
 # Slopes may be differences themselves, and so have fewer digits.
-OF_SLOPES = Ladder(1e-3, 1e-1, 1e-7, 1e-4)
+OF_SLOPES = StepSizes(1e-3, 1e-1, 1e-7, 1e-4)
 
 
 def slopes(
@@ -41,7 +41,7 @@ def slopes(
     size: Array,
     reach: Array,
     owner: Array | None,
-    ladder: Ladder,
+    ladder: StepSizes,
 ) -> Array:
     """Return each output's slope: NaN at a kink or jump, infinite at a lone gap.
 
@@ -52,7 +52,7 @@ def slopes(
     """
     live, h = np.arange(len(x)), _possible(x, ladder.first * size)
     pick = slice(None) if owner is None else owner
-    rung = _Rung(values_at(live, x + STENCIL * h), h, owner, ladder)
+    rung = _Difference(values_at(live, x + STENCIL * h), h, owner, ladder)
     if rung.is_smooth.all():
         return rung.central
     # The first step may only have met a boundary that is near, so go on.
@@ -70,7 +70,9 @@ def slopes(
     while (live := np.flatnonzero(pending.any(axis=1))).size:
         h = np.maximum(h * ladder.ratio, least)
         step = _possible(x[live], h[live])
-        rung = _Rung(values_at(live, x[live] + STENCIL * step), step, owner, ladder)
+        rung = _Difference(
+            values_at(live, x[live] + STENCIL * step), step, owner, ladder
+        )
         old, new = slope[live], rung.estimate()
         with np.errstate(all="ignore"):
             # Rounding inside the function need not show in the size of its value.
@@ -103,11 +105,11 @@ def _possible(x: Array, h: Array) -> Array:
         return np.fmax((x + h) - x, 0)
 
 
-class _Rung:
+class _Difference:
     """What one length of step shows."""
 
     def __init__(
-        self, values: Array, h: Array, owner: Array | None, ladder: Ladder
+        self, values: Array, h: Array, owner: Array | None, ladder: StepSizes
     ) -> None:
         self.values, self.f, self.owner = values, values[0], owner
         self.n_cells, h = h.shape[1], np.where(h > 0, h, 1)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._tangents import Tangents
+from .._tangents import Tangents, has_values, in_place_of
 from .._utils._memory import row_chunks
 from .._utils._tables import coded, column_range, take_rows
 from ..engine._layer import Array
@@ -26,13 +26,13 @@ from ._directions import (
     times,
 )
 from ._links import Link
-from ._losses import TOLERATED, Evidence, Loss, judged, lost_parts
+from ._losses import TOLERATED, GivenPartials, RefusedLoss, judged, lost_parts
 from ._pushforward import Push, explained, width_of
 from ._rules import rule_for
 from ._survey import some_rows
 
 
-class Stage(NamedTuple):
+class FittedStep(NamedTuple):
     """A fitted step with the very rows that it took and gave in the fit.
 
     A step that `has_seen` the tangents chose what to drop with them in view.
@@ -51,7 +51,7 @@ class _Pairs(NamedTuple):
 
 
 def transport(
-    stages: Sequence[Stage], X: Any, y: Any, sets: Sequence[Tangents]
+    stages: Sequence[FittedStep], X: Any, y: Any, sets: Sequence[Tangents]
 ) -> Tangents:
     """Return some sets of tangents as one Tangents for X, the last stage's output."""
     try:
@@ -60,9 +60,8 @@ def transport(
         first, *others = (_moved(stages, X, y, tangents) for tangents in sets)
     except NotDifferentiableError as error:
         raise explained(error) from None
-    if others:
-        first._invariances = _joined(X, others)
-    return first
+    invariances = _joined(X, others) if others else None
+    return in_place_of(sets[0], first, invariances, bool(stages))
 
 
 def _joined(X: Any, sets: list[Tangents]) -> Tangents:
@@ -73,7 +72,9 @@ def _joined(X: Any, sets: list[Tangents]) -> Tangents:
     return Tangents(X, np.hstack(directions), weights=np.hstack(weights))
 
 
-def _moved(stages: Sequence[Stage], X: Any, y: Any, tangents: Tangents) -> Tangents:
+def _moved(
+    stages: Sequence[FittedStep], X: Any, y: Any, tangents: Tangents
+) -> Tangents:
     v: Directions = along(np.ones(tangents.shape[2]))
     if tangents.directions is not None:
         v = tangents.directions.astype(float, copy=False)
@@ -82,16 +83,14 @@ def _moved(stages: Sequence[Stage], X: Any, y: Any, tangents: Tangents) -> Tange
         if stage.has_seen and pairs.targets is not None:
             pairs, start = _cut(stage, _carried(stages[start:i], pairs)), i + 1
     pairs = _carried(stages[start:], pairs)
-    moved = _as_tangents(X, None if tangents._y is None else y, pairs)
-    moved._is_pushed = tangents._is_pushed or bool(stages)
-    return moved
+    return _as_tangents(X, y if has_values(tangents) else None, pairs)
 
 
 def _has_gaps(X: Any) -> bool:
     return not np.isfinite(coded(X).sum())
 
 
-def _name_the_gap(stages: Sequence[Stage]) -> None:
+def _name_the_gap(stages: Sequence[FittedStep]) -> None:
     """Raise if a step makes a NaN or an infinity that no later one fills."""
     for link, X, Z, _ in stages:
         tables = X, Z, stages[-1].Z
@@ -154,7 +153,9 @@ def _in_use(pairs: _Pairs) -> Directions:
     return v * used[:, :, None]
 
 
-def _pushed(stages: Sequence[Stage], v: Directions, push: Push) -> list[Directions]:
+def _pushed(
+    stages: Sequence[FittedStep], v: Directions, push: Push
+) -> list[Directions]:
     """Return the directions before the first stage, and after each."""
     path = [v]
     for link, X, Z, _ in stages:
@@ -162,14 +163,14 @@ def _pushed(stages: Sequence[Stage], v: Directions, push: Push) -> list[Directio
     return path
 
 
-def _at(stages: Sequence[Stage], rows: Array) -> list[Stage]:
+def _at(stages: Sequence[FittedStep], rows: Array) -> list[FittedStep]:
     return [
-        Stage(link.at(rows), take_rows(X, rows), take_rows(Z, rows), has_seen)
+        FittedStep(link.at(rows), take_rows(X, rows), take_rows(Z, rows), has_seen)
         for link, X, Z, has_seen in stages
     ]
 
 
-def _carried(stages: Sequence[Stage], pairs: _Pairs, judge: bool = True) -> _Pairs:
+def _carried(stages: Sequence[FittedStep], pairs: _Pairs, judge: bool = True) -> _Pairs:
     if not stages:
         return pairs
     push, v, targets = Push(is_training=True), _in_use(pairs), pairs.targets
@@ -186,7 +187,7 @@ def _carried(stages: Sequence[Stage], pairs: _Pairs, judge: bool = True) -> _Pai
     return _Pairs(v, targets, pairs.weights)
 
 
-def _check_same_computation(stage: Stage, v: Directions) -> None:
+def _check_same_computation(stage: FittedStep, v: Directions) -> None:
     """Raise if the directions followed another function than the rows did."""
     if not (is_moved := moved_cells(v).any(axis=0)).any():
         return
@@ -241,7 +242,7 @@ def _gradients(pairs: _Pairs, columns: Array) -> Array:
     return np.where(is_fixed, inverse @ np.nan_to_num(targets) / size[:, None], np.nan)
 
 
-def _cut(stage: Stage, pairs: _Pairs) -> _Pairs:
+def _cut(stage: FittedStep, pairs: _Pairs) -> _Pairs:
     """Return the pairs after a step that chose, with them in view, what to drop."""
     d, width = width_of(stage.X), width_of(stage.Z)
     partials = _gradients(pairs, np.arange(d))
@@ -265,7 +266,7 @@ def _cut(stage: Stage, pairs: _Pairs) -> _Pairs:
     return _Pairs(along(np.ones(width)), inverse @ partials, weights)
 
 
-def _without_losses(stages: Sequence[Stage], raw: _Pairs, v: Directions) -> _Pairs:
+def _without_losses(stages: Sequence[FittedStep], raw: _Pairs, v: Directions) -> _Pairs:
     """Return the pairs after the stages, or raise if one loses what y depends on."""
     X, targets = stages[0].X, raw.targets
     assert targets is not None
@@ -293,27 +294,27 @@ def _without_losses(stages: Sequence[Stage], raw: _Pairs, v: Directions) -> _Pai
     given = _Pairs(at_rows(raw.v, rows), targets[rows], None)
     if raw.weights is not None:
         given = given._replace(weights=raw.weights[rows])
-    evidence = Evidence(
+    sampled = GivenPartials(
         np.nan_to_num(x) / spread[mask],
         np.where(is_missing, 0, _gradients(given, columns) * spread[mask, None]),
         None if isinstance(raw.v, Columnwise) else given.v[:, :, mask] / spread[mask],  # type: ignore[call-overload]
     )
     for i, stage in enumerate(stages):
-        verdict = judged(path[i], path[i + 1], stage.X, evidence)
-        if isinstance(verdict, Loss):
+        verdict = judged(path[i], path[i + 1], stage.X, sampled)
+        if isinstance(verdict, RefusedLoss):
             raise ValueError(_refusal(stage.link, verdict.share))
         if verdict is None:
             continue
         maps, _ = lost_parts(path[i], path[i + 1], verdict.precision)
-        kept = evidence.partials - maps @ np.nan_to_num(evidence.partials)
-        evidence = evidence._replace(partials=kept)
+        kept = sampled.partials - maps @ np.nan_to_num(sampled.partials)
+        sampled = sampled._replace(partials=kept)
         lost = _lost_targets(stages[: i + 1], raw, axes, verdict.precision)
         raw = raw._replace(targets=raw.targets - lost)
     return raw._replace(v=v)
 
 
 def _lost_targets(
-    stages: Sequence[Stage], raw: _Pairs, axes: Columnwise, precision: Array | None
+    stages: Sequence[FittedStep], raw: _Pairs, axes: Columnwise, precision: Array | None
 ) -> Array:
     """Return the part of the targets that the last stage loses, where it is known."""
     assert raw.targets is not None

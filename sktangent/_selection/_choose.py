@@ -7,21 +7,23 @@ import numpy as np
 from .._data._counting import counting
 from .._data._problem import Balance, Problem
 from .._data._source import Term
+from .._inference._functionals import split
+from .._inference._screening._findings import Findings, screened
+from .._inference._screening._screen import Scope, Screening
 from .._model._architecture import Architecture
 from .._model._heads import Task
 from .._training._settings import Settings
+from .._training._solvers import ADAM
 from .._training._train import first_state
 from ._classes import blend_temperature, choose_for_classes
 from ._ensemble import Ensemble, can_blend
-from ._findings import Findings, screened
 from ._folds import Training, by_loss, folds_of
 from ._plan import Plan
 from ._request import Choices, Earlier, Request, first_of
 from ._rules import default_solver, settings_before_validation
-from ._screen import Scope, Screening
 from ._steps import free_fields, stepped, with_default_steps
 from ._values import FEW_ROWS, choose_for_values
-from ._weights import evidence_effort
+from ._weights import evidence_budget
 
 
 def choose(
@@ -33,15 +35,16 @@ def choose(
 ) -> tuple[Plan, Findings]:
     """Take what is given, then what an earlier fit chose, and find the rest."""
     task, last = architecture.head.task, earlier.choices if earlier else Choices()
-    solver = request.solver or ("adam" if request.is_partial else last.solver)
+    solver = request.solver or (ADAM if request.is_partial else last.solver)
     solver = solver or default_solver(given, architecture, request)
     problem = with_default_steps(given, task, solver, request, earlier)
     rng, screening, findings = np.random.default_rng(seed), None, Findings()
     settings = settings_before_validation(
         problem, architecture, solver, request, earlier
     ).but(seed=seed)
-    # SGD is the paper's algorithm, and runs as it is stated.
-    is_fixed = request.is_partial or solver == "sgd" or task is Task.RECONSTRUCTION
+    is_fixed = (
+        request.is_partial or not solver.is_adaptive or task is Task.RECONSTRUCTION
+    )
     if task is Task.VALUES and not request.is_partial:
         scope = _scope(problem, settings, request)
         rescale = None if earlier else architecture.head.scale
@@ -101,8 +104,8 @@ def _without_failed(problem: Problem, findings: Findings) -> Problem:
 def _scope(problem: Problem, settings: Settings, request: Request) -> Scope:
     """Return what a regressor needs of its screening."""
     is_open = request.alpha is None or (request.mu is None and bool(problem.terms))
-    has_search = evidence_effort(problem, settings, request) is not None
-    weighs = is_open and has_search and settings.solver != "sgd"
+    has_search = evidence_budget(problem, settings, request) is not None
+    weighs = is_open and has_search and settings.solver.is_adaptive
     is_likely = bool(problem.terms) or len(problem) <= FEW_ROWS
     return Scope(
         request.outliers,
@@ -116,4 +119,6 @@ def _distrusting(screening: Screening | None, problem: Problem) -> Balance:
     """Return the balance that all but drops the derivatives which are doubted."""
     assert screening is not None
     count = problem.source.tangents[0].shape[1]
-    return Balance(pairs=np.where(screening.is_doubted[1 : 1 + count], 1e-6, 1.0))
+    return Balance(
+        pairs=np.where(split(screening.is_doubted).derivatives[:count], 1e-6, 1.0)
+    )

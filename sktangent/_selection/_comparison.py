@@ -107,10 +107,6 @@ class FoldComparison:
         found = self.predictions(candidate, n_folds)
         return self.loss(candidate, found, self.rows(n_folds))
 
-    def mean_loss(self, candidate: Candidate) -> float:
-        """Return the loss over all folds."""
-        return float(np.average(self.losses(candidate), weights=self.weights()))
-
     def beats(
         self,
         one: Candidate,

@@ -16,16 +16,17 @@ import numpy as np
 from .._data._problem import FAINT, Problem
 from .._data._scaling import Scaling
 from .._data._source import Source
+from .._inference._ridge import RidgeFit
 from .._model._architecture import Architecture
 from .._model._heads import Task
 from .._training._settings import Settings
+from .._training._solvers import ADAM
 from .._training._state import State
 from .._training._train import first_state
 from ..engine._layer import Array
 from ._comparison import FoldComparison
 from ._folds import Training
 from ._request import Request
-from ._ridge import RidgeFit
 
 # Larger tables leave one network little room to overfit, and would make a blend slow.
 # Wide rows with classes are mostly images, on which the small members lose.
@@ -78,7 +79,7 @@ class Ridge:
         source, index = self.problem.source, self.problem.index[positions]
         y = source.targets(index).astype(float)
         # One output's value that was set aside stands in as the mean.
-        return y if source.trust is None else np.where(source.trust[index, 0], y, 0)
+        return y if source.trust is None else np.where(source.trust[index], y, 0)
 
     @cached_property
     def fit(self) -> RidgeFit:
@@ -170,7 +171,7 @@ class Ensemble:
         z = np.sum([w * self._outputs(one, rows) for w, one in pairs if w], axis=0)
         source = Source(rows, z, Scaling.identity(d, z.shape[1]), dtype)
         run = settings.but(
-            solver="adam",
+            solver=ADAM,
             max_iter=_STUDENT_EPOCHS,
             alpha=_STUDENT_DECAY,
             has_free_intercept=True,
@@ -202,7 +203,7 @@ def _member(problem: Problem, settings: Settings, n: int, effort: float) -> Trai
     single = Problem(problem.source.of_type(np.float32), problem.index, problem.weights)
     run = Settings(
         settings.architecture,
-        "adam",
+        ADAM,
         math.ceil(passes / n_passes),
         settings.seed,
         alpha=_FIRST_DECAY / n,

@@ -72,7 +72,7 @@ def by_loss(
     y, shares = np.zeros((2, len(problem), architecture.head.n_outputs))
     held = np.concatenate(folds)
     y[held] = source.targets(problem.index[held])
-    shares[held] = 1 if source.trust is None else source.trust[problem.index[held], 0]
+    shares[held] = 1 if source.trust is None else source.trust[problem.index[held]]
     shares[held] /= shares[held].mean(axis=1, keepdims=True)
 
     def row_loss(candidate: Any, z: Array, rows: Array) -> Array:

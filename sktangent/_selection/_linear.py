@@ -37,7 +37,7 @@ _FAR_SHARE, _ISOLATED = 0.05, 2.5
 _MARGIN = 2.0
 
 
-class Wire(NamedTuple):
+class LinearPath(NamedTuple):
     """How a layer passes numbers on: they enter its first units, around a `level`.
 
     `signs` is (1,), or (1, −1) if each number has a pair of opposite units.
@@ -47,8 +47,8 @@ class Wire(NamedTuple):
     level: float = 0.0
 
 
-def wires_of(architecture: Architecture, reach: float) -> list[Wire] | None:
-    """Return a wire for each of the encoder's layers, or None if PCA is out of reach.
+def linear_paths(architecture: Architecture, reach: float) -> list[LinearPath] | None:
+    """Return a path for each of the encoder's layers, or None if PCA is out of reach.
 
     No number will be larger than `reach`.
     """
@@ -58,16 +58,20 @@ def wires_of(architecture: Architecture, reach: float) -> list[Wire] | None:
     is_linear = all(type(end) is Identity for end in ends)
     if architecture.input_layers or head.tying is not None or not is_linear:
         return None
-    wires = []
+    paths = []
     for layer, width in zip(hidden, architecture.sizes, strict=False):
         if type(layer) is Identity:
-            wires.append(Wire())
+            paths.append(LinearPath())
         elif isinstance(layer, Activation) and _is_rectifier(layer):
             has_pairs = width >= 2 * rank
-            wires.append(Wire((1, -1)) if has_pairs else Wire(level=_STRAIGHT + reach))
+            paths.append(
+                LinearPath((1, -1))
+                if has_pairs
+                else LinearPath(level=_STRAIGHT + reach)
+            )
         else:
             return None
-    return [*wires, Wire()]
+    return [*paths, LinearPath()]
 
 
 def _is_rectifier(layer: Activation) -> bool:
@@ -77,7 +81,7 @@ def _is_rectifier(layer: Activation) -> bool:
 
 
 def at_pca(
-    architecture: Architecture, wires: list[Wire], rows: Problem, drawn: Array
+    architecture: Architecture, paths: list[LinearPath], rows: Problem, drawn: Array
 ) -> Array:
     """Return θ that computes the rows' PCA. Spare units keep the inputs `drawn`.
 
@@ -86,14 +90,14 @@ def at_pca(
     pca = Principal.of(rows, min(architecture.sizes))
     theta, before = drawn.astype(float), pca.directions.T
     arrays = architecture.dense(architecture.layout.split(theta))
-    for (matrix, _), wire in zip(arrays, wires, strict=False):
-        after = np.kron(wire.signs, np.eye(len(before)))
+    for (matrix, _), path in zip(arrays, paths, strict=False):
+        after = np.kron(path.signs, np.eye(len(before)))
         block = before.T @ after
-        matrix[:, : None if wire is wires[-1] else block.shape[1]] = 0
+        matrix[:, : None if path is paths[-1] else block.shape[1]] = 0
         matrix[: len(block), : block.shape[1]] = block
         before = after
     # Each bias brings the mean row to its layer's level, and at last to itself.
-    levels = iter([wire.level for wire in [*wires, *wires[-2::-1]]] + [pca.mean])
+    levels = iter([path.level for path in [*paths, *paths[-2::-1]]] + [pca.mean])
     network, x = architecture.trained, pca.mean[None]
     for layer, parameters in zip(network.layers, network.unpack(theta), strict=True):
         if parameters:
@@ -110,18 +114,19 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     problem, settings, drawn = plan.problem, plan.settings, plan.start.theta
     architecture = settings.architecture
     reach = max(np.linalg.norm(b.y, axis=1).max() for b in problem.stored_chunks())
-    wires = wires_of(architecture, 4 * float(reach))
-    if wires is None or problem.terms or request.is_partial or settings.solver == "sgd":
+    paths = linear_paths(architecture, 4 * float(reach))
+    is_fixed = request.is_partial or not settings.solver.is_adaptive
+    if paths is None or problem.terms or is_fixed:
         return plan
-    pca = at_pca(architecture, wires, problem, drawn)
     # Neither a unit far up its ramp nor an unused unit of the code would learn a bend.
     code, d = architecture.sizes[-1], architecture.n_features
-    can_bend = code < min(d, len(problem)) and not any(wire.level for wire in wires)
-    is_open = settings.solver == "adam" and not (
+    can_bend = code < min(d, len(problem)) and not any(path.level for path in paths)
+    is_open = settings.solver.takes_batches and not (
         request.rate or request.schedule or request.alpha is not None
     )
     if not (can_bend or is_open):
         return plan
+    pca = at_pca(architecture, paths, problem, drawn)
     distances = _row_errors(problem, settings, None)
     variance = distances.mean()
     residual = math.sqrt(_row_errors(problem, settings, pca).mean() / (variance or 1))
@@ -132,7 +137,7 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     if len(problem) >= _FEWEST_ROWS and residual > 100 * np.finfo(pca.dtype).eps:
         held = _held_out(distances, settings.seed)
         linear = at_pca(
-            architecture, wires, problem.subset(without(problem, held)), drawn
+            architecture, paths, problem.subset(without(problem, held)), drawn
         )
         # Where PCA leaves much, a random start ends lower.
         is_near = can_bend and residual < _USUAL_RESIDUAL
@@ -146,7 +151,7 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     # All steps together move no unit by over a thousandth of the residual.
     settings = settings.but(max_iter=request.max_iter or 1)
     steps = settings.max_iter * math.ceil(len(problem) / settings.batch_size)
-    lever = 1 + max(wire.level for wire in wires)
+    lever = 1 + max(path.level for path in paths)
     fading = 1e3 * settings.rate * steps * lever / max(residual, 1e-15)
     return plan._replace(settings=settings.but(fading=max(fading, 1)))
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .._data._problem import Balance
 from .._training._settings import Settings
+from .._training._solvers import Solver
 from .._training._state import State
 
 # A `max_iter` below this shortens cross-validation and the evidence in proportion.
@@ -22,7 +23,7 @@ class Request:
     """
 
     sizes: tuple[int, ...] | None = None
-    solver: str | None = None
+    solver: Solver | None = None
     alpha: float | None = None
     mu: float | None = None
     rate: float | None = None
@@ -51,7 +52,7 @@ class Request:
 class Choices(NamedTuple):
     """What a fit chose. None stands for a value that was given."""
 
-    solver: str | None = None
+    solver: Solver | None = None
     alpha: float | None = None
     mu: float | None = None
     invariance_mu: float | None = None

@@ -14,6 +14,7 @@ from .._model._architecture import Architecture
 from .._model._heads import Head, Task
 from .._training._objective import row_cost
 from .._training._settings import Settings
+from .._training._solvers import ADAM, GAUSS_NEWTON, LBFGS, Solver
 from ._request import Choices, Earlier, Request, first_of
 from ._weights import OWN_PARAMETERS, has_evidence
 
@@ -36,7 +37,7 @@ def default_architecture(
     """Return the network that suits the data and the solver."""
     first = min(max(2 * problem.source.X.shape[1], _SMALL_WIDTH), 64)
     small = of_sizes((first, *[_SMALL_WIDTH] * 3))
-    if (request.solver or default_solver(problem, small, request)) == "gauss-newton":
+    if (request.solver or default_solver(problem, small, request)).has_curvature:
         return small
     if small.input_layers and small.head.task is Task.CLASSES:
         return of_sizes((128,))  # The user's layers have made the features.
@@ -53,25 +54,23 @@ def _default_sizes(problem: Problem, head: Head) -> tuple[int, ...]:
 
 def default_solver(
     problem: Problem, architecture: Architecture, request: Request
-) -> str:
+) -> Solver:
     """Return the solver that suits the data and the network."""
     head, k = architecture.head, problem.source.n_tangents
     if any(map(insists_on_steps, problem.source.fields)):
-        return "adam"
+        return ADAM
     # A stop on held-out rows is meant for many cheap steps.
     is_plain = not (request.held_out or request.is_partial or request.patience)
     is_small = architecture.layout.size <= OWN_PARAMETERS and len(problem) <= 2000
     is_dense = architecture.is_smooth and not architecture.input_layers
     if is_plain and is_small and is_dense and has_evidence(problem, architecture):
-        return "gauss-newton"
+        return GAUSS_NEWTON
     widths = [architecture.n_features, *architecture.sizes, head.n_outputs]
     n_weights = sum(a * b for a, b in pairwise(widths))
     is_cheap = max(len(problem), 100) * n_weights * (1 + k) < LBFGS_SWEEP
     # L-BFGS needs a smooth objective, and a ramp's tangent term jumps.
     has_kinks = not architecture.loss.is_smooth or (k and not architecture.is_smooth)
-    return (
-        "lbfgs" if head.task is Task.VALUES and is_cheap and not has_kinks else "adam"
-    )
+    return LBFGS if head.task is Task.VALUES and is_cheap and not has_kinks else ADAM
 
 
 def lbfgs_iterations(n_rows: int, cost: float) -> int:
@@ -81,7 +80,7 @@ def lbfgs_iterations(n_rows: int, cost: float) -> int:
 
 
 def by_rule(
-    problem: Problem, architecture: Architecture, solver: str, request: Request
+    problem: Problem, architecture: Architecture, solver: Solver, request: Request
 ) -> Settings:
     """Return the settings that follow from the sizes of the data and the network."""
     n_rows, cost, source = len(problem), row_cost(problem, architecture), problem.source
@@ -94,7 +93,7 @@ def by_rule(
         max_iter=lbfgs_iterations(n_rows, cost),
         alpha=1e-5 if is_lightly_decayed else _DECAY / problem.n_values,
         is_fisher=request.is_fisher and Term.INVARIANCE in problem.terms,
-        rate=3e-2 if solver == "sgd" else 1e-2 if is_surrogate else 3e-3,
+        rate=(1e-2 if is_surrogate else 3e-3) if solver.is_adaptive else 3e-2,
         momentum=request.momentum,
         batch_size=n_rows,
         tol=1e-3,
@@ -104,19 +103,19 @@ def by_rule(
         # The penalty fades where probabilities saturate, so it has to act before then.
         # Beside steps along the same field, it has less to do.
         is_helped = any(map(insists_on_steps, source.fields)) and bool(source.movers)
-        if solver == "sgd" or not is_helped:
-            strength = 1.0 if solver == "sgd" else 15.0
+        if not (solver.is_adaptive and is_helped):
+            strength = 15.0 if solver.is_adaptive else 1.0
             settings = settings.but(invariance_mu=strength, rate=settings.rate / 3)
-    if solver == "gauss-newton":
+    if solver.has_curvature:
         return settings.but(max_iter=100, patience=10)
-    if not settings.takes_batches:
+    if not settings.solver.takes_batches:
         return settings
-    least = 200 if solver == "sgd" else 64 if is_surrogate else 32
+    least = (64 if is_surrogate else 32) if solver.is_adaptive else 200
     n_steps = 1000
     if source.movers:
         # Each visit shows a new row, so a long run goes on gaining.
         n_steps = min(max(8 * problem.n_values, n_steps), 4000)
-        if solver == "adam" and not (architecture.input_layers or settings.is_fisher):
+        if solver.is_adaptive and not (architecture.input_layers or settings.is_fisher):
             least, n_steps = 64, max(1000, n_steps * 3 // 4)
             settings = settings.but(rate=max(settings.rate, 6e-3))
     batch_size = min(request.batch_size or min(max(n_rows // 256, least), 512), n_rows)
@@ -133,7 +132,7 @@ def by_rule(
 
 
 def with_solver(
-    problem: Problem, settings: Settings, solver: str, request: Request
+    problem: Problem, settings: Settings, solver: Solver, request: Request
 ) -> Settings:
     """Return the run of another solver on the same terms, with the rule's λ."""
     rule = by_rule(problem, settings.architecture, solver, request)
@@ -145,7 +144,7 @@ def with_solver(
         rate=rule.rate,
         schedule="cosine",
         batch_size=rule.batch_size,
-        tol=None if solver == "adam" else rule.tol,
+        tol=None if solver.takes_batches else rule.tol,
         patience=rule.patience,
     )
 
@@ -173,7 +172,7 @@ def stream_choices(
 def settings_before_validation(
     problem: Problem,
     architecture: Architecture,
-    solver: str,
+    solver: Solver,
     request: Request,
     earlier: Earlier | None,
 ) -> Settings:
@@ -182,9 +181,9 @@ def settings_before_validation(
     rule = by_rule(problem, architecture, solver, request)
     if solver != last.solver:
         # Larger steps would undo a converged fit.
-        is_converged = last.solver not in (None, "adam", "sgd")
+        is_converged = last.solver and not last.solver.takes_batches
         last = last._replace(rate=1e-4 if is_converged else None, max_iter=None)
-    if solver != "lbfgs":
+    if not solver.keeps_length:
         last = last._replace(max_iter=None)
     contraction = first_of(request.contraction, last.contraction)
     settings = rule.but(
@@ -202,7 +201,7 @@ def settings_before_validation(
         tol=first_of(request.tol, rule.tol),
         patience=request.patience or rule.patience,
     )
-    anneals = settings.takes_batches and settings.schedule == "cosine"
+    anneals = settings.solver.takes_batches and settings.schedule == "cosine"
     if request.is_partial:
         settings = settings.but(max_iter=1, tol=None)
         if anneals:  # The end is unknown, so no cosine can aim at it.
@@ -215,7 +214,7 @@ def settings_before_validation(
 
 
 def _kept_balance(
-    problem: Problem, request: Request, solver: str, earlier: Earlier | None
+    problem: Problem, request: Request, solver: Solver, earlier: Earlier | None
 ) -> Balance:
     """Return as much of the earlier balance as suits these pairs."""
     if earlier is None:
@@ -223,7 +222,7 @@ def _kept_balance(
     pairs, sets = earlier.balance.pairs, problem.source.tangents
     shapes = [some.targets.shape[1:] for some in sets if some.targets is not None]
     suits = pairs is not None and [pairs.shape] == shapes and request.mu is None
-    keeps_decay = solver == "gauss-newton" and request.alpha is None
+    keeps_decay = solver.has_curvature and request.alpha is None
     return Balance(
         earlier.balance.values,
         pairs if suits else None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .._data._problem import Problem
 from .._invariance import MovingField, insists_on_steps, method_of
 from .._model._heads import Task
+from .._training._solvers import Solver
 from .._utils._warning import warn
 from ._request import Earlier, Request
 
@@ -28,22 +29,28 @@ def stepped(problem: Problem, scale: float, autos: list[MovingField]) -> Problem
     return problem.of_source(problem.source.stepping(movers, scale, rest))
 
 
-def free_fields(problem: Problem, solver: str, request: Request) -> list[MovingField]:
+def free_fields(
+    problem: Problem, solver: Solver, request: Request
+) -> list[MovingField]:
     """Return the fields whose method is left to us. A given μ asks for tangents."""
-    if solver != "adam" or request.mu is not None:
+    if not (solver.takes_batches and solver.is_adaptive) or request.mu is not None:
         return []
     fields = problem.source.fields
     return [f for f in fields if isinstance(f, MovingField) and f.method == "auto"]
 
 
 def with_default_steps(
-    problem: Problem, task: Task, solver: str, request: Request, earlier: Earlier | None
+    problem: Problem,
+    task: Task,
+    solver: Solver,
+    request: Request,
+    earlier: Earlier | None,
 ) -> Problem:
     """Return the problem with the steps that are taken before any cross-validation."""
-    if solver not in ("adam", "sgd"):
+    if not solver.takes_batches:
         if any(map(insists_on_steps, problem.source.fields)):
             warn(
-                f"solver={solver!r} needs the same rows at each iteration, so the "
+                f"solver={solver.name!r} needs the same rows at each iteration, so the "
                 "invariance takes no steps and gives its tangents. Use solver='adam', "
                 "or method='tangents'."
             )

@@ -6,7 +6,9 @@ import numpy as np
 
 from .._data._problem import Problem
 from .._data._source import Term
+from .._inference._screening._screen import Screening
 from .._training._settings import Settings
+from .._training._solvers import ADAM, LBFGS
 from .._training._state import State
 from ._comparison import FoldComparison
 from ._ensemble import Ensemble, Ridge, can_blend
@@ -14,8 +16,7 @@ from ._folds import Training, by_loss, folds_of
 from ._plan import Plan
 from ._request import Earlier, Request
 from ._rules import with_solver
-from ._screen import Screening
-from ._weights import EvidenceSearch, evidence_effort
+from ._weights import EvidenceSearch, evidence_budget
 
 # No more folds are run once so many rows have been held out.
 _ENOUGH_ROWS = 1000
@@ -42,12 +43,18 @@ def choose_for_values(
     rows, settings = plan.problem.expanded(), plan.settings
     if not (request.alpha is None or (request.mu is None and rows.terms)):
         return plan
-    effort = evidence_effort(rows, settings, request)
-    evidence = effort and EvidenceSearch(rows, settings, request, screening, effort)
+    budget = evidence_budget(rows, settings, request)
+    evidence = budget and EvidenceSearch(rows, settings, request, screening, budget)
 
     def by_evidence() -> Plan:
         assert evidence is not None
         return _by_evidence(plan, evidence, request, earlier, rng)
+
+    def if_it_wins(holder: Ensemble | Training, network: Training) -> Plan | None:
+        if not (evidence and _wins(comparison, evidence, holder, network)):
+            return None
+        proposed = by_evidence()
+        return None if evidence.has_strayed else proposed
 
     is_given = request.alpha is not None
     if not (folds := [] if is_given and evidence else folds_of(rows, rng)):
@@ -55,15 +62,17 @@ def choose_for_values(
     if can_blend(rows, settings.architecture, request):
         comparison = by_loss(rows, settings.architecture, folds)
         ensemble = Ensemble.of(comparison, rows, settings, request.effort)
-        if evidence and _wins(comparison, evidence, ensemble, ensemble.network):
-            proposed = by_evidence()
-            if not evidence.has_strayed:
-                return proposed
-        return plan.learning(ensemble, request, earlier, rng)
+        proposed = if_it_wins(ensemble, ensemble.network)
+        return proposed or plan.learning(ensemble, request, earlier, rng)
     first = _candidate(plan, rows, settings, request)
     folds = first.affordable(folds, _ENOUGH_ROWS)
     comparison = by_loss(rows, settings.architecture, folds)
-    if evidence and rows.terms and settings.takes_batches and not first.is_costly:
+    if (
+        evidence
+        and rows.terms
+        and settings.solver.takes_batches
+        and not first.is_costly
+    ):
         # Adam stops far short of the minimum that the evidence is about, and may need
         # much more decay to get as smooth.
         first = _candidate(plan, rows, by_evidence().settings, request)
@@ -78,7 +87,7 @@ def choose_for_values(
             return proposed
         humble = proposed.settings
         if request.solver is None:
-            humble = with_solver(rows, humble, "adam", request)
+            humble = with_solver(rows, humble, ADAM, request)
         best = _decayed(comparison, _candidate(plan, rows, humble, request))
         if not (evidence.has_strayed or comparison.beats(best, evidence, 0)):
             return proposed
@@ -92,15 +101,13 @@ def choose_for_values(
             weaker = [first.but(invariance_mu=share * mu) for share in (0.1, 0.01)]
             mu = comparison.best(none, weaker, margin=0).settings.invariance_mu
         return plan._replace(settings=settings.but(invariance_mu=mu))
-    is_idle = not settings.takes_batches and first.settings.max_iter < _FEWEST_STEPS
+    is_idle = (
+        not settings.solver.takes_batches and first.settings.max_iter < _FEWEST_STEPS
+    )
     if is_given or ((first.is_costly or is_idle) and not evidence):
         return plan
     best = _decayed(comparison, first)
-    if evidence and _wins(comparison, evidence, best, best):
-        proposed = by_evidence()
-        if not evidence.has_strayed:
-            return proposed
-    return _with(plan, best, earlier)
+    return if_it_wins(best, best) or _with(plan, best, earlier)
 
 
 def _candidate(
@@ -110,9 +117,9 @@ def _candidate(
 
     A full-batch solver overfits where Adam would not, and L-BFGS is the quicker one.
     """
-    if settings.takes_batches:
+    if settings.solver.takes_batches:
         return Training.shortened(rows, settings, plan.validation)
-    run = with_solver(rows, settings, "lbfgs", request)
+    run = with_solver(rows, settings, LBFGS, request)
     run = run.but(max_iter=min(run.max_iter, _LBFGS_STEPS))
     return Training(rows, request.limited(run), plan.validation)
 
@@ -134,7 +141,7 @@ def _with(plan: Plan, best: Training, earlier: Earlier | None) -> Plan:
         has_free_intercept=True,
         balance=plan.settings.balance._replace(decay=None),
     )
-    if earlier or settings.takes_batches:
+    if earlier or settings.solver.takes_batches:
         return plan._replace(settings=settings)
     # Under decay, the zero network is a minimum too. This start is near the tested one.
     return plan._replace(settings=settings, start=State(best.thetas[0]))
@@ -164,7 +171,10 @@ def _by_evidence(
     rng: np.random.Generator,
 ) -> Plan:
     settings, ahead = evidence.finished(earlier.state.theta if earlier else None)
-    if settings.solver == "lbfgs" and not (ahead or earlier) and request.alpha is None:
+    if (
+        not (settings.solver.takes_batches or ahead or earlier)
+        and request.alpha is None
+    ):
         settings = _second_opinion(plan, settings, rng)
     return plan._replace(settings=settings, start=ahead or plan.start)
 

@@ -14,9 +14,9 @@ from .._utils._matching import position_of
 from .._utils._tables import coded, column_labels, is_frame, reject_text
 from .._utils._warning import listed, warn
 from ..engine._layer import Array
-from ._planning import Goal
+from ._goals import GOALS
+from ._goals._planner import Goal, Planner
 
-_SIGNS = {"accuracy": 0, "minimize": 1, "maximize": -1}
 # Runs lie on a plane if they are this much thinner than chance would leave them. Typed
 # shares are rounded, so it is never exact.
 _FLAT = 0.2
@@ -103,9 +103,9 @@ def checked_box(bounds: Any, default: Array, names: list[Any] | None) -> Array:
 
 def checked_goal(
     goal: Any, output: Any, constraints: Any, names: list[Any] | None, m: int
-) -> Goal:
-    """Return the goal, with outputs by position."""
-    sign = _SIGNS[check_choice(goal, "goal", tuple(_SIGNS))]
+) -> tuple[type[Planner], Goal]:
+    """Return the goal's planner, and the goal with outputs by position."""
+    planner, sign = GOALS[check_choice(goal, "goal", tuple(GOALS))]
     if not isinstance(constraints, Mapping | None):
         raise ValueError(
             f"constraints must map outputs to (low, high), not be {constraints!r}."
@@ -118,9 +118,8 @@ def checked_goal(
         for key, pair in (constraints or {}).items()
     ]
     is_unused = not sign and isinstance(output, int) and output == 0
-    return Goal(
-        sign, 0 if is_unused else position_of(output, names, m, "output"), limits
-    )
+    position = 0 if is_unused else position_of(output, names, m, "output")
+    return planner, Goal(sign, position, limits)
 
 
 def warn_if_off_the_runs(found: Array, runs: Array, names: list[Any] | None) -> None:

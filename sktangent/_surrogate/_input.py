@@ -23,14 +23,14 @@ from .._estimator._validation import (
     row_weights,
     training_rows,
 )
+from .._inference._screening._findings import Findings, screened
+from .._inference._screening._screen import Scope, Screening
 from .._model._heads import Head, Task
-from .._selection._findings import Findings, screened
-from .._selection._screen import Scope, Screening
 from .._tangents import as_tangents
 from .._utils._matching import output_labels
 from .._utils._tables import as_floats, column_label
 from ..engine._layer import Array
-from ._committee import Committee
+from ._predictor import Predictor
 
 _MOST_FEATURES, _MOST_OUTPUTS = 128, 64
 _MOST_PER_ROW, _MOST_OBSERVATIONS = 1100, 3_000_000
@@ -107,7 +107,7 @@ def in_logarithms(data: Data, logarithms: Logarithms) -> Data:
 
 
 def screened_runs(
-    data: Data, scope: Scope, earlier: Committee | None
+    data: Data, scope: Scope, earlier: Predictor | None
 ) -> tuple[Problem, Screening, Findings]:
     """Return the scaled and screened runs. A failed one has no say in the units."""
 
@@ -117,7 +117,7 @@ def screened_runs(
             _scaled_problem(data, weights, earlier),
             scope,
             None if earlier else lambda natural: natural,
-            earlier.responses if earlier else None,
+            earlier.committee if earlier else None,
             is_any_size=True,
         )
         assert screening is not None
@@ -127,12 +127,13 @@ def screened_runs(
     if ((left := counts_of(data, first)).any(axis=1) == counts.any(axis=1)).all():
         return problem, screening, first
     problem, screening, second = of_counting(left)
-    failed = [entry for entry in first.wild if not left[entry[0]].any()]
-    return problem, screening, second._replace(wild=sorted({*failed, *second.wild}))
+    failed = [entry for entry in first.wild if not left[entry.row].any()]
+    wild = sorted(dict.fromkeys([*failed, *second.wild]), key=lambda entry: entry.row)
+    return problem, screening, second._replace(wild=wild)
 
 
 def _scaled_problem(
-    data: Data, counted: Array | None, earlier: Committee | None
+    data: Data, counted: Array | None, earlier: Predictor | None
 ) -> Problem:
     """Return the scaled rows, on which an unknown value has no weight."""
     # A row without a value still has its invariances.
@@ -157,4 +158,4 @@ def _scaled_problem(
     source = Source(
         X, values, Scaling(inputs, outputs, columns.constant), float, data.tangents
     )
-    return Problem.distinct(source.trusting(known[:, None] * 1.0, outputs), trained)
+    return Problem.distinct(source.trusting(known * 1.0, None, outputs), trained)

@@ -79,7 +79,7 @@ def descend(
     monitor: Monitor,
 ) -> State:
     """Take one step for each batch, epoch after epoch."""
-    update = (SGD if settings.solver == "sgd" else Adam)(objective, settings, start)
+    update = (Adam if settings.solver.is_adaptive else SGD)(objective, settings, start)
     problem, schedule = problem.balanced(settings.balance), SCHEDULES[settings.schedule]
     n_rows, n_epochs = len(problem), start.n_epochs
     epochs = Epochs(problem, settings.batch_size, update)

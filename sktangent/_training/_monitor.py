@@ -97,7 +97,7 @@ class Monitor:
             self._stalled += 1
         if self._stalled < settings.patience:
             return False
-        adapts = settings.schedule == "adaptive" and settings.takes_batches
+        adapts = settings.schedule == "adaptive" and settings.solver.takes_batches
         if adapts and self.rate > 1e-3 * settings.rate:
             self.rate, self._stalled = self.rate / 5, 0
             return False
@@ -106,7 +106,7 @@ class Monitor:
 
 def diverged(settings: Settings) -> ValueError:
     """Return the error for a run that blew up."""
-    if settings.takes_batches:
+    if settings.solver.takes_batches:
         return ValueError(
             f"Training diverged with learning_rate_init={settings.rate:g}. Use a "
             "smaller learning_rate_init or mu, and keep standardize=True."

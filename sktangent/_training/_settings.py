@@ -7,6 +7,7 @@ from typing import Any
 
 from .._data._problem import Balance
 from .._model._architecture import Architecture
+from ._solvers import Solver
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Settings:
     """
 
     architecture: Architecture
-    solver: str
+    solver: Solver
     max_iter: int
     seed: int = 0
     alpha: float = 0.0
@@ -44,8 +45,3 @@ class Settings:
     def but(self, **changes: Any) -> Settings:
         """Return these settings with some changed."""
         return replace(self, **changes)
-
-    @property
-    def takes_batches(self) -> bool:
-        """Whether the solver steps on a batch at a time, and not on all rows."""
-        return self.solver in ("adam", "sgd")

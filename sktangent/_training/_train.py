@@ -11,19 +11,15 @@ from .._model._heads import Task
 from .._utils._memory import check_fits
 from ..engine._layer import Array
 from ._descent import descend
-from ._gauss_newton import MOST_PARAMETERS, gauss_newton
+from ._gauss_newton import gauss_newton
 from ._lbfgs import LBFGS_MEMORY, lbfgs
 from ._monitor import Monitor, Terms, Watch, diverged
 from ._objective import chunks_of, evaluate, objective_for
 from ._settings import Settings
+from ._solvers import ADAM, GAUSS_NEWTON, LBFGS, SGD
 from ._state import State
 
-SOLVERS = {
-    "sgd": descend,
-    "adam": descend,
-    "lbfgs": lbfgs,
-    "gauss-newton": gauss_newton,
-}
+_RUNS = {SGD: descend, ADAM: descend, LBFGS: lbfgs, GAUSS_NEWTON: gauss_newton}
 
 
 class Result(NamedTuple):
@@ -66,12 +62,10 @@ def train(
     monitor = Monitor(problem, settings, theta, validation, watch)
     with np.errstate(over="ignore", invalid="ignore"):
         try:
-            state = SOLVERS[settings.solver](
-                problem, settings, start, objective, monitor
-            )
+            state = _RUNS[settings.solver](problem, settings, start, objective, monitor)
         except FloatingPointError:
             raise diverged(settings) from None
-        if settings.takes_batches:
+        if settings.solver.takes_batches:
             _check_no_blow_up(problem, settings, start.theta, theta, monitor.history)
     state = state._replace(theta=monitor.best)
     return Result(
@@ -86,10 +80,14 @@ def train(
 def first_state(problem: Problem, settings: Settings) -> State:
     """Return a new network's state. Refuse one that memory cannot hold."""
     architecture, source = settings.architecture, problem.source
-    size, is_gentle = architecture.trained.n_parameters, not settings.takes_batches
-    if settings.solver == "gauss-newton" and size > MOST_PARAMETERS:
+    size, is_gentle = (
+        architecture.trained.n_parameters,
+        not settings.solver.takes_batches,
+    )
+    name, most = settings.solver.name, settings.solver.most_parameters
+    if size > most:
         raise ValueError(
-            f"solver='gauss-newton' takes up to {MOST_PARAMETERS:,} parameters, and "
+            f"solver={name!r} takes up to {most:,} parameters, and "
             f"this network has {size:,}. Use smaller hidden_layer_sizes, or "
             "solver='lbfgs'."
         )
@@ -98,7 +96,7 @@ def first_state(problem: Problem, settings: Settings) -> State:
         * (
             8 * (2 * LBFGS_MEMORY + 16) if is_gentle else 16 + 5 * source.dtype.itemsize
         ),
-        f"Training {size:,} parameters with solver={settings.solver!r}",
+        f"Training {size:,} parameters with solver={name!r}",
         "Use smaller hidden_layer_sizes.",
     )
     theta = architecture.initial_parameters(

@@ -19,7 +19,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def listed(items: list[str], most: int = 10) -> str:
+def listed(items: list[str], most: int = 10, separator: str = "; ") -> str:
     """Return the first few items of a message, and how many more there are."""
     more = len(items) - most
-    return "; ".join(items[:most]) + f"; and {more} more" * (more > 0)
+    return separator.join(items[:most] + [f"and {more} more"] * (more > 0))

@@ -30,6 +30,7 @@ from sktangent._data._source import Source
 from sktangent._model._architecture import Architecture
 from sktangent._model._heads import Head, Task
 from sktangent._training._settings import Settings
+from sktangent._training._solvers import SOLVERS
 from sktangent._training._train import first_state, train
 from sktangent.engine import (
     Affine,
@@ -334,7 +335,9 @@ def test_a_free_intercept_reaches_the_mean_under_any_decay(solver, kernels):
     X = np.random.default_rng(0).normal(size=(40, 2))
     source = Source(X, 3 + X[:, :1], Scaling.identity(2, 1), np.dtype(float))
     architecture = Architecture(2, (3,), ("tanh",), Head(Task.VALUES, 1))
-    settings = Settings(architecture, solver, 800, alpha=10, rate=0.02, batch_size=40)
+    settings = Settings(
+        architecture, SOLVERS[solver], 800, alpha=10, rate=0.02, batch_size=40
+    )
     settings, rows = (
         settings.but(has_free_intercept=True),
         Problem.positive(source, None),

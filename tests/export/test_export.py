@@ -40,7 +40,7 @@ from sktangent import (
 from sktangent._export._c import c_source
 from sktangent._export._layers import chained, layer_map
 from sktangent._export._onnx import onnx_model
-from sktangent._export._program import Program, Vector
+from sktangent._export._program import ExportedModel, Vector
 from sktangent._model._layer_checks import ACTIVATIONS
 from sktangent.engine import Affine, Network, Reshape, SiLU, Softmax, Tanh, Tied
 from sktangent.engine._activations import Blend
@@ -181,7 +181,7 @@ def test_the_layers_of_a_committee_whichever_members_win(kernel, m):
     x = Vector("input", 3)
     jet = chained(list(map(layer_map, layers, parameters, network.shapes)), x)
     slopes = (jet.adjoint if m == 1 else jet.derivative)(Vector("seed", min(m, 3)))
-    program = Program(x, jet.value, slopes, m == 1, False, [], [], [])
+    program = ExportedModel(x, jet.value, slopes, m == 1, False, [], [], [])
     rows = near_and_far(centres)
     expected = network.value(parameters, rows), network.jacobian(parameters, rows)
     for found in (
@@ -234,7 +234,10 @@ def test_the_outputs_keep_their_names():
 def test_a_surrogate_of_a_logarithm():
     rows = np.c_[np.geomspace(1e-4, 100, 20), np.cos(np.arange(20))]
     model = TangentSurrogate(1, hidden_layer_sizes=(4,), random_state=0)
-    assert model.fit(rows, np.log(rows[:, 0]) + rows[:, 1])._floors[0] > 0
+    assert (
+        model.fit(rows, np.log(rows[:, 0]) + rows[:, 1])._predictor.logarithms.floors[0]
+        > 0
+    )
     assert_exported(model, rows, tolerance=1e-8)
 
 

@@ -7,14 +7,14 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
-from sktangent._data._observations import Observations
-from sktangent._data._scaling import Scaling
-from sktangent._selection._evidence import Mode, assessed, free_ties
+from sktangent._inference._curvature import Curvature
+from sktangent._inference._evidence import Mode, evidence_and_update
+from sktangent._inference._functionals import Functional
+from sktangent._inference._laplace import LaplacePosterior
+from sktangent._inference._likelihood import NormalLikelihood
+from sktangent._inference._observations import Observations
+from sktangent._inference._priors import WeightPrior
 from sktangent._surrogate._committee import Committee
-from sktangent._surrogate._member import Frame
-from sktangent._surrogate._networks import Design, NetworkMember
-from sktangent._training._curvature import Curvature
-from sktangent._training._energy import Energy, Precisions
 from sktangent.engine import Affine, Network
 
 N, rng = 12, np.random.default_rng(0)
@@ -26,6 +26,7 @@ TABLE = Observations(
     x, v, TARGETS.reshape(N, 2, 1), np.ones((N, 2, 1)), np.ones(1, bool)
 )
 NOISE, PRIOR = np.array([9.0, 50]), np.array([2.0, 2, 1])
+GROUPS = np.array([0, 0, 1])
 
 
 def exact(noise, prior, rows=slice(None)):
@@ -50,20 +51,30 @@ def refits(noise, prior):
     return np.transpose(found)
 
 
+def member(noise, prior, shift=0.0):
+    likelihood, weights = (
+        NormalLikelihood.of(noise[:, None]),
+        WeightPrior(prior, GROUPS),
+    )
+    theta = exact(noise, prior)[0] + shift
+    mode = Mode(theta, likelihood, weights, marginal(noise, prior))
+    return LaplacePosterior(Network([Affine(1)], (2,)), mode, TABLE, None)
+
+
 def step(noise, prior):
     """Return the evidence, and the noises and priors after MacKay's update."""
-    network, precisions = Network([Affine(1)], (2,)), Precisions(noise[:, None], prior)
-    ties = free_ties(np.zeros((2, 1), bool), np.array([0, 0, 1]))
-    energy = Energy(network, TABLE, precisions)
-    evidence, (noise, prior) = assessed(energy, ties, exact(noise, prior)[0])
-    return evidence, noise[:, 0], prior
+    fit = member(noise, prior)
+    evidence, (noise, prior) = evidence_and_update(fit.energy, fit.mode.theta)
+    return evidence, noise.precisions[:, 0], prior.precisions
 
 
-def member(noise, prior, shift=0.0):
-    theta = exact(noise, prior)[0] + shift
-    mode = Mode(theta, Precisions(noise[:, None], prior), marginal(noise, prior))
-    doubted = np.zeros((2, 1), bool)
-    return NetworkMember(Design(()), Frame.of(TABLE), None, mode, doubted, TABLE)
+def test_means_and_covariances_of_values_and_derivatives():
+    fit, (theta, covariance) = member(NOISE, PRIOR), exact(NOISE, PRIOR)
+    slopes, rows = Functional(x[:2], v[:2], has_values=False), DESIGN[[1, 3, 4, 5]]
+    expected = rows @ covariance @ rows.T
+    assert_allclose(fit.mean(slopes).ravel(), rows[:2] @ theta)
+    assert_allclose(fit.variance(slopes).ravel(), expected.diagonal()[:2])
+    assert_allclose(fit.covariance([slopes, Functional(x[2:3], v[2:3])], 0), expected)
 
 
 def test_the_evidence_is_the_marginal_likelihood():
@@ -106,7 +117,7 @@ def test_rough_freedoms_are_right_in_sums_of_many():
 def test_a_committee_weighs_by_the_evidence_and_the_left_out_errors():
     settings = [(NOISE, PRIOR), (NOISE / 2, 9 * PRIOR), (NOISE / 1e5, PRIOR)]
     members = [member(*some) for some in settings]
-    committee, _ = Committee.of(members, 2 * N, Scaling.identity(2, 1))
+    committee, _ = Committee.of(members, 2 * N)
     scores = [
         marginal(*some) / N - np.log(np.mean(residuals**2 + variances))
         for some in settings[:2]
@@ -115,7 +126,9 @@ def test_a_committee_weighs_by_the_evidence_and_the_left_out_errors():
     assert_allclose(committee.weights, weights := softmax(scores), rtol=1e-6)
     at, moments = np.array([2.0, -1, 1]), [exact(*some) for some in settings[:2]]
     means, variances = np.transpose([(at @ m, at @ c @ at) for m, c in moments])
-    assert_allclose(committee.value(at[None, :2])[0], weights @ means, rtol=1e-6)
+    assert_allclose(
+        committee.mean(f := Functional.values(at[None, :2])), weights @ means, rtol=1e-6
+    )
     variance = weights @ (variances + means**2) - (weights @ means) ** 2
-    found = committee.deviation(at[None, :2])[0, 0] / committee.widening
-    assert_allclose(found**2, variance, rtol=1e-6)
+    found = committee.variance(f) / committee.widening**2
+    assert_allclose(found, variance, rtol=1e-6)

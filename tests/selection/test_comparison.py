@@ -11,8 +11,8 @@ from scipy import stats
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
+from sktangent._inference._ridge import RidgeFit
 from sktangent._selection._comparison import CLEAR, FoldComparison, deal, lead
-from sktangent._selection._ridge import RidgeFit
 
 seeds = st.integers(0, 10_000)
 
@@ -70,7 +70,7 @@ def test_a_plain_case_takes_one_fold_and_no_fold_is_fitted_twice():
     assert comparison.beats(good, bad)
     assert not comparison.beats(bad, good)
     assert len(good.asked) == len(bad.asked) == 1
-    assert comparison.mean_loss(bad) == pytest.approx(np.mean(noise**2))
+    assert comparison.losses(bad).mean() == pytest.approx(np.mean(noise**2))
     assert len(bad.asked) == 5
 
 

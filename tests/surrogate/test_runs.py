@@ -17,10 +17,9 @@ from sktangent import (
     make_tangent_pipeline,
 )
 from sktangent._data._decades import Logarithms
-from sktangent._surrogate._fitting import _bounded
-from sktangent._surrogate._member import Stage
-from sktangent._surrogate._networks import NetworkMember
-from sktangent._surrogate._processes import ProcessMember
+from sktangent._inference._budget import FIRST
+from sktangent._surrogate._members import NetworkMember, ProcessDesign
+from sktangent._surrogate._race import _bounded
 
 LINE, NEW = np.linspace(0, 1, 12)[:, None], np.linspace(0, 1, 101)[:, None]
 
@@ -112,7 +111,9 @@ def test_derivatives_and_suggestions_follow_the_logarithm():
 
 def test_a_plain_function_of_a_wide_column_stays_plain():
     X = decades(30, -3)[0]
-    assert not quick(1).fit(X, X[:, 0] / 1000 + X[:, 1])._floors.any()
+    assert (
+        not quick(1).fit(X, X[:, 0] / 1000 + X[:, 1])._predictor.logarithms.floors.any()
+    )
 
 
 @pytest.mark.parametrize("lowest", [-18, 0])
@@ -142,7 +143,7 @@ def test_unknown_partials_do_not_cost_the_processes(monkeypatch):
     def drawn(*arguments):
         raise InterruptedError
 
-    monkeypatch.setattr(ProcessMember, "drawn", drawn)
+    monkeypatch.setattr(ProcessDesign, "drawn", drawn)
     with pytest.raises(InterruptedError):
         fit(quick(), X, X.sum(axis=1), slopes)
 
@@ -150,10 +151,10 @@ def test_unknown_partials_do_not_cost_the_processes(monkeypatch):
 def test_a_member_that_breaks_down_at_the_end_keeps_its_earlier_fit(monkeypatch):
     trained = NetworkMember.trained
 
-    def fragile(self, observations, stage):
-        if stage is not Stage.HEAT:
+    def fragile(self, observations, budget):
+        if budget is not FIRST:
             raise FloatingPointError
-        return trained(self, observations, stage)
+        return trained(self, observations, budget)
 
     monkeypatch.setattr(NetworkMember, "trained", fragile)
     model = fit(quick(1), LINE, wave(LINE), -7 * np.sin(7 * LINE))
@@ -178,7 +179,7 @@ def test_a_warm_start_that_a_new_run_surprises_starts_anew():
 
 
 def test_a_member_that_swings_between_the_runs_is_dropped():
-    committee = quick(1).fit(LINE, wave(LINE))._committee
+    committee = quick(1).fit(LINE, wave(LINE))._predictor.committee
     (tame,) = committee.members
     theta = tame.mode.theta.copy()
     theta[-2] += 100  # The output's bias, before its warp.

@@ -10,9 +10,11 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.stats import norm
 
 from sktangent import Tangents, TangentSurrogate
-from sktangent._surrogate import _fitting
-from sktangent._surrogate._forecast import Forecast
-from sktangent._surrogate._planning import log_between, log_improvement
+from sktangent._inference._budget import FIRST, LAST, WARM
+from sktangent._surrogate import _race
+from sktangent._surrogate._goals._forecast import Forecast
+from sktangent._surrogate._goals._optimum import log_improvement
+from sktangent._surrogate._goals._planner import log_between
 
 BOX = np.array([[0, 2], [0, 300]])
 UNIT = np.array([1, 100])
@@ -48,9 +50,9 @@ def test_the_expected_improvement_is_its_integral(z):
 
 
 def test_a_forecast_starts_at_the_error_bars_and_a_run_ends_them(model):
-    committee, rows = model._committee, np.array([[3.0, 400], [-1, 150]])
-    forecast = Forecast(committee, rows, rows + 0.1, 0)
-    bars = committee.deviation(rows)[:, 0, 0] / committee.outputs.scale[0]
+    predictor, rows = model._predictor, np.array([[3.0, 400], [-1, 150]])
+    forecast = Forecast(predictor, rows, rows + 0.1, 0)
+    bars = predictor.deviation(rows)[:, 0] / predictor.outputs.scale[0]
     assert_allclose(forecast.variances, bars**2, rtol=1e-3)
     before = forecast.matrix.diagonal()[-2:].copy()
     promised = forecast.reductions()[0]
@@ -129,21 +131,21 @@ def test_a_bad_argument_is_named(model, params, words):
 
 def test_a_warm_start_refreshes_the_members_unless_the_job_changed(monkeypatch):
     first = fit(X, *run(X)).set_params(warm_start=True)
-    stages, run_stage = [], _fitting._run
+    stages, run_stage = [], _race._run
 
-    def spy(members, observations, stage, wishes):
-        stages.append(stage.name)
-        return run_stage(members, observations, stage, wishes)
+    def spy(members, observations, stage, options):
+        stages.append(stage)
+        return run_stage(members, observations, stage, options)
 
-    monkeypatch.setattr(_fitting, "_run", spy)
+    monkeypatch.setattr(_race, "_run", spy)
     more = np.vstack([X, [2.5, 400]])
     y, slopes = run(more)
     warm = fit(more, y, slopes, copy.copy(first))
-    assert stages == ["REFRESH"]
+    assert stages == [WARM]
     before, after = (abs(m.predict(more) - y)[-1, 0] for m in (first, warm))
     assert after < before / 100
     other = fit(more, 50 - 9 * y, -9 * slopes, warm)
-    assert stages[1:] == ["HEAT", "FINAL"]
+    assert stages[1:] == [FIRST, LAST]
     assert_allclose(other.predict(more), 50 - 9 * y, rtol=1e-3, atol=1e-2)
 
 

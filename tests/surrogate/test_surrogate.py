@@ -11,7 +11,7 @@ from sklearn.utils import estimator_checks
 from support import numerical_jacobian, relative_error, surface
 
 from sktangent import ParityDisplay, Tangents, TangentSurrogate, make_tangent_scorer
-from sktangent._surrogate._networks import NetworkMember
+from sktangent._surrogate._members import NetworkMember
 
 X, y, JACOBIAN = surface(20)
 TANGENTS = Tangents.from_jacobian(X, y, JACOBIAN)

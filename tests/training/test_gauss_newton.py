@@ -11,8 +11,8 @@ from sklearn.linear_model import Ridge
 from support import SHORT, Sine, relative_error, small, surface
 
 from sktangent import TangentMLPClassifier, TangentMLPRegressor, Tangents
-from sktangent._training._curvature import Curvature
-from sktangent._training._energy import observation_gradients
+from sktangent._inference._curvature import Curvature
+from sktangent._inference._functionals import Functional
 from sktangent.engine import Affine, Layer, Network, SiLU, Tanh, Tied
 from sktangent.engine._activations import Blend
 
@@ -71,7 +71,7 @@ def test_each_observations_gradient_is_that_of_autodiff(n, k, is_shared, seed):
         return anp.stack([by_hand(theta, x[row]), *slopes])
 
     expected = np.array([jacobian(responses)(theta, row) for row in range(n)])
-    found = observation_gradients(NETWORK, theta, x, v, factors)
+    found = Functional(x, v).gradients(NETWORK, theta, factors)
     assert_allclose(found, (factors[..., None] * expected)[factors > 0], atol=1e-11)
 
 

@@ -14,6 +14,7 @@ from sktangent._model._architecture import Architecture
 from sktangent._model._fitted import FittedModel
 from sktangent._model._heads import Head, Task
 from sktangent._training._settings import Settings
+from sktangent._training._solvers import SOLVERS
 from sktangent._training._train import train
 
 X = np.linspace(-2, 2, 12)[:, None]
@@ -24,7 +25,7 @@ NETWORK = Architecture(1, (8,), ("tanh",), Head(Task.VALUES, 1))
 
 
 def test_a_run_gives_a_model():
-    result = train(PROBLEM, Settings(NETWORK, "lbfgs", max_iter=200))
+    result = train(PROBLEM, Settings(NETWORK, SOLVERS["lbfgs"], max_iter=200))
     model = FittedModel.of(NETWORK, result.state.theta, SCALING).predictor
     assert_allclose(model.value(X / 2), np.sin(X / 2), atol=1e-3)
     assert_allclose(model.jacobian(X / 2)[:, 0], np.cos(X / 2), atol=1e-2)
@@ -32,7 +33,7 @@ def test_a_run_gives_a_model():
 
 @pytest.mark.parametrize("solver", ["sgd", "adam"])
 def test_two_runs_make_one_and_leave_their_start_alone(solver):
-    settings = Settings(NETWORK, solver, 3, schedule="constant", batch_size=5)
+    settings = Settings(NETWORK, SOLVERS[solver], 3, schedule="constant", batch_size=5)
     half = train(PROBLEM, settings).state
     before = copy.deepcopy(half)
     whole = train(PROBLEM, settings.but(max_iter=6)).state

@@ -6,19 +6,22 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import linalg
 
+from .._data._problem import FAINT, Balance, Problem
 from .._utils._memory import check_fits
 from ..engine._layer import Array
-from ._problem import FAINT, Balance, Problem
+from ..engine._warps import ExpWarp, LogWarp
+from ._functionals import Functional
 
 
 class Observations(NamedTuple):
-    """Scaled rows `x` (n, d), with `targets` and `weights` of shape (n, 1 + k, m).
+    """A dense block: a functional's rows `x` and directions `v`, and its `targets`.
 
-    Place 0 of the middle axis holds the values, and the others the derivatives along
-    `v`, which is (n or 1, k, d). A channel is one place of one output. A weight
-    multiplies an observation's precision, and is zero if it is unknown. `is_target`
-    tells for each of the k directions whether it has targets, or is an invariance.
+    Those and the `weights` are (n, 1 + k, m), which `split` takes apart. A channel is
+    one output's value, or one of its derivatives. A weight multiplies an observation's
+    precision, and is zero if it is unknown. `is_target` tells for each of the k
+    directions whether it has targets, or is an invariance.
     """
 
     x: Array
@@ -63,6 +66,31 @@ class Observations(NamedTuple):
         return table
 
     @property
+    def functional(self) -> Functional:
+        """What is observed."""
+        return Functional(self.x, self.v)
+
+    @property
+    def values(self) -> Array:
+        """The values, (n, m)."""
+        return self.targets[:, 0]
+
+    @property
+    def has_value(self) -> Array:
+        """The mask of those that are known."""
+        return self.weights[:, 0] > 0
+
+    @property
+    def is_measured(self) -> Array:
+        """The mask of the known observations that are no invariance."""
+        return (self.weights > 0) & np.append(True, self.is_target)[:, None]
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of outputs."""
+        return self.targets.shape[2]
+
+    @property
     def n_rows(self) -> int:
         """The number of rows."""
         return len(self.x)
@@ -83,11 +111,33 @@ class Observations(NamedTuple):
         d = self.x.shape[1]
         return self.v.shape == (1, d, d) and np.array_equal(self.v[0], np.eye(d))
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether each row has all of an output's partial derivatives, or none."""
+        known = self.weights[:, 1:] > 0
+        return self.is_jacobian and bool((known == known[:, :1]).all())
+
+    def active_basis(self) -> Array:
+        """Return the eigenvectors of Σ JᵀJ, as columns."""
+        partials = self.targets[:, 1:] * np.sqrt(self.weights[:, 1:])
+        gram = np.einsum("nim,njm->ij", partials, partials)
+        return linalg.eigh(gram)[1][:, ::-1].copy()
+
+    def rotated(self, basis: Array | None) -> Observations:
+        """Return a whole Jacobian as the derivatives along the columns of a basis."""
+        if basis is None:
+            return self
+        targets, weights = self.targets.copy(), self.weights.copy()
+        targets[:, 1:] = basis.T @ targets[:, 1:]
+        weights[:, 1:] = weights[:, 1:].min(axis=1, keepdims=True)
+        return self._replace(v=basis.T[None], targets=targets, weights=weights)
+
     def take(self, rows: Any) -> Observations:
         """Return some rows."""
-        x, v, targets, weights, is_target = self
-        v = v if len(v) == 1 else v[rows]
-        return Observations(x[rows], v, targets[rows], weights[rows], is_target)
+        x, v, _ = self.functional.take(rows)
+        return Observations(
+            x, v, self.targets[rows], self.weights[rows], self.is_target
+        )
 
     def sample(self, size: int, most_rows: float = math.inf) -> Array:
         """Return a fixed random choice of rows, with about so many observations.
@@ -114,6 +164,42 @@ class Observations(NamedTuple):
         """Return the observations without the derivatives."""
         x, v, targets, weights, is_target = self
         return Observations(x, v[:1, :0], targets[:, :1], weights[:, :1], is_target[:0])
+
+
+class WarpRanges(NamedTuple):
+    """The ranges of the scaled inputs and outputs: the warps keep their ends."""
+
+    low: Array
+    high: Array
+    least: Array
+    most: Array
+
+    @classmethod
+    def of(cls, observations: Observations) -> WarpRanges:
+        """Measure the known data. No range is narrower than a unit."""
+        x, y = observations.x, np.where(observations.has_value, observations.values, 0)
+        low, least = x.min(axis=0), y.min(axis=0)
+        high, most = np.maximum(x.max(axis=0), low + 1), y.max(axis=0)
+        return cls(low, high, least, np.maximum(most, least + 1))
+
+    def of_outputs(self, outputs: slice) -> WarpRanges:
+        """Return the ranges with those of some outputs."""
+        return self._replace(least=self.least[outputs], most=self.most[outputs])
+
+    @property
+    def input_warp(self) -> LogWarp:
+        """The layer that bends the inputs."""
+        return LogWarp(self.low, self.high)
+
+    @property
+    def output_warp(self) -> LogWarp:
+        """The one that bends the outputs."""
+        return LogWarp(self.least, self.most)
+
+    @property
+    def output_unwarp(self) -> ExpWarp:
+        """Its inverse."""
+        return ExpWarp(self.least, self.most)
 
 
 def is_tabulable(problem: Problem) -> bool:

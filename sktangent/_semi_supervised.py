@@ -1,9 +1,8 @@
-"""What the manifold tangent classifier teaches, and whether that helps."""
+"""The manifold tangent classifier's training rows, and whether they help."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -50,7 +49,7 @@ class Rows(NamedTuple):
     labels: Array
 
 
-class Lesson(NamedTuple):
+class TrainingSet(NamedTuple):
     """A classifier's rows, of which the first have `labels`, and their invariances."""
 
     X: Any
@@ -59,7 +58,7 @@ class Lesson(NamedTuple):
     # If set, the labels are spread along this walk, on points that begin with the rows.
     walk: Any = None
 
-    def teach(self, classifier: Any, held: Array | None = None) -> Any:
+    def fit(self, classifier: Any, held: Array | None = None) -> Any:
         """Fit a classifier, without the labels of the `held` rows."""
         n = self.X.shape[0]
         is_known = np.arange(n) < len(self.labels)
@@ -80,9 +79,9 @@ class Lesson(NamedTuple):
         return classifier.fit(self.X, labels, weights, tangents)
 
 
-def manifold_lesson(
+def manifold_rows(
     coder: Any, rows: Rows, fields: list[Field], k: int, random_state: Any
-) -> Lesson:
+) -> TrainingSet:
     """Return the codes of the labelled rows and of others, with their invariances."""
     scaled, n = rows.scaled, len(rows.labels)
     rng = check_random_state(random_state)
@@ -104,13 +103,13 @@ def manifold_lesson(
     # Among few rows, even near neighbours belong to other classes.
     n_chords = min(_N_CHORDS, len(pool) // 20)
     if not n_chords:
-        return Lesson(codes[:n], rows.labels, v.astype(codes.dtype))
+        return TrainingSet(codes[:n], rows.labels, v.astype(codes.dtype))
     walk = _useful_walk(codes, rows.labels, n_chords)
     n_rows = n if walk is None else max(n, min(len(pool), _MOST_GUESSED))
     near = _CHORD_REACH / n_chords**0.5 * chords(codes, n_rows, n_chords)
     width = v.shape[1] + n_chords
     if n_rows == n:
-        return Lesson(
+        return TrainingSet(
             codes[:n], rows.labels, np.hstack([v, near], dtype=codes.dtype), walk
         )
     # More rows need fewer directions each: random mixtures, of the same mean penalty.
@@ -118,7 +117,7 @@ def manifold_lesson(
     signs = rng.choice([-1, 1], (n_rows, k, width)).astype(codes.dtype) / k**0.5
     mixed = signs[:, :, -n_chords:] @ near
     mixed[:n] += signs[:n, :, :-n_chords] @ v
-    return Lesson(codes[:n_rows], rows.labels, mixed, walk)
+    return TrainingSet(codes[:n_rows], rows.labels, mixed, walk)
 
 
 def _useful_walk(points: Array, labels: Array, k: int) -> Any:
@@ -127,48 +126,34 @@ def _useful_walk(points: Array, labels: Array, k: int) -> Any:
     folds = deal(codes, 10, np.random.default_rng(0))
     if len(points) == len(codes) or sum(map(len, folds)) < FEWEST_LABELS:
         return None
-    walk = random_walk(points, k)
-
-    def nearest(known: Array, held: Array) -> Array:
-        return codes[known[pairwise_distances_argmin(points[held], points[known])]]
-
-    def spreading(known: Array, held: Array) -> Array:
-        return spread(walk, known, codes[known])[held]
-
-    comparison = FoldComparison(
-        folds, lambda _, found, rows: 1.0 * (found != codes[rows])
-    )
-    errors = [
-        comparison.mean_loss(_Guesses(f, len(codes))) for f in (spreading, nearest)
-    ]
-    return walk if errors[0] < errors[1] else None
-
-
-class _Guesses(NamedTuple):
-    """A candidate that guesses the labels of some rows from those of the others."""
-
-    guess: Callable[[Array, Array], Array]
-    n_rows: int
-
-    def predict(self, held: Array) -> Array:
-        return self.guess(np.delete(np.arange(self.n_rows), held), held)
+    walk, lead = random_walk(points, k), 0
+    for held in folds:
+        known = np.delete(np.arange(len(codes)), held)
+        nearest = known[pairwise_distances_argmin(points[held], points[known])]
+        lead += np.sum(spread(walk, known, codes[known])[held] == codes[held])
+        lead -= np.sum(codes[nearest] == codes[held])
+    return walk if lead > 0 else None
 
 
 @dataclass(eq=False)
 class _Refit:
     """A candidate that fits a classifier without some labels, and gives its logits."""
 
-    lesson: Lesson
+    training: TrainingSet
     classifier: Any
 
     def predict(self, held: Array) -> Array:
         self.classifier._is_quiet = True  # These runs are short on purpose.
-        fitted = self.lesson.teach(self.classifier, held)
-        return fitted.predict_log_proba(self.lesson.X[held]).astype(float)
+        fitted = self.training.fit(self.classifier, held)
+        return fitted.predict_log_proba(self.training.X[held]).astype(float)
 
 
 def better_alone(
-    template: Any, fitted: Any, lesson: Lesson, plain: Lesson, fields: list[Field]
+    template: Any,
+    fitted: Any,
+    training: TrainingSet,
+    plain: TrainingSet,
+    fields: list[Field],
 ) -> Any:
     """Return a classifier of the `plain` labelled rows if it beats the `fitted` one.
 
@@ -184,14 +169,14 @@ def better_alone(
     template_alone = clone(template).set_params(
         invariance=fields or None, input_layers=None
     )
-    alone = plain.teach(clone(template_alone))
+    alone = plain.fit(clone(template_alone))
     # A blend of networks is quick, and no shorter run would stand for it.
     again = clone(template_alone)
     if fields:
         again = _shortened(template_alone, alone, mu="auto" if alone.mu_ else 0)
     rival, holder = (
         _Refit(plain, again),
-        _Refit(lesson, _shortened(template, fitted, fitted.mu_)),
+        _Refit(training, _shortened(template, fitted, fitted.mu_)),
     )
 
     def scored(logits: Array, rows: Array) -> HeldOutLogits:
@@ -206,7 +191,7 @@ def better_alone(
     rows = comparison.rows(count := comparison.n_run(holder))
     logits = [comparison.predictions(one, count) for one in (rival, holder)]
     if not is_beaten:
-        if lesson.walk is not None:  # Its own folds took the guesses for the truth.
+        if training.walk is not None:  # Its own folds took the guesses for the truth.
             fitted._retemper(scored(logits[1], rows).temperature(1.0))
         return None
     wrong = [np.mean(found.argmax(axis=1) != codes[rows]) for found in logits]

@@ -8,23 +8,17 @@ import numpy as np
 from scipy import linalg
 
 from ..engine._layer import Array
+from ._budget import EXACT_STEPS, SAMPLE_SIZE, WHITENED_PARAMETERS
 from ._energy import Energy
 
-# Up to so many observations, each step can afford a new curvature.
-EXACT_STEPS = 1000
-# Beyond that, the curvature comes from a sample of so many for each parameter.
-SAMPLE_SIZE = 2.0
-# Then a step is so many iterations of L-BFGS.
+# With a sampled curvature, a step is so many iterations of L-BFGS.
 _ITERATIONS = 20
 _MEMORY = 30
 # A sample misses some directions, so each gets this share of the mean curvature.
 _FLOOR = 1e-5
-# With more parameters than this, a curvature costs more than it saves.
-WHITENED_PARAMETERS = 3000
-WARM_UP = 300
 
 
-class Descent:
+class NewtonSteps:
     """Takes steps on energies that share a network and observations.
 
     The damping carries over from one step to the next.
@@ -42,8 +36,8 @@ class Descent:
         return self.warm_up(energy, 4 * _ITERATIONS * n_steps)
 
     def warm_up(self, energy: Energy, n_iterations: int) -> bool:
-        """Take plain L-BFGS steps: far from a minimum a curvature is soon outdated."""
-        evaluate, prior = energy.with_gradient(), energy.precisions.prior
+        """Take plain L-BFGS steps."""
+        evaluate, prior = energy.with_gradient(), energy.prior.precisions
         scale = 1 / (energy.factors**2).sum()
         self.theta, fall = preconditioned_lbfgs(
             evaluate,

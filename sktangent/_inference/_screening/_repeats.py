@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from ..engine._layer import Array
-from ._observations import Observations
+from ...engine._layer import Array
+from .._observations import Observations
 
 # Rows are repeats if they differ by less than this share of a design's spacing.
 _CLOSE = 0.02

@@ -1,4 +1,4 @@
-"""Look the data over with a small network, for what normal noise does not explain."""
+"""Screen observations with a small network, for outliers and contradictions."""
 
 from __future__ import annotations
 
@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data._gross import is_plateau
-from .._data._observations import Observations
-from .._data._repeats import repeat_factors
-from .._training._energy import Energy, observation_gradients, responses
-from .._utils._threads import one_scipy_thread
-from ..engine._activations import Blend, Identity
-from ..engine._layer import Array
-from ..engine._network import Network, dense_layers
-from ._evidence import Effort, first_mode, free_ties, maximize_evidence
-from ._priors import first_prior
+from ..._data._gross import is_plateau
+from ..._utils._threads import one_scipy_thread
+from ...engine._activations import Blend, Identity
+from ...engine._layer import Array
+from ...engine._network import Network, dense_layers
+from .._budget import FIRST_SIZE, SCREENING
+from .._evidence import Mode, maximize_evidence
+from .._laplace import LaplacePosterior
+from .._likelihood import NormalLikelihood
+from .._observations import Observations
+from .._posterior import Posterior
+from ._repeats import repeat_factors
 from ._suspects import FEWEST_KNOWN, GAP, LEAST_MISS, WILD, Smoother, beyond_gap, rms
 
-_EFFORT = Effort(n_rounds=4, n_steps=4, n_warm=200)
-_MOST_OBSERVATIONS = 30_000
 # Where a search for the noise starts, in units of an output's deviation.
 FIRST_NOISE = 0.02
 NOISY = 2 * FIRST_NOISE
@@ -69,60 +69,57 @@ class Screening(NamedTuple):
         noise = np.full(shape[1:], FIRST_NOISE**-2)
         return cls(np.ones(shape), np.zeros(shape, bool), noise, noise < 0, 0 * noise)
 
+    @property
+    def noise(self) -> NormalLikelihood:
+        """The likelihood that a search starts from."""
+        return NormalLikelihood.of(self.first_noise, self.is_doubted)
 
-class _Look:
+
+class _SmallFit:
     """A small network's fit, and how far off it would be on each unseen observation."""
 
     def __init__(self, observations: Observations) -> None:
-        d, m = observations.x.shape[1], observations.targets.shape[2]
+        d, m = observations.x.shape[1], observations.n_outputs
         width = max(16, min(m, 32))
-        layers = dense_layers(
-            [width, width, m], [Blend(0, width // 4)] * 2 + [Identity()]
-        )
-        self.network, self.observations = Network(layers, (d,)), observations
-        clean = Screening.clean(observations)
-        ties = free_ties(clean.is_doubted, first_prior(self.network)[1])
-        some = observations.take(observations.sample(_MOST_OBSERVATIONS))
+        activations = [Blend(0, width // 4)] * 2 + [Identity()]
+        network = Network(dense_layers([width, width, m], activations), (d,))
+        some = observations.take(observations.sample(FIRST_SIZE))
         # From little noise a flexible network may interpolate it, and from much it may
         # take all for noise. The evidence tells these ends apart.
-        self.is_flexible = observations.size < 6 * self.network.n_parameters
+        self.is_flexible = observations.size < 6 * network.n_parameters
         modes, scores = {}, {}
         for noise in _STARTS if self.is_flexible else _STARTS[:1]:
-            start = first_mode(self.network, clean.first_noise * 0 + noise**-2, seed=0)
-            mode = maximize_evidence(self.network, some, start, ties, _EFFORT)
-            r = Energy(self.network, some, mode.precisions).residuals(mode.theta)
+            likelihood = NormalLikelihood.of(np.full(some.counts.shape, noise**-2))
+            start = Mode.first(network, likelihood, seed=0)
+            mode = maximize_evidence(network, some, start, SCREENING)
+            r = LaplacePosterior(network, mode, some, None).energy.residuals(mode.theta)
             modes[noise], scores[noise] = mode, mode.log_evidence + _shared_evidence(r)
         self.start = max(scores, key=scores.__getitem__)
-        mode = modes[self.start]
-        self.theta = mode.theta
-        self.energy = Energy(
-            self.network, observations, mode.proposal or mode.precisions
-        )
+        mode = Mode(modes[self.start].theta, *modes[self.start].latest)
+        self.posterior = LaplacePosterior(network, mode, observations, None)
+        self.observations, self.energy = observations, self.posterior.energy
+        self.residuals = self.energy.residuals(mode.theta)
 
     def responses(self, rows: Observations) -> Array:
-        return responses(self.network, self.theta, rows.x, rows.v)
+        return self.posterior.mean(rows.functional)
 
     def deviations(self, asked: Array) -> Array:
-        """Return the error bars of the responses that a mask picks."""
-        x, v, *_ = self.observations
-        S = observation_gradients(self.network, self.theta, x, v, asked * 1.0)
+        """Return the error bars of the observations that a mask picks."""
+        rows = asked.any(axis=(1, 2))
         with one_scipy_thread():
-            curvature = self.energy.curvature(self.theta)
-            return np.sqrt(curvature.variances(S / self.energy.root))
+            found = self.posterior.variance(self.observations.functional.take(rows))
+        return np.sqrt(found[asked[rows]])
 
     def left_out(self) -> tuple[Array, Array]:
         """Return each observation's error if unseen, and that over its deviation."""
-        energy, theta = self.energy, self.theta
-        r, freedoms = energy.residuals(theta), np.ones(energy.known.shape)
+        known, r = self.energy.known, self.residuals.copy()
+        freedoms = np.ones(known.shape)
         # Far more observations than parameters leave each with little leverage.
         if self.is_flexible:
             with one_scipy_thread():
-                curvature = energy.curvature(theta)
-                r[energy.known] = curvature.settled(
-                    r[energy.known], theta * energy.root
-                )
-                freedoms[energy.known] = curvature.freedoms()
-        errors = r / freedoms / np.where(energy.known, energy.factors, 1)
+                r[known] = self.posterior.settled_residuals()
+                freedoms[known] = self.posterior.curvature.freedoms()
+        errors = r / freedoms / np.where(known, self.energy.factors, 1)
         return errors, np.abs(r) / np.sqrt(freedoms)
 
 
@@ -159,7 +156,7 @@ def screen(
     gross: Array,
     markers: Array,
     scope: Scope,
-    earlier: Callable[[Array, Array], Array] | None = None,
+    earlier: Posterior | None = None,
 ) -> Screening:
     """Find repeated rows, wild observations, contradictions and a first noise.
 
@@ -176,15 +173,13 @@ def screen(
         trust = steepness * repeat_factors(observations)[:, None, None]
     found = found._replace(trust=trust * ~(gross & drops), wild=gross)
     if earlier:
-        x, v, targets, weights, _ = observations
-        misses = np.abs(earlier(x, v) - targets) * (weights > 0)
+        _, _, targets, weights, _ = observations
+        misses = np.abs(earlier.mean(observations.functional) - targets) * (weights > 0)
         if misses.max() < LEAST_MISS:
             return found._replace(
                 first_noise=rms(misses, weights).clip(FIRST_NOISE) ** -2
             )
-    is_measured = (observations.weights > 0) & np.append(True, observations.is_target)[
-        :, None
-    ]
+    is_measured = observations.is_measured
     # A failed run's derivatives are suspect too.
     suspects, is_odd = is_measured & gross[:, :1], False
     seeks = scope.outliers != "keep"
@@ -198,16 +193,16 @@ def screen(
         )
     if not (scope.measures_noise or suspects.any() or is_odd):
         return found
-    trust, looks = trust * ~gross, []
+    trust, fits = trust * ~gross, []
     for is_last in (False, False, False, True):
-        look = _Look(observe(trust * ~suspects))
-        errors, surprises = look.left_out()
-        looks.append((look, errors))
+        fit = _SmallFit(observe(trust * ~suspects))
+        errors, surprises = fit.left_out()
+        fits.append((fit, errors))
         if is_last or not seeks:
             break
-        known = look.energy.known & is_measured
+        known = fit.energy.known & is_measured
         more = beyond_gap(surprises, known)
-        if look.is_flexible and not more.any():
+        if fit.is_flexible and not more.any():
             more = _most_surprising(surprises, errors, known)
         if not more.any():
             break
@@ -215,18 +210,18 @@ def screen(
         more[:, 1:] = more[:, 1:].any(axis=1, keepdims=True)
         suspects = suspects | (more & known)
     weights = observations.weights * trust
-    wild = _confirmed(suspects, look, errors, weights, markers)
+    wild = _confirmed(suspects, fit, errors, weights, markers)
     if not (wild.any() and drops):
-        look, errors = looks[0]
-    seen, count = look.energy.precisions.noise**-0.5, _redundancy(look)
+        fit, errors = fits[0]
+    seen, count = fit.energy.likelihood.precisions**-0.5, _redundancy(fit)
     # A larger network may find less noise, so its search starts lower.
-    noise = np.maximum(seen.clip(max=look.start), seen / 2).clip(FIRST_NOISE)
+    noise = np.maximum(seen.clip(max=fit.start), seen / 2).clip(FIRST_NOISE)
     shared = np.where((count > 2) & (seen > NOISY), seen**-2 / count, 0)
     trust = found.trust * ~(wild & drops)
     found = Screening(trust, wild | gross, noise**-2, found.is_doubted, shared)
     # The small network cannot follow slopes over decades, so it is no judge of them.
     may_doubt = scope.doubts and (_steepness_factors(observations) == 1).all()
-    return _with_doubts(found, look, errors) if may_doubt else found
+    return _with_doubts(found, fit, errors) if may_doubt else found
 
 
 def _correlations(r: Array) -> Array:
@@ -244,26 +239,26 @@ def _shared_evidence(r: Array) -> float:
     return -len(r) / 2 * float(np.linalg.slogdet(shrunk)[1].sum())
 
 
-def _redundancy(look: _Look) -> Array:
+def _redundancy(fit: _SmallFit) -> Array:
     """Return each channel's squared correlations with its output's others, plus one."""
-    r = look.energy.residuals(look.theta)
+    r = fit.residuals
     # Chance alone gives each a square of 1 / n.
     return ((_correlations(r) ** 2).sum(axis=2).T - r.shape[1] / len(r)).clip(1)
 
 
 def _confirmed(
-    suspects: Array, look: _Look, errors: Array, weights: Array, markers: Array
+    suspects: Array, fit: _SmallFit, errors: Array, weights: Array, markers: Array
 ) -> Array:
     """Keep the suspects that a fit without them misses by far more than the others."""
     if not suspects.any():
         return suspects
-    observations = look.observations
-    misses = observations.targets - look.responses(observations)
+    observations = fit.observations
+    misses = observations.targets - fit.responses(observations)
     usual, sizes = rms(errors, observations.weights), np.abs(misses)
     wild = suspects & (sizes * np.sqrt(weights.clip(max=1)) > WILD * usual)
-    if look.is_flexible and wild.any():
+    if fit.is_flexible and wild.any():
         # A lone row at the edge is missed too, but the fit knows that it could be.
-        wild[wild] = sizes[wild] > WILD * look.deviations(wild)
+        wild[wild] = sizes[wild] > WILD * fit.deviations(wild)
     is_large = wild & (sizes * np.sqrt(weights.clip(max=1)) > LEAST_MISS)
     wild[:, 0] = is_large[:, 0]
     wild[:, 1:] &= is_large[:, 1:].any(axis=1, keepdims=True)
@@ -317,13 +312,13 @@ def _agrees_with_neighbour(
     return agrees[:, None]
 
 
-def _with_doubts(found: Screening, look: _Look, errors: Array) -> Screening:
+def _with_doubts(found: Screening, fit: _SmallFit, errors: Array) -> Screening:
     """Doubt the derivatives that do not belong to the values."""
-    observations = look.observations
+    observations = fit.observations
     weights, targets = observations.weights, observations.targets
     if not weights[:, 1:].any() or observations.counts[0].min() < 12:
         return found
-    error, fitted = rms(errors, weights)[0], look.responses(observations)
+    error, fitted = rms(errors, weights)[0], fit.responses(observations)
     # Wrong derivatives can fit well among themselves, and pass the values off as noise.
     is_harmed = error > 0.1
     if is_harmed.any():
@@ -332,7 +327,10 @@ def _with_doubts(found: Screening, look: _Look, errors: Array) -> Screening:
         folds, misses = np.arange(values.n_rows) % 3, np.empty(values.targets.shape)
         slopes = []
         for fold in range(3):
-            alone, held = _Look(values.take(folds != fold)), values.take(folds == fold)
+            alone, held = (
+                _SmallFit(values.take(folds != fold)),
+                values.take(folds == fold),
+            )
             misses[folds == fold] = alone.responses(held) - held.targets
             slopes.append(alone.responses(observations))
         # Both are taken on the same rows, since a few may hold most of the error.

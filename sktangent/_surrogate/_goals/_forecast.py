@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..engine._layer import Array
-from ._committee import Committee
+from ..._inference._functionals import Functional, split
+from ...engine._layer import Array
+from .._committee import Committee
+from .._predictor import Predictor
 
 
 class Forecast:
     """The covariance of some candidates and references, as runs are added to it."""
 
-    def __init__(
-        self, committee: Committee, X: Array, references: Array, output: int
-    ) -> None:
-        v, noise = next_observations(committee, output)
-        self.matrix = committee.covariance(X, v, references, output)
+    def __init__(self, model: Predictor, X: Array, others: Array, output: int) -> None:
+        v, noise = next_observations(model.committee, output)
+        x, references = model.inputs.apply(X), model.inputs.apply(others)
+        asked = [Functional(x, v), Functional.values(references)]
+        self.matrix = model.committee.covariance(asked, output)
         self.blocks = np.arange(len(X) * len(noise)).reshape(len(X), -1)
         # Rounding in the covariance is one more noise.
         self.noise = np.diag(noise + 1e-9 * abs(self.matrix.diagonal()).max())
@@ -44,9 +46,7 @@ class Forecast:
 
 def next_observations(committee: Committee, output: int) -> tuple[Array, Array]:
     """Return the directions of a run like the earlier ones, and its noises."""
-    _, v, _, weights, is_target = committee.members[0].observations
-    shares = (weights[:, :, output] > 0).mean(axis=0)
-    is_given = np.append(True, is_target & (shares[1:] > 0))
-    shares[0] = 1
-    noise = committee.noise[is_given, output] ** 2 / shares[is_given]
-    return v[:1, is_given[1:]], noise
+    seen, (of_value, noises) = committee.observations, split(committee.noise)
+    shares = split(seen.is_measured.mean(axis=0)).derivatives[:, output]
+    noises = noises[shares > 0, output] / shares[shares > 0]
+    return seen.v[:1, shares > 0], np.append(of_value[output], noises)

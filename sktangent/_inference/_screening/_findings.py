@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data._gross import gross_entries
-from .._data._observations import Observations, is_tabulable
-from .._data._problem import Problem, Rescale
-from .._data._source import Source
-from .._utils._tables import dense
-from .._utils._warning import listed
-from ..engine._layer import Array
+from ..._data._counting import Entry
+from ..._data._gross import gross_entries
+from ..._data._problem import Problem, Rescale
+from ..._data._source import Source
+from ..._utils._tables import dense
+from ..._utils._warning import listed
+from ...engine._layer import Array
+from .._functionals import split
+from .._observations import Observations, is_tabulable
+from .._posterior import Posterior
 from ._screen import Scope, Screening, screen
 
 
 class Findings(NamedTuple):
-    """`wild` lists (row, place, output), and `doubted` (place, output).
+    """`wild` lists entries in the user's rows, and `doubted` (direction, output).
 
-    Rows are the user's. Place 0 is the value, and the others are the derivatives. A
-    classifier's `temperature` is None if no rows were held out to measure it.
+    A classifier's `temperature` is None if no rows were held out to measure it.
     """
 
-    wild: Sequence[tuple[int, int, int]] = ()
+    wild: Sequence[Entry] = ()
     doubted: Sequence[tuple[int, int]] = ()
     is_jacobian: bool = True
     temperature: float | None = None
@@ -36,25 +38,25 @@ class Findings(NamedTuple):
         return np.unique([row for row, *_ in self.wild]).astype(int)
 
     @property
-    def set_aside(self) -> Sequence[tuple[int, int, int]]:
+    def set_aside(self) -> Sequence[Entry]:
         """The wild entries that the fit does not learn."""
         return self.wild if self.is_dropped else ()
 
     def message(self, features: Any, outputs: Any) -> str | None:
         """Return the one warning, given the names of X's and y's columns, or None."""
 
-        def name(place: int, output: int) -> str:
+        def name(direction: int | None, output: int) -> str:
             of = "" if outputs is None else f" of output {outputs[output]!r}"
-            if not place:
+            if direction is None:
                 return f"the value{of}"
             if not self.is_jacobian:
-                return f"the derivative{of} along direction {place - 1}"
-            column = place - 1 if features is None else str(features[place - 1])
+                return f"the derivative{of} along direction {direction}"
+            column = direction if features is None else str(features[direction])
             return f"the derivative{of} for column {column!r}"
 
         parts = []
         if self.wild:
-            cells = [f"row {row}, {name(*channel)}" for row, *channel in self.wild]
+            cells = [f"row {row}, {name(k, j)}" for row, k, j in self.wild]
             done, remedy = "set aside", "or keep them with outliers='keep'"
             if not self.is_dropped:
                 done, remedy = "kept", "or set them aside with outliers='drop'"
@@ -69,7 +71,7 @@ class Findings(NamedTuple):
                 f"The values contradict {channels}, so the fit gives that little "
                 "weight. Look for a wrong sign or unit, or for jumps in y."
             )
-        if self.doubted or any(place for _, place, _ in self.wild):
+        if self.doubted or any(entry.direction is not None for entry in self.wild):
             parts.append("check_derivatives(X, y, tangents) tests whole columns.")
         return " ".join(parts) or None
 
@@ -78,7 +80,7 @@ def screened(
     problem: Problem,
     scope: Scope,
     rescale: Rescale | None,
-    earlier: Callable[[Array, Array], Array] | None = None,
+    earlier: Posterior | None = None,
     is_any_size: bool = False,
 ) -> tuple[Problem, Screening | None, Findings]:
     """Return the problem without wild observations and repeats, and the findings.
@@ -87,41 +89,43 @@ def screened(
     """
     source, drops = problem.source, scope.outliers == "drop"
     # What a network counts as far is stated in scaled units.
-    has_look = source.standardize and (is_any_size or is_tabulable(problem))
-    if scope.outliers == "keep" and not has_look:
+    is_small = source.standardize and (is_any_size or is_tabulable(problem))
+    if scope.outliers == "keep" and not is_small:
         return problem, None, Findings()
-    gross, markers = _gross(problem, has_look)
+    gross, markers = _gross(problem, is_small)
     gross &= scope.outliers != "keep"
     count = gross.shape[1]
 
     def under(trust: Array) -> Problem:
         if (trust == 1).all():
             return problem
-        return problem.trusting(
-            trust[:, :count], rescale if source.standardize else None
-        )
+        units = rescale if source.standardize else None
+        return problem.trusting(*split(trust[:, :count]), units)
 
     found, doubted = None, []
-    if has_look:
+    if is_small:
         # Invariances follow the targets, and have no trust of their own.
         width = Observations.of(problem.subset(np.arange(1))).weights.shape[1]
         gross = np.pad(gross, [(0, 0), (0, width - count), (0, 0)])
         found = screen(
             lambda trust: Observations.of(under(trust)), gross, markers, scope, earlier
         )
-        doubted = [(int(p), int(o)) for p, o in np.argwhere(found.is_doubted[:count])]
+        doubted = [(k, j) for k, j in np.argwhere(found.is_doubted[1:count]).tolist()]
     wild = [
-        (int(row), int(place), int(output))
-        for position, place, output in np.argwhere(found.wild if found else gross)
-        for row in _copies(source, problem.index[position])
+        Entry(row, place - 1 if place else None, output)
+        for position, place, output in np.argwhere(
+            found.wild if found else gross
+        ).tolist()
+        for row in _copies(source, problem.index[position]).tolist()
     ]
     if found or (drops and wild):
         problem = under(found.trust if found else 1.0 * ~gross)
     is_jacobian = bool(source.tangents) and source.tangents[0].directions is None
-    return problem, found, Findings(sorted(wild), doubted, is_jacobian, None, drops)
+    wild.sort(key=lambda entry: entry.row)
+    return problem, found, Findings(wild, doubted, is_jacobian, None, drops)
 
 
-def _gross(problem: Problem, has_look: bool) -> tuple[Array, Array]:
+def _gross(problem: Problem, is_small: bool) -> tuple[Array, Array]:
     """Return the gross entries (n, 1 + k, m), and the values that mark a whole run."""
     source, rows = problem.source, problem.index
     assert source.Y is not None
@@ -134,10 +138,10 @@ def _gross(problem: Problem, has_look: bool) -> tuple[Array, Array]:
     is_copy = np.stack([some[rows] == values for some in slopes.swapaxes(0, 1)], axis=1)
     markers = np.asarray(is_copy.all(axis=1))
     is_steep = np.zeros(is_copy.shape, bool)
-    if gross.any() or not has_look:
+    if gross.any() or not is_small:
         for place, some in enumerate(slopes.swapaxes(0, 1)):
-            is_steep[:, place] = gross_entries(some[rows], known, 0.01 + has_look / 3)
-    if has_look:  # A value that comes with slopes to match is for the network to judge.
+            is_steep[:, place] = gross_entries(some[rows], known, 0.01 + is_small / 3)
+    if is_small:  # A value that comes with slopes to match is for the network to judge.
         gross &= (markers | ~is_steep.any(axis=1))[:, None]
         is_steep[:] = False
     return np.hstack([gross, is_steep | (gross & is_copy)]), markers

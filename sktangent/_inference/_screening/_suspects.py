@@ -1,4 +1,4 @@
-"""A quick test of whether any observation deserves a network's closer look."""
+"""A quick test of whether any observation needs a network to judge it."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from .._data._observations import Observations
-from .._utils._memory import row_chunks
-from ..engine._layer import Array
-from ._ridge import RidgeFit
+from ..._utils._memory import row_chunks
+from ...engine._layer import Array
+from .._observations import Observations
+from .._ridge import RidgeFit
 
 # A wild observation is this many times as surprising as every ordinary one of its
 # channel, and that many times as their root mean square. Heavy but genuine tails, as
@@ -77,7 +77,7 @@ class Smoother:
 
     def has_suspects(self) -> bool:
         """Tell whether some observation is near to wild, for a network to judge."""
-        known = self.known & np.append(True, self.observations.is_target)[:, None]
+        known = self.observations.is_measured
         surprises = self.surprises.reshape(known.shape) * 2 / LEAST_MISS
         return bool(beyond_gap(surprises, known, GAP / 2, WILD / 1.5).any())
 

@@ -1,0 +1,81 @@
+"""The objective as minus a log posterior: E = ½ Σ r² / σ² + ½ Σ a·θ²."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..engine._activations import Identity
+from ..engine._batch import Batch, Pairs
+from ..engine._layer import Array
+from ..engine._losses import SquaredError
+from ..engine._network import Network
+from ..engine._norms import EuclideanNorm
+from ..engine._objective import Objective, TangentTerm
+from ._curvature import Curvature
+from ._likelihood import NormalLikelihood
+from ._observations import Observations
+from ._priors import WeightPrior
+
+
+class Energy:
+    """E for one network and its observations, under a fixed likelihood and prior."""
+
+    def __init__(
+        self,
+        network: Network,
+        observations: Observations,
+        likelihood: NormalLikelihood,
+        prior: WeightPrior,
+    ) -> None:
+        self.network, self.observations = network, observations
+        self.likelihood, self.prior = likelihood, prior
+        self.factors = likelihood.factors(observations)
+        self.known = self.factors > 0
+        self.root = np.sqrt(prior.precisions)
+
+    def residuals(self, theta: Array) -> Array:
+        """Return each residual over its noise, (n, 1 + k, m); zero if unknown."""
+        found = self.observations.functional.of(self.network, theta)
+        return (found - self.observations.targets) * self.factors
+
+    def value(self, theta: Array, residuals: Array) -> float:
+        """Return E, given the residuals at θ."""
+        misfit = np.vdot(residuals, residuals)
+        return float(misfit + self.prior.precisions @ theta**2) / 2
+
+    def curvature(
+        self, theta: Array, rows: Any = slice(None), is_dual: bool | None = None
+    ) -> Curvature:
+        """Return the curvature, from some rows that stand for all."""
+        some = self.observations.take(rows)
+        factors = self.factors[rows] * math.sqrt(len(self.factors) / some.n_rows)
+        A = some.functional.gradients(self.network, theta, factors)
+        A /= self.root
+        return Curvature(A, is_dual)
+
+    def with_gradient(self) -> Callable[[Array], tuple[float, Array]]:
+        """Return a function that gives E and ∇E."""
+        (x, v, targets, *_), theta = self.observations, np.empty(len(self.root))
+        weights, has_pairs = self.factors**2, v.size > 0
+        along = None if self.observations.is_jacobian else v
+        pairs = [Pairs(along, targets[:, 1:], weights[:, 1:])] * has_pairs
+        batch = Batch(x, targets[:, 0], weights[:, 0], pairs)
+        size = math.ceil(len(x) / math.ceil(len(x) / 512))
+        chunks = [batch.take(slice(i, i + size)) for i in range(0, len(x), size)]
+        terms = [TangentTerm(1.0, EuclideanNorm(Identity()))] * has_pairs
+        objective = Objective(self.network, SquaredError(), terms, 0.0, theta)
+
+        def evaluate(point: Array) -> tuple[float, Array]:
+            theta[:] = point
+            gradient = self.prior.precisions * point
+            total = float(gradient @ point) / 2
+            for chunk in chunks:
+                total += sum(objective(chunk, 1.0))
+                gradient += objective.gradient
+            return total, gradient
+
+        return evaluate

@@ -1,0 +1,96 @@
+"""What can be observed of a function: values, and derivatives along directions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._utils._memory import row_chunks
+from ..engine._layer import Array
+from ..engine._network import Network
+from ..engine._sweep import ObservationSweep
+
+# The sweep takes observations in blocks whose buffers stay in the cache.
+_BLOCK = 256
+
+
+class Split(NamedTuple):
+    """Views of a table's `values` (…, m) and `derivatives` (…, k, m)."""
+
+    values: Array
+    derivatives: Array
+
+
+def split(table: Array) -> Split:
+    """Return the two parts of a table (…, 1 + k, m), which are to be read by name."""
+    return Split(table[..., 0, :], table[..., 1:, :])
+
+
+class Functional(NamedTuple):
+    """The derivatives along v (n or 1, k, d) at rows x (n, d), after any values.
+
+    Applied to a function of m outputs, it gives a table (n, width, m).
+    """
+
+    x: Array
+    v: Array
+    has_values: bool = True
+
+    @classmethod
+    def values(cls, x: Array) -> Functional:
+        """Return the values alone."""
+        return cls(x, np.empty((1, 0, x.shape[1])))
+
+    @property
+    def width(self) -> int:
+        """The number of entries for each row and output."""
+        return self.has_values + self.v.shape[1]
+
+    @property
+    def span(self) -> slice:
+        """Its own entries among the value and the derivatives."""
+        return slice(0 if self.has_values else 1, None)
+
+    def take(self, rows: Any) -> Functional:
+        """Return it on some of its rows."""
+        v = self.v if len(self.v) == 1 else self.v[rows]
+        return self._replace(x=self.x[rows], v=v)
+
+    def of(self, network: Network, theta: Array) -> Array:
+        """Apply it to a network."""
+        parameters, k, (m,) = network.unpack(theta), self.v.shape[1], network.shapes[-1]
+        found = np.empty((len(self.x), 1 + k, m))
+        width = max(math.prod(shape) for shape in network.shapes)
+        for rows in row_chunks(len(found), 4 * width * (1 + min(k, m))):
+            x, v, _ = self.take(rows)
+            found[rows, 0] = network.value(parameters, x)
+            if m < k:
+                found[rows, 1:] = v @ network.jacobian(parameters, x).swapaxes(1, 2)
+            elif k:
+                along = network.derivative(parameters, x, v.swapaxes(0, 1))
+                found[rows, 1:] = along.swapaxes(0, 1)
+        return found[:, self.span]
+
+    def gradients(self, network: Network, theta: Array, factors: Array) -> Array:
+        """Return the parameter gradient of each entry, times its factor.
+
+        `factors` is (n, width, m), and the result has a row for each that is not zero.
+        """
+        (x, v, _), (rows, entries, outputs) = self, np.nonzero(factors)
+        directions = entries - self.has_values
+        seeds = np.zeros((2, len(rows), factors.shape[2]))
+        kinds = (directions >= 0).astype(int)
+        seeds[kinds, np.arange(len(rows)), outputs] = factors[factors != 0]
+        gradients, sweeps = np.empty((len(rows), len(theta))), {}
+        for start in range(0, len(rows), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            at = x[rows[block]]
+            # A value's tangent has no signal, so any direction serves.
+            along = v[rows[block] % len(v), directions[block]] if v.size else at
+            if len(at) not in sweeps:
+                sweeps[len(at)] = ObservationSweep(network, theta, len(at), v.size > 0)
+            e, w = seeds[:, block]
+            sweeps[len(at)].gradients(at, along, e, w, out=gradients[block])
+        return gradients

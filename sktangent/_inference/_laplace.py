@@ -1,0 +1,81 @@
+"""Laplace's posterior of a network: normal in its parameters, around their mode."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..engine._layer import Array
+from ..engine._network import Network
+from ._curvature import Curvature, rows_left_out
+from ._energy import Energy
+from ._evidence import Mode
+from ._functionals import Functional
+from ._observations import Observations
+from ._posterior import FittedPosterior, MeanNetwork
+
+
+@dataclass(frozen=True, eq=False)
+class LaplacePosterior(FittedPosterior):
+    """A network at a mode. Its curvature is taken from the `observations`.
+
+    With a `basis`, a Jacobian's noise is independent along its columns, not the axes.
+    """
+
+    network: Network
+    mode: Mode
+    observations: Observations
+    basis: Array | None
+
+    @property
+    def log_evidence(self) -> float:  # type: ignore[override]
+        return self.mode.log_evidence
+
+    @property
+    def networks(self) -> list[MeanNetwork]:
+        return [MeanNetwork(self.network, self.mode.theta, slice(None))]
+
+    @property
+    def noise(self) -> Array:
+        noise = 1 / self.mode.likelihood.precisions
+        if self.basis is not None:
+            noise[1:] = self.basis**2 @ noise[1:]
+        return noise
+
+    @cached_property
+    def energy(self) -> Energy:
+        """Minus the log posterior."""
+        seen = self.observations.rotated(self.basis)
+        return Energy(self.network, seen, self.mode.likelihood, self.mode.prior)
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        """Its curvature at the mode."""
+        return self.energy.curvature(self.mode.theta)
+
+    def _whitened(self, f: Functional, outputs: slice) -> Array:
+        """Return the gradients of some outputs' entries, in the prior's units."""
+        asked = np.zeros((len(f.x), f.width, *self.network.shapes[-1]))
+        asked[..., outputs] = 1
+        return f.gradients(self.network, self.mode.theta, asked) / self.energy.root
+
+    def variance(self, f: Functional) -> Array:
+        found = self.curvature.variances(self._whitened(f, slice(None)))
+        return found.reshape(len(f.x), f.width, -1)
+
+    def covariance(self, fs: Sequence[Functional], output: int) -> Array:
+        S = [self._whitened(f, slice(output, output + 1)) for f in fs]
+        return self.curvature.covariance(np.vstack(S))
+
+    def settled_residuals(self) -> Array:
+        """Return the known residuals over their noise, at the linearised minimum."""
+        energy, theta = self.energy, self.mode.theta
+        r = energy.residuals(theta)[energy.known]
+        return self.curvature.settled(r, theta * energy.root)
+
+    def left_out(self, rows: Array) -> tuple[Array, Array]:
+        r, factors = self.settled_residuals(), self.energy.factors
+        return rows_left_out(self.curvature.freedom_block, r, factors, rows)

@@ -1,0 +1,63 @@
+"""What every posterior answers, and what one that was fitted to observations adds."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine._layer import Array
+from ..engine._network import Network
+from ._functionals import Functional
+from ._observations import Observations
+
+
+class Posterior(ABC):
+    """A distribution over functions, in scaled units. It never changes."""
+
+    @abstractmethod
+    def mean(self, f: Functional) -> Array:
+        """Return the mean of a functional, (n, width, m)."""
+
+    @abstractmethod
+    def variance(self, f: Functional) -> Array:
+        """Return the variance of each of its entries."""
+
+    @abstractmethod
+    def covariance(self, fs: Sequence[Functional], output: int) -> Array:
+        """Return one output's covariance between all entries of some functionals."""
+
+    @property
+    @abstractmethod
+    def noise(self) -> Array:
+        """The variance of the noise in each channel, (1 + k, m)."""
+
+
+class MeanNetwork(NamedTuple):
+    """A network with its parameters, which gives some outputs of a posterior's mean."""
+
+    network: Network
+    theta: Array
+    outputs: slice
+
+
+class FittedPosterior(Posterior):
+    """The posterior of one model, whose mean is made of networks."""
+
+    observations: Observations
+    log_evidence: float
+
+    @property
+    @abstractmethod
+    def networks(self) -> list[MeanNetwork]:
+        """The networks that give the mean."""
+
+    @abstractmethod
+    def left_out(self, rows: Array) -> tuple[Array, Array]:
+        """Return the residuals and variances of values, had their row been unseen."""
+
+    def mean(self, f: Functional) -> Array:
+        found = [f.of(network, theta) for network, theta, _ in self.networks]
+        return np.concatenate(found, axis=2)

@@ -1,0 +1,170 @@
+"""One output's Gaussian process, conditioned on values and derivatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import linalg
+
+from ..engine._kernels import JetCovariance, Profile
+from ..engine._layer import Array
+from ..engine._network import Network
+from ..engine._sweep import Sweep
+from ..engine._warps import Stretch, WarpJet
+from ._curvature import rows_left_out, triangular_inverse
+from ._functionals import Functional
+from ._observations import Observations, WarpRanges
+from ._priors import Hyperparameters
+
+# Rounding in a covariance matrix, as a share of its diagonal.
+_NUGGET = 1e-13
+
+
+def front_of(ranges: WarpRanges) -> Network:
+    """Return the layers before a kernel. Their parameters are bends and stretches."""
+    return Network([ranges.input_warp, Stretch()], ranges.low.shape)
+
+
+class Process:
+    """The exact posterior and evidence, under some hyperparameters."""
+
+    def __init__(
+        self,
+        profile: Profile,
+        ranges: WarpRanges,
+        observations: Observations,
+        at: Hyperparameters,
+    ) -> None:
+        self.profile, self.ranges, self.at = profile, ranges, at
+        self.observations = x, v, targets, weights, _ = observations
+        self.weights, self.front = weights[:, :, 0], front_of(ranges)
+        self.theta = np.concatenate([at.bends, at.stretches])
+        self.amplitude = math.exp(at.amplitude[0])
+        self.u, self.v = self._warped(x, v)
+        self.known = known = np.flatnonzero(self.weights)
+        values = np.where(self.weights[:, :1], targets[:, 0], ranges.least)
+        self.output = ranges.output_warp.jet(at.output_bend, values)
+        z = np.hstack([self.output.f, self.output.f_x * targets[:, 1:, 0]])
+        self.covariance = JetCovariance(profile, self.u, self.v, self.u, self.v)
+        K = self._with_level(self.covariance.matrix)
+        K = K if len(known) == len(K) else K[np.ix_(known, known)]
+        weighted = np.exp(at.noises) / np.where(self.weights, self.weights, 1)
+        self.variances = weighted.ravel()[known]
+        diagonal = np.einsum("ii->i", K)
+        self.nugget = _NUGGET * math.sqrt(len(K)) * diagonal
+        diagonal += self.variances + self.nugget
+        self.lower = linalg.cholesky(K.T, True, overwrite_a=True, check_finite=False)
+        self.z = z.ravel()[known]
+        self.alpha = linalg.cho_solve((self.lower, True), self.z, check_finite=False)
+
+    def _warped(self, x: Array, v: Array) -> tuple[Array, Array]:
+        parameters = self.front.unpack(self.theta)
+        moved = self.front.derivative(parameters, x, v.swapaxes(0, 1)).swapaxes(0, 1)
+        return self.front.value(parameters, x), moved
+
+    def _with_level(self, matrix: Array) -> Array:
+        """Return the covariance, flat, with a unit variance for the constant mean."""
+        matrix = self.amplitude * matrix
+        matrix[:, 0, :, 0] += 1
+        return matrix.reshape(len(matrix) * matrix.shape[1], -1)
+
+    def _table(self, entries: Array) -> Array:
+        table = np.zeros(self.weights.shape)
+        table.ravel()[self.known] = entries
+        return table
+
+    @property
+    def log_evidence(self) -> float:
+        """The log density of the unwarped data, but for a constant."""
+        stretch = np.count_nonzero(self.weights, axis=1) @ np.log(self.output.f_x[:, 0])
+        return stretch - self.z @ self.alpha / 2 - np.log(self.lower.diagonal()).sum()
+
+    def gradient(self) -> Hyperparameters:
+        """Return the gradient of `log_evidence`."""
+        x, v, targets, *_ = self.observations
+        known, shape = self.known, self.weights.shape
+        inverse = linalg.lapack.dpotri(self.lower, lower=True)[0]
+        np.einsum("ii->i", inverse)[:] /= 2  # LAPACK fills one triangle.
+        W: Array = np.outer(self.alpha, self.alpha)
+        W -= inverse.T
+        W -= inverse
+        of_noise = self._table(W.diagonal() * self.variances).sum(axis=0) / 2
+        np.einsum("ii->i", W)[:] *= 1 + _NUGGET * math.sqrt(len(W))
+        if len(known) < self.weights.size:
+            W, some = np.zeros((self.weights.size,) * 2), W
+            W[np.ix_(known, known)] = some
+        W = W.reshape(shape + shape)
+        of_amplitude = self.amplitude * np.vdot(W, self.covariance.matrix) / 2
+
+        def seed(z: Array, u: Array, e: Array, w: Array) -> None:
+            e[...], w[...] = self.covariance.adjoint(W)
+
+        of_front = np.empty_like(self.theta)
+        Sweep(self.front, self.theta, of_front, len(x), v.shape[1]).run(x, v, seed)
+        alpha, output = self._table(self.alpha), self.output
+        of_slope = np.count_nonzero(self.weights, axis=1) / output.f_x[:, 0]
+        of_slope -= (alpha[:, 1:] * targets[:, 1:, 0]).sum(axis=1)
+        of_bend = of_slope @ output.f_xc - alpha[:, 0] @ output.f_c
+        parts = [of_front * self.amplitude / 2, of_bend, of_amplitude, of_noise]
+        return self.at.unpacked(np.hstack(parts))
+
+    def expansion(self) -> Array:
+        """Return each row's coefficients in the mean, (n, 1 + d)."""
+        alpha = self._table(self.alpha)
+        return np.hstack([alpha[:, :1], (alpha[:, 1:, None] * self.v).sum(axis=1)])
+
+    def _slopes(self, z: Array) -> WarpJet:
+        return self.ranges.output_unwarp.jet(self.at.output_bend, z)
+
+    def posterior_variance(self, f: Functional) -> Array:
+        """Return the variances, (n, width), to first order in the output's warp."""
+        u, v = self._warped(f.x, f.v)
+        cross = JetCovariance(self.profile, u, v, self.u, self.v).matrix
+        cross = self._with_level(cross)[:, self.known]
+        half = linalg.solve_triangular(
+            self.lower, cross.T, lower=True, check_finite=False
+        )
+        steepness = -self.amplitude * self.profile(np.zeros(1))[1]
+        prior = np.c_[
+            np.full(len(u), self.amplitude + 1), steepness * (v**2).sum(axis=2)
+        ]
+        variances = prior - (half**2).sum(axis=0).reshape(prior.shape)
+        variances = np.maximum(variances, 1e-15 * prior)
+        z = (cross @ self.alpha).reshape(prior.shape)
+        jet = self._slopes(z[:, :1])
+        bent = (jet.f_xx * z[:, 1:]) ** 2 * variances[:, :1]
+        return (jet.f_x**2 * variances + np.c_[np.zeros(len(u)), bent])[:, f.span]
+
+    def posterior_covariance(self, fs: Sequence[Functional]) -> Array:
+        """Return the covariance of all their entries, to first order."""
+        sets = [self._warped(f.x, f.v) for f in fs]
+
+        def prior(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
+            return self._with_level(JetCovariance(self.profile, *first, *second).matrix)
+
+        crosses = [prior(some, (self.u, self.v))[:, self.known] for some in sets]
+        half = linalg.solve_triangular(self.lower, np.vstack(crosses).T, lower=True)
+        covariance = np.block([[prior(a, b) for b in sets] for a in sets])
+        covariance -= half.T @ half
+        slopes, is_asked = [], []
+        for f, cross in zip(fs, crosses, strict=True):
+            z = cross[:: 1 + (k := f.v.shape[1])] @ self.alpha
+            slopes += [self._slopes(z[:, None]).f_x.repeat(f.width)]
+            is_asked += ([f.has_values] + [True] * k) * len(z)
+        factors = np.concatenate(slopes)
+        return covariance[np.ix_(is_asked, is_asked)] * factors * factors[:, None]
+
+    def left_out(self, rows: Array) -> tuple[Array, Array]:
+        """Return the residuals and variances of values, had their row been unseen."""
+        deviations = np.sqrt(self.variances + self.nugget)
+        root = triangular_inverse(self.lower) * deviations
+        residuals, variances = rows_left_out(
+            lambda block: root[:, block].T @ root[:, block],
+            -self.alpha * deviations,
+            self._table(1 / deviations)[:, :, None],
+            rows,
+        )
+        slopes = self.output.f_x[rows]
+        return residuals / slopes, variances / slopes**2

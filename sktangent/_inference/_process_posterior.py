@@ -1,0 +1,157 @@
+"""A Gaussian process for each output, and the search for its hyperparameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import linalg
+from scipy.optimize import minimize
+
+from .._utils._threads import one_scipy_thread
+from ..engine._kernels import PROFILES, KernelExpansion
+from ..engine._layer import Array
+from ..engine._network import Network
+from ._budget import SEARCH_SIZE, Budget
+from ._functionals import Functional
+from ._observations import Observations, WarpRanges
+from ._posterior import FittedPosterior, MeanNetwork
+from ._priors import Hyperparameters, ProcessPrior
+from ._process import Process, front_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+@dataclass(frozen=True, eq=False)
+class ProcessPosterior(FittedPosterior):
+    """Infinitely wide networks behind warps. On very smooth functions they err least.
+
+    The sequences have an entry for each output. Only a search needs the `priors`.
+    """
+
+    kernel: str
+    ranges: WarpRanges
+    hyperparameters: Sequence[Hyperparameters]
+    observations: Observations
+    expansions: Sequence[Array] = ()
+    log_evidence: float = -math.inf
+    priors: Sequence[ProcessPrior] = ()
+
+    def like(self, earlier: ProcessPosterior) -> Self:
+        """Return it with an earlier one's warps and hyperparameters."""
+        # An output's warp has an inverse only on its range, so it takes the new one.
+        ends = np.array([self.ranges.least, self.ranges.most])
+        slopes = earlier._output_slopes(ends)
+        bends = np.log(slopes[0] / slopes[1])[:, None]
+        return replace(
+            self,
+            ranges=self.ranges._replace(
+                low=earlier.ranges.low, high=earlier.ranges.high
+            ),
+            hyperparameters=[
+                some._replace(output_bend=bend)
+                for some, bend in zip(earlier.hyperparameters, bends, strict=True)
+            ],
+        )
+
+    def _output_slopes(self, y: Array) -> Array:
+        bends = np.concatenate([some.output_bend for some in self.hyperparameters])
+        return self.ranges.output_warp.jet(bends, y).f_x
+
+    def _process(self, j: int, at: Hyperparameters, seen: Observations) -> Process:
+        one = slice(j, j + 1)
+        ranges = self.ranges.of_outputs(one)
+        return Process(PROFILES[self.kernel], ranges, seen.of_outputs(one), at)
+
+    def _searched(
+        self, j: int, seen: Observations, n_trials: int, restarts: bool
+    ) -> Hyperparameters:
+        first, prior = self.hyperparameters[j], self.priors[j]
+        # Long lengths take wiggles for noise, so also start short and exact.
+        short = first._replace(stretches=first.stretches + 1.2, noises=first.noises - 8)
+        size = max(seen.counts[:, j].sum(), 1)
+
+        def loss(point: Array) -> tuple[float, Array]:
+            try:
+                process = self._process(j, first.unpacked(point), seen)
+            except linalg.LinAlgError:
+                return 1e3, 0 * point
+            penalty, slope = prior.penalty(point)
+            slope -= process.gradient().packed()
+            return (penalty - process.log_evidence) / size, slope / size
+
+        options = {"maxfun": n_trials, "maxcor": 30, "ftol": 1e-7}
+        bounds = prior.bounds
+        runs = [
+            minimize(loss, point, jac=True, bounds=bounds, options=options)
+            for start in [first, short][: 1 + restarts]
+            for point in [start.packed().clip(*bounds.T)]
+        ]
+        return first.unpacked(min(runs, key=lambda run: run.fun).x)
+
+    def trained(self, observations: Observations, budget: Budget) -> Self:
+        """Return it on these observations, after a search of the hyperparameters."""
+        m = len(self.priors)
+        size = SEARCH_SIZE * budget.n_samples * m ** (2 / 3)
+        some = observations.take(observations.sample(int(size)))
+        cost = m * (some.n_rows * some.functional.width / SEARCH_SIZE) ** 2.5
+        n_trials = int(np.clip(50 / cost, 10, 150)) // budget.shortening
+        found, expansions, evidence = [], [], 0.0
+        with one_scipy_thread():
+            for j, prior in enumerate(self.priors):
+                best = self._searched(j, some, n_trials, budget.restarts and cost < 0.5)
+                process = self._process(j, best, observations)
+                found.append(best)
+                expansions.append(process.expansion())
+                evidence += process.log_evidence - prior.penalty(best.packed())[0]
+        return replace(
+            self,
+            hyperparameters=found,
+            observations=observations,
+            expansions=expansions,
+            log_evidence=evidence,
+        )
+
+    @cached_property
+    def networks(self) -> list[MeanNetwork]:
+        x, found, front = self.observations.x, [], front_of(self.ranges)
+        for j, at in enumerate(self.hyperparameters):
+            expansion, one = self.expansions[j], slice(j, j + 1)
+            scaled = expansion * math.exp(at.amplitude[0])
+            centres = front.value([[at.bends], [at.stretches]], x)
+            profile, level = PROFILES[self.kernel], expansion[:, 0].sum()
+            mean = KernelExpansion(profile, centres, scaled[:, 0], scaled[:, 1:], level)
+            layers = [*front.layers, mean, self.ranges.of_outputs(one).output_unwarp]
+            theta = np.concatenate([at.bends, at.stretches, at.output_bend])
+            found.append(MeanNetwork(Network(layers, x.shape[1:]), theta, one))
+        return found
+
+    @property
+    def noise(self) -> Array:
+        known = self.observations.has_value
+        slopes = np.where(known, self._output_slopes(self.observations.values), np.inf)
+        stretch = (slopes**-2).sum(axis=0) / known.sum(axis=0)
+        return np.exp([some.noises for some in self.hyperparameters]).T * stretch
+
+    @cached_property
+    def _processes(self) -> list[Process]:
+        found = []
+        for j, at in enumerate(self.hyperparameters):
+            found.append(self._process(j, at, self.observations))
+            del found[-1].covariance
+        return found
+
+    def variance(self, f: Functional) -> Array:
+        return np.stack([p.posterior_variance(f) for p in self._processes], axis=2)
+
+    def covariance(self, fs: Sequence[Functional], output: int) -> Array:
+        return self._processes[output].posterior_covariance(fs)
+
+    def left_out(self, rows: Array) -> tuple[Array, Array]:
+        found = np.concatenate([p.left_out(rows) for p in self._processes], axis=2)
+        return found[0], found[1]

@@ -1,0 +1,1 @@
+"""Outlier screening: what normal noise does not explain."""

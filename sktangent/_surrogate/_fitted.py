@@ -1,0 +1,187 @@
+"""What a fitted surrogate predicts."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.metrics import r2_score
+
+from .._estimator._storage import Stored
+from .._estimator._validation import (
+    query_rows,
+    require_y,
+    row_weights,
+    scored,
+)
+from .._tangents import as_directions
+from .._utils._tables import as_floats, dense
+from .._utils._warning import warn
+from ..engine._layer import Array
+from ._predictor import Predictor
+
+
+class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
+    """The predictions of a surrogate, and its stored form."""
+
+    __metadata_request__predict: ClassVar = {"return_std": True}
+
+    _predictor: Predictor
+    _is_flat: bool
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_predictor" in vars(self)
+
+    def _plain(self, state: dict[str, Any]) -> dict[str, Any]:
+        if "_predictor" in state:
+            state["_committee"] = state.pop("_predictor").to_plain()
+        return state
+
+    def _typed(self, state: dict[str, Any]) -> dict[str, Any]:
+        if "_committee" in state:
+            state["_predictor"] = Predictor.from_plain(state.pop("_committee"))
+        return state
+
+    def _rows(self, X: Any) -> Array:
+        return dense(query_rows(self, X))
+
+    def _shown(self, outputs: Array, axis: int) -> Array:
+        return outputs.squeeze(axis) if self._is_flat else outputs
+
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """Return the predicted values.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows.
+        return_std : bool, default=False
+            Also return the error bars.
+
+        Returns
+        -------
+        mean : ndarray of shape (n,) or (n, m)
+            Shaped as the y of the fit.
+        std : ndarray of the same shape
+            Only if asked for. The true value is within 1.96 × `std` of the mean in
+            about 95% of rows. A new run's noise comes on top.
+        """
+        X = self._rows(X)
+        mean = self._shown(self._predictor.value(X), 1)
+        if not return_std:
+            return mean
+        return mean, self._shown(self._predictor.deviation(X), 1)
+
+    def predict_jacobian(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """Return the partial derivatives of the prediction, in raw units.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows.
+        return_std : bool, default=False
+            Also return the error bars.
+
+        Returns
+        -------
+        mean : ndarray
+            Of the prediction's shape, followed by (d,).
+        std : ndarray of the same shape
+            Only if asked for.
+        """
+        X = self._rows(X)
+        mean = self._shown(self._predictor.jacobian(X), 1)
+        if not return_std:
+            return mean
+        std = self._predictor.derivative_deviation(X, np.eye(X.shape[1])[None])
+        return mean, self._shown(std.swapaxes(1, 2), 1)
+
+    def predict_hessian(self, X: ArrayLike) -> Array:
+        """Return the second partial derivatives of the prediction, in raw units.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            Of the prediction's shape, followed by (d, d).
+        """
+        X = self._rows(X)
+        return self._shown(self._predictor.hessian(X), 1)
+
+    def predict_derivative(
+        self, X: ArrayLike, directions: ArrayLike, return_std: bool = False
+    ) -> Any:
+        """Return the derivatives of the prediction along some directions.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows.
+        directions : array-like of shape (n, k, d) or (1, k, d)
+            The directions, in raw units.
+        return_std : bool, default=False
+            Also return the error bars.
+
+        Returns
+        -------
+        mean : ndarray
+            Of shape (n, k), followed by the shape of one row's prediction.
+        std : ndarray of the same shape
+            Only if asked for.
+        """
+        X = self._rows(X)
+        v = as_directions(directions, *X.shape)
+        mean = self._shown(self._predictor.derivative(X, v), 2)
+        if not return_std:
+            return mean
+        return mean, self._shown(self._predictor.derivative_deviation(X, v), 2)
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return R² on the known values, averaged over the outputs.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows.
+        y : array-like of shape (n,) or (n, m)
+            The true values. NaN is passed over.
+        sample_weight : array-like of shape (n,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+        """
+        y, sample_weight = scored(self, X, y, sample_weight, allow_nan=True)
+        rows = self._rows(X)
+        found = self._predictor.value(rows)
+        weights = row_weights(sample_weight, rows)
+        values = require_y(self, as_floats(y, "y", True), rows).reshape(len(rows), -1)
+        if values.shape != found.shape:
+            raise ValueError(
+                f"y has {values.shape[1]} output(s), and the surrogate has "
+                f"{found.shape[1]}. Give those of the fit."
+            )
+        weights = np.ones(len(rows)) if weights is None else weights
+        scores = [
+            r2_score(true[known], ours[known], sample_weight=weights[known])
+            for true, ours in zip(values.T, found.T, strict=True)
+            if (known := ~np.isnan(true) & (weights > 0)).sum() > 1
+        ]
+        if not scores:
+            warn("R² needs two known values of an output.", UndefinedMetricWarning)
+        return float(np.mean(scores or np.nan))
+
+
+def predictor_of(surrogate: FittedSurrogate) -> Predictor:
+    """Return a fitted surrogate's map from raw rows."""
+    return surrogate._predictor

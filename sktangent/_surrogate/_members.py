@@ -1,0 +1,209 @@
+"""The kinds of member: posteriors that can be trained further, and stored."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from .._inference._budget import Budget
+from .._inference._evidence import Mode, maximize_evidence
+from .._inference._laplace import LaplacePosterior
+from .._inference._likelihood import NormalLikelihood
+from .._inference._observations import Observations, WarpRanges
+from .._inference._posterior import FittedPosterior
+from .._inference._priors import Hyperparameters, ProcessPrior, WeightPrior
+from .._inference._process_posterior import ProcessPosterior
+from ..engine._activations import Blend, SiLU
+from ..engine._affine import Affine, FixedAffine
+from ..engine._layer import Array, Layer
+from ..engine._network import Network
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Member(FittedPosterior):
+    """One model in a committee.
+
+    Its `kind` names it in a stored model. The mean of one that `needs_all_rows` is
+    made of them, so a sample cannot stand in for them. At least `n_finalists` of a
+    kind go on to a race's last stage.
+    """
+
+    kind: ClassVar[str]
+    needs_all_rows: ClassVar[bool]
+    n_finalists: ClassVar[int]
+    ranges: WarpRanges
+
+    @property
+    def n_parameters(self) -> int:
+        """The size that `hidden_layer_sizes` has given it."""
+        return 0
+
+    @abstractmethod
+    def trained(self, observations: Observations, budget: Budget) -> Self:
+        """Return the member after one more stage."""
+
+    @abstractmethod
+    def resumed(self, observations: Observations, noise: NormalLikelihood) -> Self:
+        """Return the member from which a warm start goes on."""
+
+    @abstractmethod
+    def to_plain(self) -> dict[str, Any]:
+        """Return its own state as plain data. Factors of matrices are found again."""
+
+    @classmethod
+    @abstractmethod
+    def from_plain(
+        cls, plain: dict[str, Any], ranges: WarpRanges, observations: Observations
+    ) -> Self:
+        """Undo `to_plain`."""
+
+
+class Design(Protocol):
+    """The recipe of a member."""
+
+    def drawn(
+        self, observations: Observations, noise: NormalLikelihood, seed: int
+    ) -> Member:
+        """Return an untrained member."""
+
+
+class NetworkDesign(NamedTuple):
+    """A network in which `sines` is the share of units that are sines, not SiLUs.
+
+    A warped network also has two linear units in each layer, which carry a power law
+    at little cost. A rotated one takes a Jacobian along its principal directions.
+    """
+
+    sizes: tuple[int, ...]
+    sines: float = 0.0
+    is_warped: bool = False
+    learns_prior: bool = True
+    is_rotated: bool = False
+
+    def drawn(
+        self, observations: Observations, noise: NormalLikelihood, seed: int
+    ) -> NetworkMember:
+        ranges = WarpRanges.of(observations)
+        basis = observations.active_basis() if self.is_rotated else None
+        layers = [
+            (size, min(2, size // 4) * self.is_warped, round(self.sines * size))
+            for size in self.sizes
+        ]
+        network = _network(layers, self.is_warped, ranges, basis)
+        mode = Mode.first(network, noise.rotated(basis), seed)
+        if not self.learns_prior:
+            mode = mode._replace(prior=WeightPrior.fixed(mode.prior.precisions))
+        shape = layers, self.is_warped, ranges
+        return NetworkMember(network, mode, observations, basis, *shape)
+
+
+def _network(
+    hidden: list[tuple[int, int, int]],
+    is_warped: bool,
+    ranges: WarpRanges,
+    basis: Array | None,
+) -> Network:
+    """Build layers of (units, linear ones, sines). Stored models rely on this."""
+    layers: list[Layer] = [] if basis is None else [FixedAffine(basis)]
+    for size, *counts in hidden:
+        layers += [Affine(size), Blend(*counts) if any(counts) else SiLU()]
+    layers.append(Affine(len(ranges.least)))
+    if is_warped:
+        layers = [ranges.input_warp, *layers, ranges.output_unwarp]
+    return Network(layers, ranges.low.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkMember(LaplacePosterior, Member):
+    """A small network, with Laplace's posterior."""
+
+    kind, needs_all_rows, n_finalists = "network", False, 2
+    layers: list[tuple[int, int, int]]
+    is_warped: bool
+    ranges: WarpRanges
+
+    @property
+    def n_parameters(self) -> int:
+        return self.network.n_parameters
+
+    def trained(self, observations: Observations, budget: Budget) -> Self:
+        seen, rows = observations.rotated(self.basis), observations.n_rows
+        mode = maximize_evidence(self.network, seen, self.mode, budget.for_rows(rows))
+        return replace(self, mode=mode, observations=observations)
+
+    def resumed(self, observations: Observations, noise: NormalLikelihood) -> Self:
+        return self
+
+    def to_plain(self) -> dict[str, Any]:
+        theta, likelihood, prior, log_evidence, *_ = self.mode
+        return {
+            "layers": self.layers,
+            "is_warped": self.is_warped,
+            "basis": self.basis,
+            "theta": theta,
+            "noise": likelihood.precisions,
+            "is_doubted": likelihood.is_fixed,
+            "prior": prior.precisions,
+            "learns_prior": bool(np.ptp(prior.groups)),
+            "log_evidence": log_evidence,
+        }
+
+    @classmethod
+    def from_plain(
+        cls, plain: dict[str, Any], ranges: WarpRanges, observations: Observations
+    ) -> Self:
+        shape = plain["layers"], plain["is_warped"], ranges
+        network = _network(*shape, plain["basis"])
+        prior = WeightPrior.fixed(plain["prior"])
+        if plain["learns_prior"]:
+            prior = prior._replace(groups=WeightPrior.first(network).groups)
+        likelihood = NormalLikelihood.of(plain["noise"], plain["is_doubted"])
+        mode = Mode(plain["theta"], likelihood, prior, plain["log_evidence"])
+        return cls(network, mode, observations, plain["basis"], *shape)
+
+
+class ProcessDesign(NamedTuple):
+    """A Gaussian process with a kernel of `PROFILES`."""
+
+    kernel: str
+
+    def drawn(
+        self, observations: Observations, noise: NormalLikelihood, seed: int = 0
+    ) -> ProcessMember:
+        outputs = range(observations.n_outputs)
+        priors = [ProcessPrior.of(observations, noise, j) for j in outputs]
+        ranges, starts = WarpRanges.of(observations), [p.centre for p in priors]
+        return ProcessMember(self.kernel, ranges, starts, observations, priors=priors)
+
+
+class ProcessMember(ProcessPosterior, Member):
+    """A Gaussian process for each output."""
+
+    kind, needs_all_rows, n_finalists = "process", True, 1
+
+    def resumed(self, observations: Observations, noise: NormalLikelihood) -> Any:
+        return ProcessDesign(self.kernel).drawn(observations, noise).like(self)
+
+    def to_plain(self) -> dict[str, Any]:
+        return {
+            "kernel": self.kernel,
+            "hyperparameters": [some._asdict() for some in self.hyperparameters],
+            "expansions": list(self.expansions),
+            "log_evidence": self.log_evidence,
+        }
+
+    @classmethod
+    def from_plain(
+        cls, plain: dict[str, Any], ranges: WarpRanges, observations: Observations
+    ) -> Self:
+        found = [Hyperparameters(**some) for some in plain["hyperparameters"]]
+        fitted = plain["expansions"], plain["log_evidence"]
+        return cls(plain["kernel"], ranges, found, observations, *fitted)
+
+
+KINDS: dict[str, type[Member]] = {m.kind: m for m in (NetworkMember, ProcessMember)}

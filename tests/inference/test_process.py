@@ -1,0 +1,72 @@
+"""The Gaussian process member, against differences, refits and scikit-learn's."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import approx_fprime
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel
+
+from sktangent._inference._functionals import Functional
+from sktangent._inference._observations import Observations, WarpRanges
+from sktangent._inference._priors import Hyperparameters
+from sktangent._inference._process import Process
+from sktangent.engine._kernels import PROFILES
+
+rng = np.random.default_rng(0)
+WEIGHTS = rng.uniform(0.5, 2, (7, 3, 1))
+WEIGHTS[2, 1] = 0
+x, v, TARGETS = (rng.normal(size=shape) for shape in [(7, 2), (7, 2, 2), (7, 3, 1)])
+TABLE = Observations(x, v, TARGETS, WEIGHTS, np.ones(2, bool))
+RANGES = WarpRanges.of(TABLE)
+POINT = Hyperparameters(
+    *map(np.array, [[0.5, -0.8], [0.1, -0.3], [0.6], [0.2], [-3, -2, -2.5]])
+)
+each_kernel = pytest.mark.parametrize("profile", PROFILES.values(), ids=list(PROFILES))
+
+
+@each_kernel
+def test_the_evidences_gradient(profile):
+    def evidence(point):
+        return Process(profile, RANGES, TABLE, POINT.unpacked(point)).log_evidence
+
+    found = Process(profile, RANGES, TABLE, POINT).gradient().packed()
+    assert_allclose(
+        found, approx_fprime(POINT.packed(), evidence, 1e-7), rtol=1e-4, atol=1e-4
+    )
+
+
+@each_kernel
+def test_a_left_out_row_gets_the_variance_of_a_refit_without_it(profile):
+    point = POINT._replace(output_bend=np.zeros(1))
+    _, variance = Process(profile, RANGES, TABLE, point).left_out(np.array([0]))
+    rest = Process(profile, RANGES, TABLE.take(slice(1, None)), point)
+    assert_allclose(
+        variance[0], rest.posterior_variance(Functional(x[:1], v[:1]))[0, 0], rtol=1e-4
+    )
+
+
+@each_kernel
+def test_the_covariances_diagonal_holds_the_variances(profile):
+    process = Process(profile, RANGES, TABLE, POINT._replace(output_bend=np.zeros(1)))
+    fs = [Functional(x + 1, v, has_values=False), Functional(x[:2] / 2, v[:1])]
+    expected = np.concatenate([process.posterior_variance(f).ravel() for f in fs])
+    assert_allclose(process.posterior_covariance(fs).diagonal(), expected, rtol=1e-6)
+
+
+def test_without_warps_and_derivatives_it_is_scikit_learns():
+    values, new = TABLE.values_alone(), rng.normal(size=(5, 2))
+    point = POINT._replace(bends=np.zeros(2), output_bend=np.zeros(1), noises=[-3])
+    ours = Process(PROFILES["smooth"], RANGES, values, point)
+    kernel = ConstantKernel(np.exp(0.2)) * RBF(np.exp([-0.1, 0.3])) + 1
+    theirs = GaussianProcessRegressor(
+        kernel, alpha=np.exp(-3) / WEIGHTS[:, 0, 0], optimizer=None
+    )
+    theirs.fit(x, TARGETS[:, 0, 0])
+    assert_allclose(
+        ours.log_evidence - 3.5 * np.log(2 * np.pi),
+        theirs.log_marginal_likelihood_value_,
+        rtol=1e-5,
+    )
+    found = ours.posterior_variance(Functional.values(new))[:, 0]
+    assert_allclose(found, theirs.predict(new, return_std=True)[1] ** 2, rtol=1e-4)
