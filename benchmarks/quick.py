@@ -12,6 +12,7 @@ import few_labels
 import numpy as np
 import release
 import tables
+from awkward import AWKWARD
 from cases import CASES
 from real_tables import CLASSES, VALUES
 from report import SEEDS, in_parallel, table
@@ -20,6 +21,8 @@ from surrogates import default_fit
 
 from sktangent import TangentMLPRegressor, TangentSurrogate
 
+RUNS = CASES | AWKWARD
+
 
 def table_loss(name, seed):
     figure = tables.table_default.__wrapped__(name, seed)[0]
@@ -27,11 +30,11 @@ def table_loss(name, seed):
 
 
 def regressor_error(name, seed):
-    return default_fit(TangentMLPRegressor, CASES[name].draw(seed), seed)[1]
+    return default_fit(TangentMLPRegressor, RUNS[name].draw(seed), seed)[1]
 
 
 def surrogate_error(name, seed):
-    return default_fit(TangentSurrogate, CASES[name].draw(seed), seed)[1]
+    return default_fit(TangentSurrogate, RUNS[name].draw(seed), seed)[1]
 
 
 def interval_score(name, seed):
@@ -83,6 +86,9 @@ FAMILIES = {
         regressor_error, [*WITH_GRADIENTS, "basket call, Monte Carlo"], 1e-4, 2.5, 1.25
     ),
     "Surrogate: error": Family(surrogate_error, WITH_GRADIENTS, 1e-4, 2.5, 1.25),
+    "Surrogate on awkward runs: error": Family(
+        surrogate_error, list(AWKWARD), 1e-3, 2.5, 1.25
+    ),
     "Error bars: interval score": Family(
         interval_score,
         ["branin", "epidemic", "reactor, 2% noise in both"],
