@@ -14,12 +14,10 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from ._data._corruption import Corrupted
 from ._data._problem import Problem
 from ._data._scaling import Scaling
-from ._data._stream import Stream
 from ._estimator._attributes import model_of
-from ._estimator._base import BaseTangentNetwork, has_steps
+from ._estimator._base import BaseTangentNetwork, Fit, has_steps
 from ._estimator._docs import with_shared_docs
 from ._estimator._missing import filler_of, with_gaps_filled
 from ._estimator._validation import Data, Targets, asked_rows, query_rows
@@ -101,7 +99,6 @@ class TiedAutoencoder(BaseTangentNetwork):
     (150, 2)
     """
 
-    hidden_layer_sizes: Any
     code_activation: Any
     output_activation: Any
     loss: str
@@ -109,7 +106,6 @@ class TiedAutoencoder(BaseTangentNetwork):
     contraction: float | str
     corruption: float
     missing: str
-    input_layers: Sequence[Layer] | None
     contraction_: float
     _task = Task.RECONSTRUCTION
 
@@ -354,9 +350,8 @@ class TiedAutoencoder(BaseTangentNetwork):
         """
         table, encoder = query_rows(self, X), model_of(self).encoder
         (n, d), code_size = table.shape, self._n_features_out
-        k = check_number(
-            n_tangents, "n_tangents", 1, min(d, code_size) + 1, integer=True
-        )
+        most = min(d, code_size)
+        k = check_number(n_tangents, "n_tangents", 1, most + 1, integer=True)
         check_fits(8 * n * k * d, f"Directions of shape {(n, k, d)}", "Use fewer rows.")
         directions = np.empty((n, k, d), encoder.dtype)
         for rows in row_chunks(n, code_size * d):
@@ -365,11 +360,8 @@ class TiedAutoencoder(BaseTangentNetwork):
 
     def _filled(self, rows: Any) -> Any:
         """Return checked rows with no NaN: the same object if they have none."""
-        filler = filler_of(self)
-        if (
-            filler is None
-            or not np.isnan(rows.data if sparse.issparse(rows) else rows).any()
-        ):
+        filler, cells = filler_of(self), rows.data if sparse.issparse(rows) else rows
+        if filler is None or not np.isnan(cells).any():
             return rows
         return filler.guess(dense(rows), model_of(self).predictor)
 
@@ -451,10 +443,10 @@ class TiedAutoencoder(BaseTangentNetwork):
 
     def _request(self, is_partial: bool) -> Request:
         contraction = check_number(self.contraction, "contraction", 0, auto=True)
-        check_number(self.corruption, "corruption", 0)
+        corruption = check_number(self.corruption, "corruption", 0)
         check_choice(self.missing, "missing", ("error", "mask"))
-        request = super()._request(is_partial)
-        return replace(request, sizes=self._sizes(), contraction=contraction)
+        request = replace(super()._request(is_partial), sizes=self._sizes())
+        return replace(request, contraction=contraction, corruption=corruption)
 
     def _validate(
         self, X: Any, y: Any, weights: Any, tangents: Any, resumes: bool, **options: Any
@@ -474,9 +466,7 @@ class TiedAutoencoder(BaseTangentNetwork):
     ) -> Problem:
         problem = super()._build_problem(data, scaling, request, resumes)
         if data.gaps is not None and not data.gaps.known.all():
-            problem = problem.trusting(data.gaps.known[problem.index])
-        if self.corruption:
-            return problem.of_source(Corrupted(problem.source, float(self.corruption)))
+            return problem.trusting(data.gaps.known[problem.index])
         return problem
 
     def _choose(
@@ -485,19 +475,11 @@ class TiedAutoencoder(BaseTangentNetwork):
         plan, findings = super()._choose(problem, head, request, earlier)
         return plan if earlier else from_pca(plan, request), findings
 
-    def _attributes(
-        self,
-        data: Data,
-        plan: Plan,
-        request: Request,
-        findings: Findings,
-        stream: Stream | None,
-        state: State,
-    ) -> dict[str, Any]:
-        attributes = super()._attributes(data, plan, request, findings, stream, state)
-        if data.gaps is None:
+    def _attributes(self, fit: Fit, state: State) -> dict[str, Any]:
+        attributes, plan = super()._attributes(fit, state), fit.plan
+        if fit.data.gaps is None:
             return attributes | {"_filler": None}
-        _, filler, held_out = data.gaps
+        _, filler, held_out = fit.data.gaps
         if held_out is not None:
             scaling = plan.problem.source.scaling
             model = FittedModel.of(plan.settings.architecture, state.theta, scaling)

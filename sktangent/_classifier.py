@@ -16,13 +16,12 @@ from sklearn.utils.metaestimators import available_if
 from ._data._problem import Problem
 from ._data._stream import Stream
 from ._estimator._attributes import model_of
-from ._estimator._base import BaseTangentNetwork, has_steps
+from ._estimator._base import BaseTangentNetwork, Fit, has_steps
 from ._estimator._docs import with_shared_docs
 from ._estimator._labels import as_labels, class_factors, encode, warn_if_unlabelled
-from ._estimator._validation import Data, Targets, query_rows, require_y, scored
+from ._estimator._validation import Targets, query_rows, require_y, scored
 from ._inference._screening._findings import Findings
 from ._invariance import Invariance
-from ._model._architecture import Architecture
 from ._model._heads import Head, Task
 from ._selection._plan import Plan
 from ._selection._request import Earlier, Request
@@ -307,8 +306,9 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     def _earlier(self, problem: Problem, stream: Stream | None) -> Earlier:
         earlier = super()._earlier(problem, stream)
         # Training goes on from the logits that it left.
-        state = _sharpened(earlier.state, self._architecture, self.temperature_)
-        return earlier._replace(state=state, step_scale=self.step_scale_)
+        arrays = self._architecture.layout.split(earlier.state.theta)
+        _scale_logits(arrays, self.temperature_)
+        return earlier._replace(step_scale=self.step_scale_)
 
     def _choose(
         self, problem: Problem, head: Head, request: Request, earlier: Earlier | None
@@ -318,27 +318,19 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
             findings = findings._replace(temperature=self.temperature_)
         return plan, findings
 
-    def _attributes(
-        self,
-        data: Data,
-        plan: Plan,
-        request: Request,
-        findings: Findings,
-        stream: Stream | None,
-        state: State,
-    ) -> dict[str, Any]:
-        temperature, settings = findings.temperature or 1.0, plan.settings
-        state = _sharpened(state, settings.architecture, 1 / temperature)
-        attributes = super()._attributes(data, plan, request, findings, stream, state)
+    def _attributes(self, fit: Fit, state: State) -> dict[str, Any]:
+        attributes, plan = super()._attributes(fit, state), fit.plan
+        temperature = fit.findings.temperature or 1.0
+        last = attributes["coefs_"][-1], attributes["intercepts_"][-1]
+        _scale_logits(last, 1 / temperature)
         if not plan.problem.terms:  # Cross-validation may have dropped a field.
-            attributes["mu_"] = settings.invariance_mu
+            attributes["mu_"] = plan.settings.invariance_mu
         scale = plan.problem.source.step_scale
         return attributes | {"temperature_": temperature, "step_scale_": scale}
 
-    def _retemper(self, temperature: float) -> None:
+    def _set_temperature(self, temperature: float) -> None:
         """Replace the temperature of a fit."""
-        self.coefs_[-1] *= self.temperature_ / temperature
-        self.intercepts_[-1] *= self.temperature_ / temperature
+        _scale_logits(model_of(self).arrays, self.temperature_ / temperature)
         self.temperature_ = temperature
 
     def _check_targets(self, tangents: Tangents, targets: Targets) -> None:
@@ -353,9 +345,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
             )
 
 
-def _sharpened(state: State, architecture: Architecture, factor: float) -> State:
-    """Return the state with its logits multiplied by a factor."""
-    theta = state.theta.copy()
-    for array in architecture.layout.split(theta)[-2:]:
+def _scale_logits(arrays: Sequence[Array], factor: float) -> None:
+    """Multiply the output layer's matrix and bias, the last two arrays, in place."""
+    for array in arrays[-2:]:
         array *= factor
-    return state._replace(theta=theta)

@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from ._estimator._attributes import model_of
-from ._estimator._base import BaseTangentNetwork, has_steps
+from ._estimator._base import BaseTangentNetwork, Fit, has_steps
 from ._estimator._docs import with_shared_docs
 from ._estimator._parameters import outlier_policy
 from ._estimator._validation import (
@@ -27,6 +27,7 @@ from ._model._heads import Task, real_head
 from ._selection._request import Request
 from ._tangents import Tangents
 from ._training._solvers import SOLVERS
+from ._training._state import State
 from ._utils._tables import as_floats
 from .engine import Layer, Loss
 from .engine._layer import Array
@@ -201,6 +202,11 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
                 f"{self.loss!r}. Use solver='auto'."
             )
         return Targets(values, weights, head, {"_is_flat": is_flat})
+
+    def _attributes(self, fit: Fit, state: State) -> dict[str, Any]:
+        decay = fit.plan.settings.balance.decay
+        found = {"outliers_": fit.findings.rows, "decay_balance_": decay}
+        return super()._attributes(fit, state) | found
 
     def _check_targets(self, tangents: Tangents, targets: Targets) -> None:
         check_made_with_y(tangents)

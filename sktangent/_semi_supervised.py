@@ -192,7 +192,7 @@ def better_alone(
     logits = [comparison.predictions(one, count) for one in (rival, holder)]
     if not is_beaten:
         if training.walk is not None:  # Its own folds took the guesses for the truth.
-            fitted._retemper(scored(logits[1], rows).temperature(1.0))
+            fitted._set_temperature(scored(logits[1], rows).temperature(1.0))
         return None
     wrong = [np.mean(found.argmax(axis=1) != codes[rows]) for found in logits]
     warn(

@@ -41,7 +41,8 @@ class Source:
     rows are their own targets. `strata` holds the classes that a split must keep.
     `trust` (n, m) and `pair_trust` (n, k, m), if set, multiply the weights of the
     values and of the stored targets. The `movers` are the fields that take finite
-    steps, of `step_scale` times their usual size.
+    steps, of `step_scale` times their usual size. At each visit the scaled inputs, but
+    not the targets, get normal noise of the deviation `noise`.
     """
 
     def __init__(
@@ -54,11 +55,12 @@ class Source:
         field: Invariance = None,
         code_size: int = 0,
         strata: Array | None = None,
+        noise: float = 0.0,
     ) -> None:
         self.X, self.Y, self.scaling, self.dtype = X, Y, scaling, np.dtype(dtype)
         self.inputs, self.outputs, _, self.standardize = scaling
         self.tangents, self.code_size, self.strata = tangents, code_size, strata
-        self.fields = fields_of(field)
+        self.fields, self.noise = fields_of(field), noise
         self.movers: list[MovingField] = []
         self.step_scale = 0.0
         self.trust: Array | None = None
@@ -98,7 +100,7 @@ class Source:
     @property
     def is_live(self) -> bool:
         """Whether some part of a batch is made anew at each visit."""
-        return bool(self.fields or self.movers) or self.code_size > 0
+        return bool(self.fields or self.movers or self.code_size or self.noise)
 
     def stepping(
         self, movers: list[MovingField], scale: float, fields: list[Field]
@@ -133,7 +135,7 @@ class Source:
         """Return the scaled targets of some rows."""
         y = self.X[rows] if self.Y is None else self.Y[rows]
         if self.trust is not None:
-            y = np.where(self.trust[rows], y, _tamed(y, self.outputs))
+            y = np.where(self.trust[rows], y, _clipped(y, self.outputs))
         return self._scaled(y, self.outputs)
 
     def values(self, rows: Array) -> tuple[Any, Array]:
@@ -214,10 +216,8 @@ class Source:
             v = field_at(self.fields, raw)
             if self.movers and v.shape[1] > 1:
                 # A run of steps is long, so one random mixture a visit is enough.
-                signs = rng.choice(
-                    np.array([-1, 1], v.dtype), (len(raw), 1, v.shape[1])
-                )
-                v = signs @ v
+                signs = np.array([-1, 1], v.dtype)
+                v = rng.choice(signs, (len(raw), 1, v.shape[1])) @ v
             directions.append(self._directions(v))
         if self.code_size:
             # For random signs v, ‖J·v‖² is an unbiased estimate of ‖J‖²_F.
@@ -227,6 +227,9 @@ class Source:
             else:
                 bits = rng.integers(0, 2, (len(rows), 1, d), np.int8)
                 directions.append((2 * bits - 1).astype(self.dtype))
+        if self.noise:
+            noise = self.noise * rng.standard_normal(batch.x.shape, self.dtype)
+            batch = batch._replace(x=batch.x + noise)
         column = self._column(weights)
         pair_weights = None if column is None else column[:, :, None]
         pairs = [Pairs(v, None, pair_weights) for v in directions]
@@ -246,8 +249,7 @@ class Source:
         return batch._replace(x=self._scaled(raw, self.inputs), pairs=pairs)
 
 
-def _tamed(values: Array, scale: Scale) -> Array:
-    reach = _FAR * scale.scale
-    return np.where(np.isnan(values), scale.offset, values).clip(
-        scale.offset - reach, scale.offset + reach
-    )
+def _clipped(values: Array, scale: Scale) -> Array:
+    centre, reach = scale.offset, _FAR * scale.scale
+    filled = np.where(np.isnan(values), centre, values)
+    return filled.clip(centre - reach, centre + reach)

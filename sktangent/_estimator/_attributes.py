@@ -7,7 +7,6 @@ from typing import Any
 from .._data._problem import Problem
 from .._data._scaling import Scale
 from .._data._source import Term
-from .._inference._screening._findings import Findings
 from .._model._fitted import FittedModel
 from .._model._heads import Task
 from .._training._monitor import Terms
@@ -73,16 +72,10 @@ def settings_attributes(problem: Problem, settings: Settings) -> dict[str, Any]:
     return attributes
 
 
-def findings_attributes(findings: Findings, settings: Settings) -> dict[str, Any]:
-    """Return what the evidence adds to a regressor's attributes."""
-    return {"outliers_": findings.rows, "decay_balance_": settings.balance.decay}
-
-
 def record_attributes(result: Result, before: Any = None) -> dict[str, Any]:
     """Return the attributes that record a run, after those of the fit `before`."""
-    terms = dict(
-        zip(Terms._fields, map(list, zip(*result.history, strict=True)), strict=True)
-    )
+    columns = map(list, zip(*result.history, strict=True))
+    terms = dict(zip(Terms._fields, columns, strict=True))
     curve, scores = terms.pop("total"), [-loss for loss in result.validation_losses]
     if before is not None:
         curve = before.loss_curve_ + curve

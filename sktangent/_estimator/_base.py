@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from abc import ABCMeta, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,7 +28,6 @@ from .._selection._plan import Plan
 from .._selection._request import Choices, Earlier, Request, first_of
 from .._selection._rules import default_architecture, stream_choices
 from .._tangents import Tangents, as_tangents
-from .._training._monitor import Watch
 from .._training._solvers import ADAM, SOLVERS
 from .._training._state import State
 from .._training._train import Result, train
@@ -36,7 +35,6 @@ from .._utils._matching import output_labels
 from .._utils._warning import warn
 from ..engine._layer import Array
 from ._attributes import (
-    findings_attributes,
     model_attributes,
     model_of,
     record_attributes,
@@ -63,25 +61,30 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
+class Fit(NamedTuple):
+    """What a fit has settled before it trains."""
+
+    data: Data
+    request: Request
+    plan: Plan
+    findings: Findings
+    stream: Stream | None
+
+
 def _check_own_layers(problem: Problem, architecture: Architecture, seed: int) -> None:
     if has_own_layers(network := architecture.trained):
-        source, theta = (
-            problem.source,
-            network.initial_parameters(np.random.default_rng(seed)),
-        )
+        source = problem.source
+        theta = network.initial_parameters(np.random.default_rng(seed))
         rows = problem.index[:: max(len(problem) // 3, 1)][:3]
         x = source.inputs.apply(source.X[rows])
         check_for_training(network, theta, x, bool(problem.terms))
 
 
 def _warn_if_unfinished(result: Result, request: Request) -> None:
+    is_at_limit = not request.is_partial and request.max_iter == len(result.history)
     if result.failure:
         warn(result.failure, ConvergenceWarning)
-    elif (
-        result.was_cut_short
-        and not request.is_partial
-        and (request.max_iter == len(result.history))
-    ):
+    elif is_at_limit and result.was_cut_short:
         warn(
             f"Training stopped at max_iter={request.max_iter} while the loss was still "
             "falling. Raise max_iter, or leave it on 'auto'.",
@@ -105,6 +108,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
 
     hidden_layer_sizes: Any
     activation: Any
+    input_layers: Any
     invariance: Any
     standardize: bool
     warm_start: bool
@@ -137,9 +141,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
 
     def _has_one_unit(self) -> bool:
         """Tell whether the columns are known to share a unit, as pixels do."""
-        return bool(getattr(self, "input_layers", None)) or has_one_unit(
-            self.invariance
-        )
+        return bool(self.input_layers) or has_one_unit(self.invariance)
 
     def _masks(self) -> bool:
         """Tell whether a fit takes NaN in X."""
@@ -188,21 +190,17 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         earlier = self._earlier(problem, stream) if resumes else None
         plan, findings = self._choose(problem, data.targets.head, request, earlier)
         warn_of_unused(request, plan.settings)
-        attributes = functools.partial(
-            self._attributes, data, plan, request, findings, stream
-        )
+        fit = Fit(data, request, plan, findings, stream)
+        attributes = functools.partial(self._attributes, fit)
+        rows = plan.teacher.rows if plan.teacher else plan.problem
         with watching(self, plan, attributes, X, data.y, weights) as watch:
-            result = self._train(plan, request, watch)
+            result = train(rows, plan.settings, plan.start, plan.validation, watch)
             record = record_attributes(result, self if resumes else None)
             if not self._is_quiet:
                 _warn_if_unfinished(result, request)
             report_findings(findings, data, y)
             publish(self, attributes(result.state) | record)
         return self
-
-    def _train(self, plan: Plan, request: Request, watch: Watch | None) -> Result:
-        rows = plan.teacher.rows if plan.teacher else plan.problem
-        return train(rows, plan.settings, plan.start, plan.validation, watch)
 
     def _validate(
         self, X: Any, y: Any, weights: Any, tangents: Any, resumes: bool, **options: Any
@@ -236,6 +234,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             self.invariance if uses_tangents else None,
             request.sizes[-1] if request.sizes and request.contraction != 0 else 0,
             targets.strata,
+            request.corruption,
         )
         build = Problem.positive if request.is_partial else Problem.distinct
         return build(source, targets.weights)
@@ -244,11 +243,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         self, data: Data, request: Request, resumes: bool
     ) -> tuple[Scaling, Stream | None]:
         """Return the units of this run, and the record of the stream, if it is one."""
-        layers, partial = getattr(self, "input_layers", None), request.is_partial
-        fixed = (
-            None if resumes else fixed_inputs(layers, data.X.shape[1], self.standardize)
-        )
-        grid = layers, self.invariance, data.X.shape[1]
+        layers, partial, d = self.input_layers, request.is_partial, data.X.shape[1]
+        fixed = None if resumes else fixed_inputs(layers, d, self.standardize)
+        grid = layers, self.invariance, d
         if not resumes:
             warn_if_shapes_differ(*grid)
         units = Units(
@@ -259,7 +256,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         )
         batch = measured(data), data.targets.weights
         if not resumes:
-            raw = Scaling.identity(data.X.shape[1], data.targets.head.n_outputs)
+            raw = Scaling.identity(d, data.targets.head.n_outputs)
             scaling = units.first(data) if self.standardize else raw
             if fixed is not None:  # Frozen layers keep the units that they learned in.
                 return scaling._replace(inputs=fixed), None
@@ -274,12 +271,8 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
 
     def _kept_scaling(self, data: Data, partial: bool) -> Scaling:
         model, last = model_of(self), self._resumption
-        sizes = check_sizes(self.hidden_layer_sizes)
-        asked = self._architecture_for(
-            self.n_features_in_,
-            data.targets.head,
-            first_of(sizes, self._architecture.sizes),
-        )
+        sizes = first_of(check_sizes(self.hidden_layer_sizes), self._architecture.sizes)
+        asked = self._architecture_for(self.n_features_in_, data.targets.head, sizes)
         standardize = last.standardize, bool(self.standardize)
         check_unchanged(self._architecture, asked, standardize)
         scaling = Scaling(model.inputs, model.outputs, last.constant, last.standardize)
@@ -289,17 +282,15 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     def _architecture_for(
         self, n_features: int, head: Head, sizes: tuple[int, ...]
     ) -> Architecture:
-        layers = check_input_layers(getattr(self, "input_layers", None))
+        layers = check_input_layers(self.input_layers)
         activations = self._activations(len(sizes))
         return Architecture(n_features, sizes, tuple(activations), head, tuple(layers))
 
     def _earlier(self, problem: Problem, stream: Stream | None) -> Earlier:
         """Return the fit to continue, less what a stream's small start got wrong."""
         last, source = self._resumption, problem.source
-        state, choices = (
-            State(model_of(self).theta, last.solver, last.n_epochs),
-            last.choices,
-        )
+        state = State(model_of(self).theta, last.solver, last.n_epochs)
+        choices = last.choices
         if stream is not None and last.stream is not None:
             counts = len(problem), last.stream.n_rows, stream.n_rows
             choices = stream_choices(choices, *counts)
@@ -316,15 +307,12 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     def _choose(
         self, problem: Problem, head: Head, request: Request, earlier: Earlier | None
     ) -> tuple[Plan, Findings]:
+        d, sizes = problem.source.X.shape[1], request.sizes
         if earlier:
-            last = self._resumption
-            seed, sizes = last.seed, first_of(request.sizes, self._architecture.sizes)
+            seed = self._resumption.seed
+            sizes = first_of(sizes, self._architecture.sizes)
         else:
-            seed, sizes = (
-                int(check_random_state(self.random_state).randint(2**31)),
-                request.sizes,
-            )
-        d = problem.source.X.shape[1]
+            seed = int(check_random_state(self.random_state).randint(2**31))
 
         def of_sizes(sizes: tuple[int, ...]) -> Architecture:
             if isinstance(self.activation, list | tuple):
@@ -340,16 +328,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             _check_own_layers(problem, architecture, seed)
         return choose(problem, architecture, request, seed, earlier)
 
-    def _attributes(
-        self,
-        data: Data,
-        plan: Plan,
-        request: Request,
-        findings: Findings,
-        stream: Stream | None,
-        state: State,
-    ) -> dict[str, Any]:
+    def _attributes(self, fit: Fit, state: State) -> dict[str, Any]:
         """Return what makes this estimator a fitted one, at some state of a run."""
+        data, request, plan, _, stream = fit
         problem, settings = plan.problem, plan.settings
         scaling, choices = problem.source.scaling, Choices.of(settings, request)
         settings = settings.but(max_iter=request.max_iter or settings.max_iter)
@@ -365,17 +346,11 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             state.n_epochs,
             stream,
         )
+        model = FittedModel.of(settings.architecture, state.theta, scaling)
         return (
             data.columns
             | data.targets.attributes
-            | model_attributes(
-                FittedModel.of(settings.architecture, state.theta, scaling)
-            )
+            | model_attributes(model)
             | settings_attributes(problem, settings)
             | {"_resumption": resumption}
-            | (
-                findings_attributes(findings, settings)
-                if self._task is Task.VALUES
-                else {}
-            )
         )

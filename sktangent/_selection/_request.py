@@ -34,6 +34,7 @@ class Request:
     tol: float | None = None
     patience: int | None = None
     contraction: float | None = 0.0
+    corruption: float = 0.0
     is_fisher: bool = False
     held_out: float = 0.0
     is_partial: bool = False
