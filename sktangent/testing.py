@@ -59,15 +59,9 @@ def check_layer(layer: Layer, input_shape: Shape, *, random_state: int = 0) -> N
         before = [*theta, *states]
         given = [array.copy() for array in before]
         result = getattr(layer, name)(given[: len(theta)], *given[len(theta) :])
-        if not all(map(np.array_equal, given, before)):
-            raise AssertionError(f"{owner}.{name} changes its arguments.")
-        found = (
-            [np.shape(part) for part in result] if shape is shapes else np.shape(result)
-        )
-        if found != shape:
-            raise AssertionError(
-                f"{owner}.{name} gives shape {found}; expected {shape}."
-            )
+        _check_unchanged(f"{owner}.{name}", given, before)
+        found = list(map(np.shape, result)) if shape is shapes else np.shape(result)
+        _check_shape(f"{owner}.{name}", found, shape)
         return result
 
     def value(theta: Parameters, x: Array) -> Array:
@@ -128,10 +122,7 @@ def check_activation(activation: Activation, *, random_state: int = 0) -> None:
 
         def formula(name: str, shift: float = 0.0) -> Array:
             found = getattr(activation, name)(z + shift)
-            if np.shape(found) != z.shape:
-                raise AssertionError(
-                    f"{owner}.{name} gives shape {np.shape(found)}; expected {z.shape}."
-                )
+            _check_shape(f"{owner}.{name}", np.shape(found), z.shape)
             return found
 
         for below, name in pairwise(formulas):
@@ -171,17 +162,10 @@ def check_tying(
     owner, flipped = type(tying).__name__, tuple(shape)[::-1]
     first, second, other = draw(shape), draw(shape), draw(flipped)
     image, back = tying.apply(first.copy()), tying.adjoint(other.copy())
-    for name, found, wanted in [
-        ("apply", image, flipped),
-        ("adjoint", back, tuple(shape)),
-    ]:
-        if found.shape != wanted:
-            raise AssertionError(
-                f"{owner}.{name} gives shape {found.shape}; expected {wanted}."
-            )
-    if not np.allclose(
-        tying.apply(2 * first - 3 * second), 2 * image - 3 * tying.apply(second)
-    ):
+    _check_shape(f"{owner}.apply", image.shape, flipped)
+    _check_shape(f"{owner}.adjoint", back.shape, tuple(shape))
+    combined = tying.apply(2 * first - 3 * second)
+    if not np.allclose(combined, 2 * image - 3 * tying.apply(second)):
         raise AssertionError(f"{owner}.apply is not linear.")
     _check_adjoint(f"{owner}.adjoint", first, image, other, back)
 
@@ -215,18 +199,24 @@ def check_loss(
     def call(name: str, z: Array) -> Array:
         given = z.copy(), targets.copy()
         found = getattr(loss, name)(*given)
-        if not all(map(np.array_equal, given, (z, targets))):
-            raise AssertionError(f"{owner}.{name} changes its arguments.")
-        if np.shape(found) != z.shape:
-            raise AssertionError(
-                f"{owner}.{name} gives shape {np.shape(found)}; expected {z.shape}."
-            )
+        _check_unchanged(f"{owner}.{name}", given, (z, targets))
+        _check_shape(f"{owner}.{name}", np.shape(found), z.shape)
         return found
 
     # Term by term, since each gets a weight of its own.
     slopes = call("gradient", z) * u
     _check_slope(f"{owner}.gradient", lambda t: call("value", z + t * u), slopes)
     check_layer(loss.link, (5,), random_state=random_state)
+
+
+def _check_unchanged(name: str, given: Parameters, before: Parameters) -> None:
+    if not all(map(np.array_equal, given, before)):
+        raise AssertionError(f"{name} changes its arguments.")
+
+
+def _check_shape(name: str, found: Any, expected: Any) -> None:
+    if found != expected:
+        raise AssertionError(f"{name} gives shape {found}; expected {expected}.")
 
 
 def _check_adjoint(name: str, v: Array, image: Array, e: Array, back: Array) -> None:

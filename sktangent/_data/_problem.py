@@ -113,9 +113,9 @@ class Problem:
     @property
     def is_faint(self) -> Array:
         """The mask of rows that count only by their tangents, if at all."""
-        return (
-            np.zeros(len(self), bool) if self.weights is None else self.weights < FAINT
-        )
+        if self.weights is None:
+            return np.zeros(len(self), bool)
+        return self.weights < FAINT
 
     @property
     def n_values(self) -> int:

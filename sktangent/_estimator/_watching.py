@@ -16,7 +16,8 @@ from .._training._monitor import Progress, Watch
 from .._training._state import State
 
 if TYPE_CHECKING or importlib.util.find_spec("sklearn.callback"):
-    from sklearn.callback import CallbackSupportMixin, with_callbacks
+    from sklearn.callback import CallbackSupportMixin as CallbackSupportMixin
+    from sklearn.callback import with_callbacks as with_callbacks
 else:  # Callbacks came with scikit-learn 1.9.
 
     class CallbackSupportMixin:
@@ -25,15 +26,6 @@ else:  # Callbacks came with scikit-learn 1.9.
     def with_callbacks(method):
         """Return the method as it is."""
         return method
-
-
-__all__ = [
-    "CallbackSupportMixin",
-    "part_fits",
-    "progress_bar",
-    "watching",
-    "with_callbacks",
-]
 
 
 @contextlib.contextmanager
@@ -101,10 +93,6 @@ def progress_bar(
         yield lambda text: print(f"{unit} {next(count)} of {total}: {text}")
 
 
-def _has_callbacks(estimator: Any) -> bool:
-    return any("callbacks" in name and some for name, some in vars(estimator).items())
-
-
 def _metadata(estimator: Any, weights: Any) -> list[Any]:
     """Return the metadata for the hooks at a task's beginning and at its end."""
     given = None if weights is None else {"sample_weight": weights}
@@ -127,7 +115,7 @@ def _callbacks(
     weights: Any,
 ) -> Iterator[Callable[[], bool]]:
     # A task's context costs time, in scikit-learn 1.10 the more the later it comes.
-    if not _has_callbacks(estimator):
+    if not any("callbacks" in name and some for name, some in vars(estimator).items()):
         yield lambda: False
         return
     # Despite its underscore, this method is scikit-learn's documented way in.

@@ -100,7 +100,8 @@ class Architecture:
     @cached_property
     def decoder(self) -> Network:
         """The layers after the last hidden one."""
-        return self.predictor._tail(len(self.encoder.layers))
+        rest = self.predictor.layers[len(self.encoder.layers) :]
+        return Network(rest, self.encoder.shapes[-1])
 
     @cached_property
     def layout(self) -> ParameterLayout:

@@ -22,11 +22,7 @@ _STEPS = (1e-5, 1e-3, 1e-7, 1e-2)
 
 def has_own_layers(network: Network) -> bool:
     """Tell whether a layer, an activation or a tying is the user's."""
-    return any(map(_is_own, network.layers))
-
-
-def _is_own(layer: Layer) -> bool:
-    return bool(_own_names(layer))
+    return any(map(_own_names, network.layers))
 
 
 def _own_names(part: Any) -> list[str]:
@@ -87,7 +83,7 @@ def check_own_loss(loss: Loss, y: Array) -> None:
                 "the class; sktangent.testing.check_loss tests a loss."
             )
     for name in ("derivative", "second_adjoint"):
-        if _is_own(loss.link) and _LayerCheck(loss.link, [], z, rng).is_wrong(name):
+        if _own_names(loss.link) and _LayerCheck(loss.link, [], z, rng).is_wrong(name):
             raise ValueError(_message(loss.link, name, "the model's derivatives"))
 
 
@@ -112,7 +108,7 @@ def _probes(
     for position, (layer, theta) in enumerate(
         zip(network.layers, parameters, strict=False)
     ):
-        if _is_own(layer):
+        if _own_names(layer):
             yield position, layer, _LayerCheck(layer, theta, x, rng).is_wrong
         with np.errstate(all="ignore"):
             x = np.asarray(layer.value(theta, x.copy()), float)

@@ -31,9 +31,10 @@ def any_of(mask: Array, axis: int | tuple[int, ...]) -> Array:
     return np.logical_or.reduce(mask, axis, bool)
 
 
-def along(mask: Array) -> Columnwise:
-    """Return an axis for each column, which is zero where the mask is."""
-    return Columnwise(len(mask), np.arange(len(mask)), mask[None].astype(float))
+def along(lengths: Array) -> Columnwise:
+    """Return an axis for each column, given their lengths or a mask, (d,) or (n, d)."""
+    d = lengths.shape[-1]
+    return Columnwise(d, np.arange(d), np.atleast_2d(lengths).astype(float))
 
 
 def still(k: int, d: int) -> Columnwise:

@@ -21,23 +21,11 @@ Note = Mapping[str, Any]
 NOTHING: Note = MappingProxyType({})
 
 
-class RefusedError(ValueError):
-    """A step has failed on rows that were not the user's."""
-
-
-@contextlib.contextmanager
-def as_refusal() -> Iterator[None]:
-    """Turn whatever a user's step raises into a refusal."""
-    try:
-        yield
-    except Exception as error:
-        raise RefusedError(str(error)) from error
-
-
 class Link(NamedTuple):
     """A fitted step, its note, and the metadata of its `transform`.
 
-    If it `is_tried`, on rows of our own making, the step's errors become refusals.
+    If it `is_tried`, on rows of our own making, any error of the step's becomes a
+    ValueError, which says that the step refuses those rows.
     """
 
     name: str
@@ -62,9 +50,15 @@ class Link(NamedTuple):
         with self.calling():
             return self.step.transform(spare(X), **self.metadata, **self.row_metadata)
 
-    def calling(self) -> contextlib.AbstractContextManager[None]:
-        """Return the context in which the step's own methods are called."""
-        return as_refusal() if self.is_tried else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        """Open the context in which the step's own methods are called."""
+        try:
+            yield
+        except Exception as error:
+            if self.is_tried:
+                raise ValueError(str(error)) from error
+            raise
 
     def on_rows(self, X: Any, rows: Array) -> Any:
         """Transform a table whose rows stand for some of those of the metadata."""

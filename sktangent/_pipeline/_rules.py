@@ -45,11 +45,6 @@ def _as_stored(marker: Any, X: Any) -> Array:
         return np.where(is_narrow, float(np.float32(marker)), float(marker))
 
 
-def _diagonal(slope: Array) -> Columnwise:
-    slope = np.atleast_2d(slope)
-    return Columnwise(slope.shape[1], np.arange(slope.shape[1]), slope)
-
-
 def _inside(step: Any, X: Any, low: Array, high: Array) -> Array | bool:
     if not getattr(step, "clip", False):
         return True
@@ -58,7 +53,7 @@ def _inside(step: Any, X: Any, low: Array, high: Array) -> Array | bool:
 
 
 def _standard(step: Any, X: Any, width: int) -> Directions:
-    return _diagonal(np.ones(width) if step.scale_ is None else 1 / _wide(step.scale_))
+    return along(np.ones(width) if step.scale_ is None else 1 / _wide(step.scale_))
 
 
 def _wide(values: Any) -> Array:
@@ -69,11 +64,11 @@ def _min_max(step: Any, X: Any, width: int) -> Directions:
     low, high = step.feature_range
     # A constant column is not stretched, so its clip lies beyond its maximum.
     top = np.maximum(step.data_max_, step.data_min_ + (high - low) / step.scale_)
-    return _diagonal(_inside(step, X, step.data_min_, top) * _wide(step.scale_))
+    return along(_inside(step, X, step.data_min_, top) * _wide(step.scale_))
 
 
 def _max_abs(step: Any, X: Any, width: int) -> Directions:
-    return _diagonal(_inside(step, X, -step.scale_, step.scale_) / _wide(step.scale_))
+    return along(_inside(step, X, -step.scale_, step.scale_) / _wide(step.scale_))
 
 
 def _projection(step: Any, X: Any, width: int) -> Directions:
@@ -103,7 +98,7 @@ def _elementary(step: Any, X: Any, width: int) -> Directions | None:
     with np.errstate(all="ignore"):
         slope = _SLOPES[step.func](x)
         # Differences know what to do with a gap, or at the end of a domain.
-        return _diagonal(slope) if np.isfinite(slope + step.func(x)).all() else None
+        return along(slope) if np.isfinite(slope + step.func(x)).all() else None
 
 
 _SLOPES: dict[np.ufunc, Callable[[Array], Array]] = {

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from .._utils._memory import some_rows
 from .._utils._tables import as_table, take_rows
 from .._utils._warning import warn
 from ..engine._layer import Array
@@ -19,11 +20,6 @@ from ._pushforward import DISCRETE, UNIONS, Push, is_affine, width_of
 _MOST_ROWS, _CHECKED_ROWS = 256, 8
 # The limits of an affine step's stored matrix.
 _MOST_FEATURES, _LARGEST_MATRIX = 2000, 250_000
-
-
-def some_rows(n: int, most: int) -> Array:
-    """Return the numbers of a few rows, from the first to the last."""
-    return np.unique(np.linspace(0, n - 1, min(n, most)).astype(int))
 
 
 def sample(X: Any) -> Any:

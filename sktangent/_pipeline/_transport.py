@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._tangents import Tangents, has_values, in_place_of
-from .._utils._memory import row_chunks
+from .._utils._memory import row_chunks, some_rows
 from .._utils._tables import coded, column_range, take_rows
 from ..engine._layer import Array
 from ._differences import NotDifferentiableError, numbers
@@ -29,7 +29,6 @@ from ._links import Link
 from ._losses import TOLERATED, GivenPartials, RefusedLoss, judged, lost_parts
 from ._pushforward import Push, explained, width_of
 from ._rules import rule_for
-from ._survey import some_rows
 
 
 class FittedStep(NamedTuple):

@@ -12,7 +12,7 @@ from .._data._problem import FAINT, Problem
 from .._model._architecture import Architecture
 from .._training._objective import row_cost
 from .._training._settings import Settings
-from .._training._train import first_state, train
+from .._training._train import train
 from ..engine._layer import Array
 from ._comparison import FoldComparison, deal
 
@@ -152,7 +152,7 @@ class Training:
             seed=settings.seed + self.is_member * len(self.thetas),
         )
         validation = self.validation and self.validation.of_source(problem.source)
-        result = train(kept, short, first_state(kept, short), validation)
+        result = train(kept, short, validation=validation)
         self.training_loss = result.history[-1].value
         self.thetas.append(theta := result.state.theta)
         return outputs_at(settings.architecture, theta, problem.subset(held))

@@ -26,7 +26,6 @@ class Terms(NamedTuple):
 class Progress(NamedTuple):
     """A run after an iteration. `theta` is the run's own: copy it to keep it."""
 
-    n_iterations: int
     terms: Terms
     validation_loss: float | None
     theta: Array
@@ -77,9 +76,8 @@ class Monitor:
             if loss < min(self.validation_losses, default=math.inf):
                 self.best = self.theta.copy()
             self.validation_losses.append(loss)
-        is_asked = self.watch is not None and self.watch(
-            Progress(len(self.history), self.history[-1], validation_loss, self.theta)
-        )
+        progress = Progress(self.history[-1], validation_loss, self.theta)
+        is_asked = self.watch is not None and self.watch(progress)
         self.is_stopped = self._has_stalled(loss) or is_asked
         return self.is_stopped
 

@@ -7,6 +7,10 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from ..engine._layer import Array
+
 CHUNK_BYTES = 4 << 20
 
 
@@ -14,6 +18,11 @@ def row_chunks(n_rows: int, row_size: float) -> Iterator[slice]:
     """Split the rows into runs of a few megabytes, given the numbers in one row."""
     step = max(1, int(CHUNK_BYTES / (8 * max(row_size, 1))))
     return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
+def some_rows(n: int, most: int) -> Array:
+    """Return the numbers of a few rows, evenly spaced from the first to the last."""
+    return np.unique(np.linspace(0, n - 1, min(n, most)).astype(int))
 
 
 def check_fits(n_bytes: float, what: str, remedy: str) -> None:

@@ -186,14 +186,6 @@ class Network:
         # The two halves differ by rounding.
         return (found + found.swapaxes(2, 3)) / 2
 
-    def _head(self, depth: int) -> Network:
-        """Return the first `depth` layers. Their parameters are a prefix of θ."""
-        return Network(self.layers[:depth], self.shapes[0])
-
-    def _tail(self, depth: int) -> Network:
-        """Return the layers after the first `depth`."""
-        return Network(self.layers[depth:], self.shapes[depth])
-
 
 def dense_layers(sizes: Sequence[int], activations: Sequence[Layer]) -> list[Layer]:
     """Return the layers of the paper's MLP (section 4).

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from typing import TypeAlias
 
 import numpy as np
 
 from ._activations import Identity, Softmax, softmax_by_class
 from ._layer import Array, Layer
+
+# None stands for β = 0.
+Targets: TypeAlias = Array | None
+Weights: TypeAlias = Array | float
 
 
 class Norm(ABC):
@@ -18,13 +23,7 @@ class Norm(ABC):
 
     @abstractmethod
     def __call__(
-        self,
-        z: Array,
-        u: Array,
-        targets: Array | None,
-        weights: Array | float,
-        e: Array,
-        w: Array,
+        self, z: Array, u: Array, beta: Targets, weights: Weights, e: Array, w: Array
     ) -> float:
         """Return Σ weights·R. Add its gradient for z to `e`; put that for u in `w`."""
 
@@ -33,22 +32,16 @@ class EuclideanNorm(Norm):
     """The paper's R = ½‖DF·v − β‖², where F is the prediction, after the link."""
 
     def __call__(
-        self,
-        z: Array,
-        u: Array,
-        targets: Array | None,
-        weights: Array | float,
-        e: Array,
-        w: Array,
+        self, z: Array, u: Array, beta: Targets, weights: Weights, e: Array, w: Array
     ) -> float:
         if type(self.link) is Identity:
-            residual = u if targets is None else u - targets
+            residual = u if beta is None else u - beta
             np.multiply(residual, weights, w)
             return 0.5 * float(np.vdot(residual, w))
         z = z[:, None]
         residual = self.link.derivative((), z, u)
-        if targets is not None:
-            residual -= targets
+        if beta is not None:
+            residual -= beta
         weighted = residual * weights
         w[...] = self.link.adjoint((), z, weighted)
         e += self.link.second_adjoint((), z, u, weighted).sum(axis=1)
@@ -63,13 +56,7 @@ class FisherNorm(Norm):
     """
 
     def __call__(
-        self,
-        z: Array,
-        u: Array,
-        targets: Array | None,
-        weights: Array | float,
-        e: Array,
-        w: Array,
+        self, z: Array, u: Array, beta: Targets, weights: Weights, e: Array, w: Array
     ) -> float:
         if not isinstance(self.link, Softmax):
             p = self.link.value((), z)

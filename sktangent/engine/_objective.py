@@ -104,8 +104,10 @@ class Objective:
 
     def _new_sweep(self, index: int, x: Any, v: Array | None) -> Sweep:
         """Return the cheaper sweep."""
-        depth = self.terms[index].depth if index >= 0 else None
-        network = self.network if depth is None else self.network._head(depth)
+        network = self.network
+        if index >= 0 and (depth := self.terms[index].depth) is not None:
+            # The parameters of the first layers are a prefix of θ.
+            network = Network(network.layers[:depth], network.shapes[0])
         gradient = self.gradient if index == self._rider else self._other_gradient
         n, is_dense = len(x), isinstance(x, np.ndarray)
         k = 0 if index < 0 else x.shape[1] if v is None else v.shape[1]

@@ -30,10 +30,8 @@ class AffineStep(Step):
         self.matrix, self.bias = self.theta
         self.matrix_gradient, self.bias_gradient = self.gradient
         self.jet, self.jet_out = as_rows(buffers.jet_in), as_rows(buffers.jet_out)
-        self.cojet, self.cojet_in = (
-            as_rows(buffers.cojet_out),
-            as_rows(buffers.cojet_in),
-        )
+        self.cojet = as_rows(buffers.cojet_out)
+        self.cojet_in = as_rows(buffers.cojet_in)
         n = len(self.x_out)
         self.v_rows, self.v_out_rows = self.jet[n:], self.jet_out[n:]
         self.w_rows, self.w_in_rows = self.cojet[n:], self.cojet_in[n:]
