@@ -33,9 +33,8 @@ def displaced(samples: Array, flow: Array, axis: int) -> Array:
     """
     size, channels = samples.shape[axis], samples.shape[-1]
     padded = samples.take(np.arange(-1, size + 2), axis, mode="clip")
-    places = np.arange(size, dtype=samples.dtype).reshape(
-        -1, *[1] * (flow.ndim - axis - 1)
-    )
+    n_later = flow.ndim - axis - 1
+    places = np.arange(size, dtype=samples.dtype).reshape(-1, *[1] * n_later)
     points = (places - flow).clip(0, size - 1)
     floor = np.floor(points)
     t, stride = (points - floor)[..., None], int(np.prod(flow.shape[axis + 1 :]))
@@ -157,9 +156,8 @@ class GridSmoother(
 
     def _blur(self, rows: Array) -> Array:
         sigma = (0, *[self.sigma_] * (len(self._shape) - 1), 0)
-        return gaussian_filter(rows.reshape(-1, *self._shape), sigma).reshape(
-            rows.shape
-        )
+        samples = rows.reshape(-1, *self._shape)
+        return gaussian_filter(samples, sigma).reshape(rows.shape)
 
     def transform(self, X: ArrayLike) -> Array:
         """Return the blurred rows.

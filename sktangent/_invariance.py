@@ -114,16 +114,14 @@ class TransformationInvariance(MovingField):
                 as_floats(transformation(X.copy(), amount), "transformation(X, amount)")
                 for amount in (-self.step * self.reach, 0.0, self.step * self.reach)
             )
-            if here.shape != X.shape or not np.allclose(
-                here, X, rtol=1e-5, atol=1e-6 * np.abs(X).max()
-            ):
+            atol = 1e-6 * np.abs(X).max()
+            if here.shape != X.shape or not np.allclose(here, X, 1e-5, atol):
                 raise ValueError(
                     "transformation(X, 0) must return X. Make amount = 0 mean no "
                     "change, as in X * exp(amount) for a rescaling."
                 )
-            if np.array_equal(ahead, behind) and not np.allclose(
-                transformation(X.copy(), self.reach), X
-            ):
+            is_flat = np.array_equal(ahead, behind)
+            if is_flat and not np.allclose(transformation(X.copy(), self.reach), X):
                 raise ValueError(
                     "transformation(X, amount) has no slope at amount = 0, so it gives "
                     "no direction. Make it smooth in amount: interpolate, do not round."
@@ -142,9 +140,8 @@ class TransformationInvariance(MovingField):
                     with np.errstate(all="ignore"):
                         rows = np.asarray(transformation(rows, amount), float)
                 except Exception as error:
-                    raise _step_error(
-                        amount, shape, f", and raised {error!r}"
-                    ) from error
+                    outcome = f", and raised {error!r}"
+                    raise _step_error(amount, shape, outcome) from error
                 if rows.shape != shape or not np.isfinite(rows).all():
                     raise _step_error(amount, shape)
             parts.append(rows)

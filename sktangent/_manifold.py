@@ -215,27 +215,25 @@ class ManifoldTangentClassifier(
             data = Data(table[is_labelled], known, [], described)
             columns = columns.without(round_off(data, columns))
         # A sparse matrix stays sparse if no column with zeros is shifted.
-        box = Scale(
-            columns.low, np.where(columns.constant, np.inf, columns.high - columns.low)
-        )
+        spans = np.where(columns.constant, np.inf, columns.high - columns.low)
+        box = Scale(columns.low, spans)
         if fields:  # A field that does not suit the rows fails before the long part.
             field_at(fields, dense(table[:2]).copy())
         scaled = _in_box(table, box)
-        classifier.set_params(**({} if mu is None else {"mu": mu}))
+        if mu is not None:
+            classifier.set_params(mu=mu)
         template = clone(classifier)
         with part_fits(self, 2, X, y) as fitting:
             with fitting("autoencoder", autoencoder):
                 autoencoder.fit(scaled.astype(np.float32))
             with fitting("classifier", classifier):
                 if classifier.mu == 0:
-                    training = TrainingSet(
-                        autoencoder.transform(scaled[is_labelled]), labels
-                    )
+                    codes = autoencoder.transform(scaled[is_labelled])
+                    training = TrainingSet(codes, labels)
                 else:
                     rows = Rows(table, scaled, box, is_labelled, labels)
-                    training = manifold_rows(
-                        autoencoder, rows, fields, k, template.random_state
-                    )
+                    seed = template.random_state
+                    training = manifold_rows(autoencoder, rows, fields, k, seed)
                 training.fit(classifier)
             alone = None
             if is_auto(template.mu):
@@ -248,11 +246,11 @@ class ManifoldTangentClassifier(
                 "autoencoder_": autoencoder,
                 "classifier_": classifier if alone is None else alone,
                 "uses_manifold_": alone is None,
+                "input_offset_": box.offset,
+                "input_scale_": box.scale,
+                "classes_": classifier.classes_,
             }
-            units = {"input_offset_": box.offset, "input_scale_": box.scale}
-            publish(
-                self, described | fitted | units | {"classes_": classifier.classes_}
-            )
+            publish(self, described | fitted)
         return self
 
     def _parts(self) -> list[Any]:
@@ -363,9 +361,8 @@ class ManifoldTangentClassifier(
         ndarray of shape (n, n_classes, d)
         """
         check_is_fitted(self)
-        return self.predict_derivative(
-            X, axes(np.ones(self.n_features_in_, bool))
-        ).swapaxes(1, 2)
+        directions = axes(np.ones(self.n_features_in_, bool))
+        return self.predict_derivative(X, directions).swapaxes(1, 2)
 
     def score(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -406,13 +403,8 @@ def _in_box(X: Any, box: Scale) -> Any:
 
 def _is_labelled(y: Array) -> Array:
     # A list of text labels turns the mark into text too.
-    marks = (-1, "-1")
-    return np.array(
-        [
-            not (isinstance(label, str | int | float) and label in marks)
-            for label in y.tolist()
-        ]
-    )
+    marks, kinds = (-1, "-1"), str | int | float
+    return np.array([not (isinstance(a, kinds) and a in marks) for a in y.tolist()])
 
 
 def _split_labels(estimator: Any, y: Any, X: Any) -> tuple[Array, Array]:

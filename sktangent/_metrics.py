@@ -113,9 +113,8 @@ class _TangentScorer:
                 rows = np.repeat(np.arange(len(asked)), counts)
                 within = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
                 return rows, order[first[rows] + within]
-            cause = (
-                f"{(counts == 0).sum()} of its {len(counts)} rows are not among theirs"
-            )
+            n_unknown = (counts == 0).sum()
+            cause = f"{n_unknown} of its {len(counts)} rows are not among theirs"
         raise ValueError(
             "The scorer's tangents were made for other data than this X and y: "
             f"{cause}. Build them from all rows, in raw units, and keep transformers "

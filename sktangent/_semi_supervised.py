@@ -109,9 +109,8 @@ def manifold_rows(
     near = _CHORD_REACH / n_chords**0.5 * chords(codes, n_rows, n_chords)
     width = v.shape[1] + n_chords
     if n_rows == n:
-        return TrainingSet(
-            codes[:n], rows.labels, np.hstack([v, near], dtype=codes.dtype), walk
-        )
+        v = np.hstack([v, near], dtype=codes.dtype)
+        return TrainingSet(codes[:n], rows.labels, v, walk)
     # More rows need fewer directions each: random mixtures, of the same mean penalty.
     k = math.ceil(width * n / n_rows)
     signs = rng.choice([-1, 1], (n_rows, k, width)).astype(codes.dtype) / k**0.5
@@ -166,18 +165,15 @@ def better_alone(
     if sum(map(len, folds)) < FEWEST_LABELS:
         return None
     # The template's own field and layers are meant for codes.
-    template_alone = clone(template).set_params(
-        invariance=fields or None, input_layers=None
-    )
+    template_alone = clone(template)
+    template_alone.set_params(invariance=fields or None, input_layers=None)
     alone = plain.fit(clone(template_alone))
     # A blend of networks is quick, and no shorter run would stand for it.
     again = clone(template_alone)
     if fields:
         again = _shortened(template_alone, alone, mu="auto" if alone.mu_ else 0)
-    rival, holder = (
-        _Refit(plain, again),
-        _Refit(training, _shortened(template, fitted, fitted.mu_)),
-    )
+    rival = _Refit(plain, again)
+    holder = _Refit(training, _shortened(template, fitted, fitted.mu_))
 
     def scored(logits: Array, rows: Array) -> HeldOutLogits:
         targets = np.eye(logits.shape[1])[codes[rows]]

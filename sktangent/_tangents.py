@@ -188,9 +188,8 @@ class Tangents:
                 f"X has shape {X.shape}; expected (n_samples, n_features), with at "
                 "least one of each. For a single feature use X.reshape(-1, 1)."
             )
-        if y is not None and (
-            len(shape := as_table(y).shape) not in (1, 2) or shape[0] != X.shape[0]
-        ):
+        shape = None if y is None else as_table(y).shape
+        if shape is not None and (len(shape) not in (1, 2) or shape[0] != X.shape[0]):
             raise ValueError(
                 f"y has shape {shape}; expected one value or row of values for each of "
                 f"the {X.shape[0]} rows of X."

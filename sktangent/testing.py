@@ -73,12 +73,9 @@ def check_layer(layer: Layer, input_shape: Shape, *, random_state: int = 0) -> N
     mixed = np.concatenate([x[:1], u[1:]])
     if not np.allclose(value(theta, x)[0], value(theta, mixed)[0]):
         raise AssertionError(f"{owner}.value must treat each row on its own.")
-    _check_slope(
-        f"{owner}.derivative", lambda t: value(theta, x + t * v), tangent(theta, x)
-    )
-    _check_adjoint(
-        f"{owner}.adjoint", v, tangent(theta, x), e, call("adjoint", ins, theta, x, e)
-    )
+    slope = tangent(theta, x)
+    _check_slope(f"{owner}.derivative", lambda t: value(theta, x + t * v), slope)
+    _check_adjoint(f"{owner}.adjoint", v, slope, e, call("adjoint", ins, theta, x, e))
     _check_slope(
         f"{owner}.second_adjoint",
         lambda t: np.vdot(tangent(theta, x + t * u), w),
@@ -95,9 +92,8 @@ def check_layer(layer: Layer, input_shape: Shape, *, random_state: int = 0) -> N
                 moved = [*theta[:i], theta[i] + t * change, *theta[i + 1 :]]  # noqa: B023
                 return np.vdot(function(moved, x), states[-1])  # noqa: B023
 
-            _check_slope(
-                f"{owner}.{name} (parameter {i})", path, np.vdot(gradient, change)
-            )
+            slope = np.vdot(gradient, change)
+            _check_slope(f"{owner}.{name} (parameter {i})", path, slope)
 
 
 def check_activation(activation: Activation, *, random_state: int = 0) -> None:

@@ -98,9 +98,8 @@ class Problem:
         order = np.lexsort([seconds, keys])
         fresh = (np.diff(keys[order]) != 0) | (np.diff(seconds[order]) != 0)
         starts = np.flatnonzero(np.append(True, fresh))
-        return cls(
-            source, index[order[starts]], np.add.reduceat(weights[order], starts)
-        )
+        merged = np.add.reduceat(weights[order], starts)
+        return cls(source, index[order[starts]], merged)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -196,9 +195,8 @@ class Problem:
             weights = values[self.index]
             weights *= 1 if self.weights is None else self.weights[:, None]
             outputs = rescale(scale_of_known(source.Y[self.index], weights))
-        return Problem(
-            source.trusting(values, pairs, outputs), self.index, self.weights
-        )
+        source = source.trusting(values, pairs, outputs)
+        return Problem(source, self.index, self.weights)
 
     def balanced(self, balance: Balance) -> Problem:
         """Return the same rows under another balance."""
@@ -271,9 +269,8 @@ class Problem:
                 batch = block.take(span)
                 if is_live:
                     some = positions[span]
-                    batch = source.live(
-                        batch, self.index[some], self._weights(some), rng
-                    )
+                    rows, weights = self.index[some], self._weights(some)
+                    batch = source.live(batch, rows, weights, rng)
                 yield batch
 
     def chunks(self, size: int, seed: int) -> Callable[[], Iterable[Batch]]:

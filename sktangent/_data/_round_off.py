@@ -83,9 +83,8 @@ def _slopes(pairs: Pairs, rows: Array, columns: Array, units: Array) -> Array:
         run = run * rows[:, None] * (1.0 if weights is None else weights > 0)
         sizes = np.abs(targets[run > 0][:, -len(units) :]) / run[run > 0][:, None]
         counts = np.isfinite(sizes).sum(axis=0)
-        slopes.append(
-            np.nansum(sizes, axis=0) / np.where(counts, counts, np.nan) / units
-        )
+        means = np.nansum(sizes, axis=0) / np.where(counts, counts, np.nan)
+        slopes.append(means / units)
     return np.array(slopes)
 
 

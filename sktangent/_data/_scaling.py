@@ -85,9 +85,8 @@ class Columns(NamedTuple):
         unit = np.where(high > low, high - low, 1)
         for rows in row_chunks(n, d):
             counts = shares[rows] > 0
-            variance += (
-                shares[rows][counts] @ ((matrix[rows][counts] - mean) / unit) ** 2
-            )
+            deviations = (matrix[rows][counts] - mean) / unit
+            variance += shares[rows][counts] @ deviations**2
         return cls(mean.clip(low, high), np.sqrt(variance) * unit, low, high)
 
     @classmethod

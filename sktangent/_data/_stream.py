@@ -46,11 +46,10 @@ class Stream(NamedTuple):
         if self.n_rows > self.n_first:
             later = _pooled(self.later, later, batch.n_rows / (n_rows - self.n_first))
         starts = np.cumsum([table.shape[1] for table in tables[:-1]], dtype=int)
+        bounds = np.hsplit(self.bounds, starts)
         counts = [
-            _count_outside(table if weights is None else table[weights > 0], *bounds)
-            for table, bounds in zip(
-                tables, np.hsplit(self.bounds, starts), strict=True
-            )
+            _count_outside(table if weights is None else table[weights > 0], low, high)
+            for table, (low, high) in zip(tables, bounds, strict=True)
         ]
         n_far = self.n_far + np.concatenate(counts)
         return self._replace(n_rows=n_rows, later=later, n_far=n_far)

@@ -77,9 +77,8 @@ class ImageTangentDisplay(Display):
         """
         pixels = as_floats(image, "image")
         row = pixels.reshape(1, -1)
-        if isinstance(estimator, Pipeline) and not getattr(
-            estimator, "invariance", None
-        ):
+        field = getattr(estimator, "invariance", None)
+        if isinstance(estimator, Pipeline) and not field:
             if len(estimator) > 1:
                 row = np.asarray(estimator[:-1].transform(row))
             estimator = estimator[-1]
@@ -125,8 +124,7 @@ class ImageTangentDisplay(Display):
             limit = np.abs(direction).max() or 1
             axes.imshow(direction, cmap="RdBu_r", vmin=-limit, vmax=limit)
         for axes, name in zip(self.ax_, ["image", *self.names], strict=True):
-            axes.set_title(
-                name.replace("_", " ").replace(" hyp", "\nhyp"), size=9, **PLAIN
-            )
+            title = name.replace("_", " ").replace(" hyp", "\nhyp")
+            axes.set_title(title, size=9, **PLAIN)
             axes.set(xticks=[], yticks=[])
         return self

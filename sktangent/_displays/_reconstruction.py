@@ -79,13 +79,9 @@ class ReconstructionDisplay(Display):
         while isinstance(model, Pipeline):
             for _, step in model.steps[:-1]:
                 if step not in (None, "passthrough"):
-                    X, has_names = (
-                        step.transform(X),
-                        hasattr(step, "get_feature_names_out"),
-                    )
-                    names = (
-                        list(step.get_feature_names_out(names)) if has_names else None
-                    )
+                    X = step.transform(X)
+                    names_out = getattr(step, "get_feature_names_out", None)
+                    names = list(names_out(names)) if names_out else None
             model = model.steps[-1][1]
         if not isinstance(model, TiedAutoencoder):
             raise ValueError(
@@ -101,9 +97,8 @@ class ReconstructionDisplay(Display):
                 f"feature_names has {len(feature_names)} names; the autoencoder has "
                 f"{d} columns."
             )
-        return cls(residuals, feature_names).plot(
-            ax, row=row, max_features=max_features
-        )
+        display = cls(residuals, feature_names)
+        return display.plot(ax, row=row, max_features=max_features)
 
     def plot(
         self, ax: Any = None, *, row: int | None = None, max_features: int = 10

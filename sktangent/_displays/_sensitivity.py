@@ -128,9 +128,7 @@ class SensitivityDisplay(Display):
         """
         count = check_number(max_features, "max_features", 1, integer=True)
         columns = [values[np.isfinite(values)] for values in self.sensitivities.T]
-        sizes = {
-            j: np.mean(values**2) for j, values in enumerate(columns) if len(values)
-        }
+        sizes = {j: np.mean(some**2) for j, some in enumerate(columns) if len(some)}
         shown = sorted(sizes, key=sizes.__getitem__)[-count:]
         low, first, median, third, high = np.transpose(
             [np.percentile(columns[j], [5, 25, 50, 75, 95]) for j in shown]

@@ -69,9 +69,8 @@ class SpectrumDisplay(Display):
                 "DifferentialPCA steps. Pass the fitted DifferentialPCA itself."
             )
         check_is_fitted(found[0])
-        return cls(found[0]._spectrum, found[0].n_components_).plot(
-            ax, max_components=max_components
-        )
+        display = cls(found[0]._spectrum, found[0].n_components_)
+        return display.plot(ax, max_components=max_components)
 
     def plot(self, ax: Any = None, *, max_components: int = 50) -> Self:
         """Draw the shares on a logarithmic axis. Those below 1e-16 are drawn there.

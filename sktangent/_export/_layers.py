@@ -95,6 +95,11 @@ def _silu_parts(z: Vector) -> tuple[Vector, Vector]:
     return z * s, s + z * slope
 
 
+def _exponential(layer: Any, theta: Parameters, z: Vector) -> Jet:
+    a = elementwise("exp", z)
+    return _diagonal(a, a)
+
+
 def _tanh(layer: Any, theta: Parameters, z: Vector) -> Jet:
     a = elementwise("tanh", z)
     return _diagonal(a, 1 - a * a)
@@ -186,9 +191,7 @@ _RULES: dict[type, Callable[[Any, Parameters, Vector], Jet]] = {
     _activations.Identity: lambda _, theta, x: chained([], x),
     _activations.Logistic: lambda _, theta, z: _diagonal(*_logistic_parts(z)),
     _activations.SiLU: lambda _, theta, z: _diagonal(*_silu_parts(z)),
-    _activations.Exponential: lambda _, theta, z: _diagonal(
-        *[elementwise("exp", z)] * 2
-    ),
+    _activations.Exponential: _exponential,
     _activations.Tanh: _tanh,
     _activations.Ramp: _ramp,
     _activations.Softplus: _softplus,

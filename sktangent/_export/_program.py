@@ -70,13 +70,12 @@ def elementwise(operation: str, *operands: Any) -> Vector:
     Of two operands: add, subtract, multiply, divide, max, min, and greater, which gives
     0 or 1. Of one: abs, exp, expm1, log1p, sin, sqrt and tanh.
     """
-    vectors = [
-        v
-        if isinstance(v, Vector)
-        else Vector("constant", np.size(v), data=_finite(v).reshape(1, -1))
-        for v in operands
-    ]
+    vectors = [v if isinstance(v, Vector) else _constant(v) for v in operands]
     return Vector(operation, max(v.width for v in vectors), *vectors)
+
+
+def _constant(numbers: Any) -> Vector:
+    return Vector("constant", np.size(numbers), data=_finite(numbers).reshape(1, -1))
 
 
 def _finite(numbers: Any) -> Array:

@@ -86,9 +86,8 @@ class Architecture:
         front, tying = self.front, self.head.tying or Transpose()
         first, (width,) = len(front.layers), front.shapes[-1]
         activations = [*map(as_layer, self.activations[-2::-1]), Identity()]
-        tied = tied_layers(
-            self.encoder.layers[first:], width, activations, tying, first
-        )
+        hidden = self.encoder.layers[first:]
+        tied = tied_layers(hidden, width, activations, tying, first)
         return tied + mirrored_layers(front.layers, front.shapes)
 
     @cached_property
@@ -134,9 +133,8 @@ class Architecture:
         """
         rng = np.random.default_rng(seed)
         theta = self.trained.initial_parameters(rng)
-        dense = [
-            some for some in self.dense(self.layout.split(theta)) if len(some) == 2
-        ]
+        arrays = self.layout.split(theta)
+        dense = [some for some in self.dense(arrays) if len(some) == 2]
         if is_gentle:
             dense[0][0] *= 0.5
             dense[-1][0] *= 0.3

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._utils._checks import check_choice, is_auto
 from ..engine import Identity, Layer, Logistic, Ramp, SiLU, Softmax, Softplus, Tanh
+from ..engine._layer import are_layers
 
 ACTIVATIONS: dict[str, Layer] = {
     "identity": Identity(),
@@ -63,9 +63,7 @@ def check_input_layers(layers: Any) -> list[Layer]:
     """Return a copy of `input_layers` as a list."""
     if layers is None:
         return []
-    if not isinstance(layers, Sequence) or not all(
-        isinstance(f, Layer) for f in layers
-    ):
+    if not are_layers(layers):
         raise ValueError(
             f"input_layers={layers!r} is not valid. Use a list of "
             "sktangent.engine.Layer instances, or None."

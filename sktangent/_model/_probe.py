@@ -105,9 +105,8 @@ def _probes(
     network: Network, parameters: Sequence[Parameters], x: Array
 ) -> Iterator[tuple[int, Layer, Callable[[str], bool]]]:
     rng, x = np.random.default_rng(0), x.astype(float)
-    for position, (layer, theta) in enumerate(
-        zip(network.layers, parameters, strict=False)
-    ):
+    layers = zip(network.layers, parameters, strict=False)
+    for position, (layer, theta) in enumerate(layers):
         if _own_names(layer):
             yield position, layer, _LayerCheck(layer, theta, x, rng).is_wrong
         with np.errstate(all="ignore"):
@@ -143,11 +142,8 @@ class _LayerCheck:
     def _claims(self, name: str) -> Iterator[tuple[Callable[[float], float], float]]:
         """Yield functions of a step, each with the slope that the operation gives."""
         theta, x = self.theta, self.x
-        u, v, e = (
-            self._like(x),
-            self._like(x),
-            self._like(self._call("value", theta, x)),
-        )
+        u, v = self._like(x), self._like(x)
+        e = self._like(self._call("value", theta, x))
         is_second = name in ("second_adjoint", "mixed_adjoint")
         below, extra = ("derivative", [v]) if is_second else ("value", [])
 

@@ -55,9 +55,8 @@ class RawMap(NamedTuple):
             u = (v if len(v) == 1 else v[rows]).swapaxes(0, 1)
             u = u if self.inputs is None else u / self.inputs.scale
             u = self.network.derivative(self.parameters, x, u.astype(x.dtype))
-            return (u if self.outputs is None else u * self.outputs.scale).swapaxes(
-                0, 1
-            )
+            u = u if self.outputs is None else u * self.outputs.scale
+            return u.swapaxes(0, 1)
 
         k, (m,) = v.shape[1], self.network.shapes[-1]
         if not k:
@@ -87,10 +86,8 @@ class RawMap(NamedTuple):
         return hessian
 
     def _value(self, x: Any, rows: slice | None) -> Array:
-        z = self.network.value(self.parameters, x)
-        return (
-            z if self.outputs is None else z * self.outputs.scale + self.outputs.offset
-        )
+        z, outputs = self.network.value(self.parameters, x), self.outputs
+        return z if outputs is None else z * outputs.scale + outputs.offset
 
     def _jacobian(self, x: Any, rows: slice | None) -> Array:
         jacobian = self.network.jacobian(self.parameters, x)

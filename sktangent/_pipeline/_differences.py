@@ -156,9 +156,8 @@ def by_differences(
                 return _applied(v, Columnwise(d, source, slope))
     n, k = len(x), shape_of(v)[1]
     if n * d * width <= _WHOLE_JACOBIAN:
-        return _applied(
-            v, compact(_one_by_one(probe, slice(0, n), size, reach, ladder))
-        )
+        jacobian = _one_by_one(probe, slice(0, n), size, reach, ladder)
+        return _applied(v, compact(jacobian))
     check_fits(8.0 * n * k * width, "The pushed directions", "Use fewer directions.")
     whole = np.empty((n, k, width)), np.empty((n, d), bool), np.empty((n, d), bool)
     for rows in row_chunks(n, d * width):

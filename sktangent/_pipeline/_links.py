@@ -164,6 +164,5 @@ class _OnOneColumn:
 
     def transform(self, X: Any) -> Any:
         """Transform the only column."""
-        return self.transformer.transform(
-            X.iloc[:, 0] if hasattr(X, "iloc") else X[:, 0]
-        )
+        vector = X.iloc[:, 0] if hasattr(X, "iloc") else X[:, 0]
+        return self.transformer.transform(vector)

@@ -80,9 +80,8 @@ def judged(
         if not gone.any():
             return None
         lost, is_blind = g * gone, any_of(gone & is_unknown, (1, 2))
-        if _suffices(is_blind) and _is_harmless(
-            lost, g, gone.sum(1), is_blind, sampled
-        ):
+        can_tell = _suffices(is_blind)
+        if can_tell and _is_harmless(lost, g, gone.sum(1), is_blind, sampled):
             return None
     maps, _ = lost_parts(before, after)
     n_lost = np.trace(maps, axis1=1, axis2=2)
@@ -103,10 +102,10 @@ def judged(
         covariance = np.linalg.inv(metric)
         if can_tell:
             lost = maps @ g
-            kept = [
+            lost_power, power = (
                 (a * (covariance @ a))[~is_blind].sum(axis=(0, 1)) for a in (lost, g)
-            ]
-            if (kept[0] <= TOLERATED * kept[1]).all():
+            )
+            if (lost_power <= TOLERATED * power).all():
                 return AcceptedLoss(precision)
         elif (u := sampled.directions) is not None:
             # Whatever y is, neither the rows nor the directions reach what is lost.

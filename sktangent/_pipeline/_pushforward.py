@@ -85,9 +85,7 @@ class Push:
     """
 
     def __init__(
-        self,
-        excused: type[Exception] | tuple[()] = (),
-        is_training: bool = False,
+        self, excused: type[Exception] | tuple[()] = (), is_training: bool = False
     ) -> None:
         self.excused, self.is_training = excused, is_training
         self.unknown: Array = np.zeros((1, 1), bool)
@@ -139,9 +137,8 @@ class Push:
         if not isinstance(step, _ENCODERS):
             labels &= not is_plain_frame(X) and text_columns(X)
         if labels.any():
-            error = CategoricalError(
-                f"column {column_label(X, int(labels.argmax()))} is categorical"
-            )
+            label = column_label(X, int(labels.argmax()))
+            error = CategoricalError(f"column {label} is categorical")
             if not isinstance(error, self.excused):
                 raise error
             v = self.without(v, labels[None])

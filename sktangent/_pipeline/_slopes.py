@@ -70,9 +70,8 @@ def slopes(
     while (live := np.flatnonzero(pending.any(axis=1))).size:
         h = np.maximum(h * ladder.ratio, least)
         step = _possible(x[live], h[live])
-        rung = _Difference(
-            values_at(live, x[live] + STENCIL * step), step, owner, ladder
-        )
+        values = values_at(live, x[live] + STENCIL * step)
+        rung = _Difference(values, step, owner, ladder)
         old, new = slope[live], rung.estimate()
         with np.errstate(all="ignore"):
             # Rounding inside the function need not show in the size of its value.
@@ -125,9 +124,8 @@ class _Difference:
             self.steepest = self._most(np.fmin(np.abs(ahead), np.abs(behind)))
             allowed, curve = _AGREEMENT * self.steepest + self.noise, np.abs(even)
             bend = np.abs((far_ahead + far_behind) / 2 - 2 * even)
-            self.is_smooth = (bend <= allowed + 1e-5 * curve) & (
-                np.abs(twist) <= allowed + 100 * self.noise + 0.02 * curve
-            )
+            self.is_smooth = bend <= allowed + 1e-5 * curve
+            self.is_smooth &= np.abs(twist) <= allowed + 100 * self.noise + 0.02 * curve
             self.is_smooth &= np.isfinite(self.central)
             self.bend, self.twist = bend, twist
 

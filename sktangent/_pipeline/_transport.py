@@ -190,9 +190,8 @@ def _check_same_computation(stage: FittedStep, v: Directions) -> None:
     """Raise if the directions followed another function than the rows did."""
     if not (is_moved := moved_cells(v).any(axis=0)).any():
         return
-    if rule_for(stage.link.step) or (
-        shape_of(v)[0] == 1 and stage.link.note.get("parts")
-    ):
+    is_linear_composite = shape_of(v)[0] == 1 and stage.link.note.get("parts")
+    if rule_for(stage.link.step) or is_linear_composite:
         return  # A solver's error, or a cross-fit, does not change these slopes.
     n = stage.X.shape[0]
     rows = some_rows(n, min(16, n // 2 + 1))
@@ -215,9 +214,8 @@ def repeats(link: Link, X: Any, Z: Any, rows: Array, share: float) -> Array:
     low, high = column_range(coded(Z))
     allowed = share * np.nan_to_num(high - low) + 1e-5 * np.abs(given)
     with np.errstate(invalid="ignore"):
-        return ~(np.abs(again - given) > allowed + 1e-9 * np.nanmax(allowed)).any(
-            axis=0
-        )
+        differs = np.abs(again - given) > allowed + 1e-9 * np.nanmax(allowed)
+    return ~any_of(differs, 0)
 
 
 def _gradients(pairs: _Pairs, columns: Array) -> Array:
@@ -254,9 +252,8 @@ def _cut(stage: FittedStep, pairs: _Pairs) -> _Pairs:
         new, old = ((in_full(p.v) ** 2).sum(axis=2) for p in (after, pairs))
         kept = np.broadcast_to(new / np.where(old > 0, old, 1), after.targets.shape[:2])  # type: ignore[union-attr]
         kept = kept / (kept.max() or 1)
-        return after._replace(
-            weights=kept * (1 if pairs.weights is None else pairs.weights)
-        )
+        weights = kept * (1 if pairs.weights is None else pairs.weights)
+        return after._replace(weights=weights)
     axes = _Pairs(along(np.ones(d)), None, None)
     inverse = np.linalg.pinv(in_full(_carried([stage], axes).v), 1e-10)
     weights = pairs.weights
@@ -283,9 +280,8 @@ def _without_losses(stages: Sequence[FittedStep], raw: _Pairs, v: Directions) ->
         arrives = moving(_pushed(few, along(others), push)[-1])
         mask |= (arrives & ~push.unknown).any(axis=0)
     columns = np.flatnonzero(mask)
-    axes = Columnwise(
-        len(columns), np.cumsum(mask) * mask - mask, (spread * mask)[None]
-    )
+    source = np.cumsum(mask) * mask - mask
+    axes = Columnwise(len(columns), source, (spread * mask)[None])
     push = Push(NotDifferentiableError)
     path, x = _pushed(few, axes, push), numbers(few[0].X)[:, mask]
     # Nothing is claimed along a missing cell.

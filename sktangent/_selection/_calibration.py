@@ -43,9 +43,8 @@ class HeldOutLogits(NamedTuple):
             logs = self._log_chances(np.exp(log_t))[0]
             return (log_t / spread) ** 2 / 2 - weights @ (logs * targets).sum(axis=1)
 
-        return float(
-            np.exp(minimize_scalar(energy, bounds=(-4, 4), method="bounded").x)
-        )
+        found = minimize_scalar(energy, bounds=(-4, 4), method="bounded")
+        return float(np.exp(found.x))
 
     def errors(self, spread: float) -> Array:
         """Return each row's Brier score, at the most probable temperature."""

@@ -44,16 +44,13 @@ _STUDENT_DECAY = 1e-6
 def can_blend(problem: Problem, architecture: Architecture, request: Request) -> bool:
     """Tell whether the data are a plain table, and the way to train is left to us."""
     source = problem.source
-    is_open = not (
-        request.solver or request.held_out or request.patience or request.tol
-    )
+    is_set = request.solver or request.held_out or request.patience or request.tol
     is_plain = not (problem.terms or source.is_live or architecture.input_layers)
     width = architecture.n_features + architecture.head.n_outputs
-    is_small = (
-        len(problem) <= _MOST_ROWS and width <= _MOST_COLUMNS[architecture.head.task]
-    )
+    most_columns = _MOST_COLUMNS[architecture.head.task]
+    is_small = len(problem) <= _MOST_ROWS and width <= most_columns
     has_layers = bool(architecture.sizes)
-    return is_open and is_plain and is_small and has_layers and source.standardize
+    return not is_set and is_plain and is_small and has_layers and source.standardize
 
 
 def _inputs(problem: Problem, positions: Array | slice = slice(None)) -> Array:
@@ -128,9 +125,8 @@ class Ensemble:
         rungs = [one for one in (first, *more, *less) if comparison.n_run(one)]
         linear: Ridge | Training = Ridge(problem)
         if given.head.loss != "squared_error":
-            flat = first.but(
-                architecture=replace(given, sizes=(), activations=()), rate=3 * _RATE
-            )
+            no_layers = replace(given, sizes=(), activations=())
+            flat = first.but(architecture=no_layers, rate=3 * _RATE)
             flat.share = 0.4
             linear = _lowest(comparison, flat, *flat.ladders())
         members = [linear, *rungs, best.but(architecture=kinked)]

@@ -63,12 +63,8 @@ def linear_paths(architecture: Architecture, reach: float) -> list[LinearPath] |
         if type(layer) is Identity:
             paths.append(LinearPath())
         elif isinstance(layer, Activation) and _is_rectifier(layer):
-            has_pairs = width >= 2 * rank
-            paths.append(
-                LinearPath((1, -1))
-                if has_pairs
-                else LinearPath(level=_STRAIGHT + reach)
-            )
+            paired, raised = LinearPath((1, -1)), LinearPath(level=_STRAIGHT + reach)
+            paths.append(paired if width >= 2 * rank else raised)
         else:
             return None
     return [*paths, LinearPath()]
@@ -121,9 +117,8 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     # Neither a unit far up its ramp nor an unused unit of the code would learn a bend.
     code, d = architecture.sizes[-1], architecture.n_features
     can_bend = code < min(d, len(problem)) and not any(path.level for path in paths)
-    is_open = settings.solver.takes_batches and not (
-        request.rate or request.schedule or request.alpha is not None
-    )
+    is_set = request.rate or request.schedule or request.alpha is not None
+    is_open = settings.solver.takes_batches and not is_set
     if not (can_bend or is_open):
         return plan
     pca = at_pca(architecture, paths, problem, drawn)
@@ -136,9 +131,8 @@ def from_pca(plan: Plan, request: Request) -> Plan:
         return plan
     if len(problem) >= _FEWEST_ROWS and residual > 100 * np.finfo(pca.dtype).eps:
         held = _held_out(distances, settings.seed)
-        linear = at_pca(
-            architecture, paths, problem.subset(without(problem, held)), drawn
-        )
+        kept = problem.subset(without(problem, held))
+        linear = at_pca(architecture, paths, kept, drawn)
         # Where PCA leaves much, a random start ends lower.
         is_near = can_bend and residual < _USUAL_RESIDUAL
         flat = _Coder(problem, settings, State(linear), is_trained=True)

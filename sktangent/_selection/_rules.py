@@ -186,14 +186,14 @@ def settings_before_validation(
     if not solver.keeps_length:
         last = last._replace(max_iter=None)
     contraction = first_of(request.contraction, last.contraction)
+    if contraction is None:
+        contraction = default_contraction(problem)
     settings = rule.but(
         alpha=first_of(request.alpha, last.alpha, rule.alpha),
         has_free_intercept=request.alpha is None and last.has_free_intercept,
         mu=first_of(request.mu, last.mu, rule.mu),
         invariance_mu=first_of(request.mu, last.invariance_mu, rule.invariance_mu),
-        contraction=default_contraction(problem)
-        if contraction is None
-        else contraction,
+        contraction=contraction,
         balance=_kept_balance(problem, request, solver, earlier),
         rate=first_of(request.rate, last.rate, rule.rate),
         schedule=request.schedule or rule.schedule,

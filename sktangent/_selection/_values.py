@@ -67,12 +67,8 @@ def choose_for_values(
     first = _candidate(plan, rows, settings, request)
     folds = first.affordable(folds, _ENOUGH_ROWS)
     comparison = by_loss(rows, settings.architecture, folds)
-    if (
-        evidence
-        and rows.terms
-        and settings.solver.takes_batches
-        and not first.is_costly
-    ):
+    takes_batches = settings.solver.takes_batches
+    if evidence and rows.terms and takes_batches and not first.is_costly:
         # Adam stops far short of the minimum that the evidence is about, and may need
         # much more decay to get as smooth.
         first = _candidate(plan, rows, by_evidence().settings, request)
@@ -101,9 +97,7 @@ def choose_for_values(
             weaker = [first.but(invariance_mu=share * mu) for share in (0.1, 0.01)]
             mu = comparison.best(none, weaker, margin=0).settings.invariance_mu
         return plan._replace(settings=settings.but(invariance_mu=mu))
-    is_idle = (
-        not settings.solver.takes_batches and first.settings.max_iter < _FEWEST_STEPS
-    )
+    is_idle = not takes_batches and first.settings.max_iter < _FEWEST_STEPS
     if is_given or ((first.is_costly or is_idle) and not evidence):
         return plan
     best = _decayed(comparison, first)
@@ -171,10 +165,8 @@ def _by_evidence(
     rng: np.random.Generator,
 ) -> Plan:
     settings, ahead = evidence.finished(earlier.state.theta if earlier else None)
-    if (
-        not (settings.solver.takes_batches or ahead or earlier)
-        and request.alpha is None
-    ):
+    starts_anew = not (ahead or earlier)
+    if starts_anew and not settings.solver.takes_batches and request.alpha is None:
         settings = _second_opinion(plan, settings, rng)
     return plan._replace(settings=settings, start=ahead or plan.start)
 

@@ -62,9 +62,8 @@ class Epochs:
         self, rates: list[float], rng: np.random.Generator
     ) -> list[float]:
         sizes, values = [], []
-        for batch, rate in zip(
-            self.problem.batches(self.size, rng), rates, strict=True
-        ):
+        batches = self.problem.batches(self.size, rng)
+        for batch, rate in zip(batches, rates, strict=True):
             sizes.append(len(batch.y))
             values.append(self.update.objective(batch, 1 / sizes[-1]))
             self.update.step(rate)

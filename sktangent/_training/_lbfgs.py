@@ -57,14 +57,12 @@ def lbfgs(
         before = done
         options = {"maxiter": settings.max_iter - done, "maxcor": LBFGS_MEMORY}
         options |= {"maxfun": np.iinfo(np.int32).max, "ftol": 0, "gtol": 0}
-        first = accepted.astype(float)
         with one_scipy_thread():
             outcome = minimize(
                 function,
-                first,
-                (),
-                "L-BFGS-B",
-                True,
+                accepted.astype(float),
+                method="L-BFGS-B",
+                jac=True,
                 callback=callback,
                 options=options,
             )

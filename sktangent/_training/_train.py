@@ -80,10 +80,8 @@ def train(
 def first_state(problem: Problem, settings: Settings) -> State:
     """Return a new network's state. Refuse one that memory cannot hold."""
     architecture, source = settings.architecture, problem.source
-    size, is_gentle = (
-        architecture.trained.n_parameters,
-        not settings.solver.takes_batches,
-    )
+    size = architecture.trained.n_parameters
+    is_full_batch = not settings.solver.takes_batches
     name, most = settings.solver.name, settings.solver.most_parameters
     if size > most:
         raise ValueError(
@@ -91,19 +89,15 @@ def first_state(problem: Problem, settings: Settings) -> State:
             f"this network has {size:,}. Use smaller hidden_layer_sizes, or "
             "solver='lbfgs'."
         )
+    itemsize = source.dtype.itemsize
     check_fits(
-        size
-        * (
-            8 * (2 * LBFGS_MEMORY + 16) if is_gentle else 16 + 5 * source.dtype.itemsize
-        ),
+        size * (8 * (2 * LBFGS_MEMORY + 16) if is_full_batch else 16 + 5 * itemsize),
         f"Training {size:,} parameters with solver={name!r}",
         "Use smaller hidden_layer_sizes.",
     )
+    is_gentle = is_full_batch or settings.is_gentle
     theta = architecture.initial_parameters(
-        settings.seed,
-        source.dtype,
-        source.scaling.constant,
-        is_gentle or settings.is_gentle,
+        settings.seed, source.dtype, source.scaling.constant, is_gentle
     )
     if settings.has_free_intercept and architecture.head.task is Task.CLASSES:
         # Steps would take long to reach the odds of a rare class.

@@ -229,9 +229,8 @@ def _with_integers(data: Any, j: int, values: Array, cells: Array) -> Any:
     ]
     if hasattr(data, "iloc"):
         return type(series)(new, series.index, series.dtype)
-    return np.array(
-        new, np.uint64 if "uint" in str(column_types(data)[j]).lower() else np.int64
-    )
+    is_unsigned = "uint" in str(column_types(data)[j]).lower()
+    return np.array(new, np.uint64 if is_unsigned else np.int64)
 
 
 def in_float64(data: Any) -> Any:

@@ -138,6 +138,11 @@ class Layer(ABC):
         return np.stack([operation(theta, x, vector) for vector in stack])
 
 
+def are_layers(value: Any) -> bool:
+    """Tell whether a value is a sequence of layers."""
+    return isinstance(value, Sequence) and all(isinstance(f, Layer) for f in value)
+
+
 def theta_shapes(layer: Layer, input_shape: Shape) -> tuple[Shape, ...]:
     """Return the shapes of what a layer's operations take as `theta`."""
     shapes = *layer._lent_shapes(input_shape), *layer.parameter_shapes(input_shape)

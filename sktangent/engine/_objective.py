@@ -136,9 +136,8 @@ class Objective:
             actions: list[Action] = [*before, seed.program, *after]
             if index != self._rider:
                 part = slice(sweep.n_parameters)
-                actions.append(
-                    addition(self.gradient[part], self._other_gradient[part])
-                )
+                add = addition(self.gradient[part], self._other_gradient[part])
+                actions.append(add)
             whole, *rest = fused(actions)
             if rest or not isinstance(whole, Program):
                 return None

@@ -10,7 +10,7 @@ import numpy as np
 
 from ._activations import Tanh
 from ._affine import Affine, as_batch
-from ._layer import Array, Layer, Parameters, Shape, is_count
+from ._layer import Array, Layer, Parameters, Shape, are_layers, is_count
 from ._network import Network
 
 
@@ -52,9 +52,7 @@ class Recurrent(Layer):
         object.__setattr__(self, "n_units", int(self.n_units))
         if self.cell is None:
             return
-        if not isinstance(self.cell, Sequence) or not all(
-            isinstance(layer, Layer) for layer in self.cell
-        ):
+        if not are_layers(self.cell):
             raise ValueError(
                 f"Recurrent's cell={self.cell!r} is not valid. Use a list of "
                 "sktangent.engine.Layer instances, or None."
@@ -193,9 +191,8 @@ class Unrolled:
             if self.return_sequences:
                 tape[-1][t] += e[:, :, t]
             for i, (f, theta) in reversed(list(enumerate(self.cell))):
-                tape[i][t] = f._each(
-                    f.adjoint, theta, self.states[i][t], tape[i + 1][t]
-                )
+                x = self.states[i][t]
+                tape[i][t] = f._each(f.adjoint, theta, x, tape[i + 1][t])
                 if (extra := curvature[i]) is not None:
                     tape[i][t] += extra[t]
         return tape
@@ -216,9 +213,8 @@ class Unrolled:
             if not totals:
                 continue
             (f, theta), x = self.cell[i], as_batch(self.states[i][:, rows])
-            shares = [
-                f.parameter_adjoint(theta, x, as_batch(errors[i + 1][:, 0, rows]))
-            ]
+            e = as_batch(errors[i + 1][:, 0, rows])
+            shares = [f.parameter_adjoint(theta, x, e)]
             if pairs is not None:
                 shares += [f.mixed_adjoint(theta, x, *p) for p in _each(pairs, i, rows)]
             for total, *terms in zip(totals, *shares, strict=True):

@@ -150,11 +150,10 @@ class Subspace(Layer):
         if not len(theta):
             return []
         gradients = self._inner(name, theta, x, *states)
+        indices = self._indices(x.shape[1:])
         return [
             np.bincount(index.ravel() + 1, np.ravel(gradient))[1:].astype(x.dtype)
-            for gradient, index in zip(
-                gradients, self._indices(x.shape[1:]), strict=True
-            )
+            for gradient, index in zip(gradients, indices, strict=True)
             if index.max() >= 0
         ]
 

@@ -166,9 +166,8 @@ class ObservationSweep(Sweep):
     def __init__(
         self, network: Network, theta: Array, n_rows: int, has_tangents: bool
     ) -> None:
-        super().__init__(
-            network, theta, np.empty_like(theta), n_rows, int(has_tangents)
-        )
+        gradient = np.empty_like(theta)
+        super().__init__(network, theta, gradient, n_rows, int(has_tangents))
         self.layout = network._layout
 
     def gradients(self, x: Array, v: Array, e: Array, w: Array, out: Array) -> None:

@@ -120,9 +120,8 @@ def product(
         shape = len(rows), len(steps)
         require(all(array.ndim == 1 and _has_whole_rows(array) for array in left))
         if all(shape):
-            require(
-                0 <= rows.min() + steps.min() <= rows.max() + steps.max() < len(data)
-            )
+            first, last = rows.min() + steps.min(), rows.max() + steps.max()
+            require(0 <= first <= last < len(data))
     require(places is None or (rows is not None and places.max(initial=0) < len(out)))
     require(shape == (len(out if places is None else places), len(right)))
     require(out.shape[1:] == right.shape[1:] and _has_whole_rows(out))

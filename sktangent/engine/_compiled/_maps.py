@@ -115,9 +115,8 @@ class Sliding(Map):
         strides, before = np.array(g.strides), np.array(g.before)
         margin = (np.array(g.window) - 1) // strides
         reach = np.maximum((g.image + before - 1) // strides + 1, g.output)
-        images, program = self._padded(
-            e, g.output, tuple(margin), tuple(margin + reach)
-        )
+        padded = tuple(margin + reach)
+        images, program = self._padded(e, g.output, tuple(margin), padded)
         index = np.arange(len(e) * math.prod(g.image)).reshape(len(e), *g.image)
         for phase in np.ndindex(*g.strides):
             firsts = (phase - before) % strides
@@ -142,9 +141,8 @@ def _table(images: Array, *indices: Array) -> Table:
     down, across, cells_down, cells_across = indices
     rows = ((np.arange(n)[:, None] * h + down)[:, :, None] * w + across) * c
     steps = (cells_down[:, None] * w + cells_across)[:, :, None] * c + np.arange(c)
-    return Table(
-        images.reshape(-1), *(a.ravel().astype(np.intp) for a in (rows, steps))
-    )
+    rows, steps = rows.ravel().astype(np.intp), steps.ravel().astype(np.intp)
+    return Table(images.reshape(-1), rows, steps)
 
 
 class Pooling(Map):

@@ -50,9 +50,8 @@ class CompiledSeed:
             return
         registers = self.scale, self.totals[1:]
         if type(norm.link) is Identity:
-            self.program += _elementwise(
-                0, mu, (u, targets, pair_weights, w), registers
-            )
+            operands = u, targets, pair_weights, w
+            self.program += _elementwise(0, mu, operands, registers)
             return
         p, is_softmax = np.empty_like(z), type(norm.link) is Softmax
         if is_softmax:

@@ -17,9 +17,8 @@ class ActivationStep(Step):
 
     def __init__(self, layer: Any, buffers: Buffers) -> None:
         super().__init__(layer, buffers)
-        self.slope, self.curvature, self.scratch = np.empty(
-            (3, *self.x.shape), self.x.dtype
-        )
+        memory = np.empty((3, *self.x.shape), self.x.dtype)
+        self.slope, self.curvature, self.scratch = memory
         # NumPy converts a Python number on every call, but not an array.
         self.one, self.two, self.minus_two = (
             np.array(number, self.x.dtype) for number in (1, 2, -2)

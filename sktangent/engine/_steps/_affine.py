@@ -81,9 +81,8 @@ class TiedStep(AffineStep):
 
     def __init__(self, layer: Tied, buffers: Buffers) -> None:
         super().__init__(layer, buffers)
-        self.matrix_gradient = np.empty_like(
-            layer.tying.apply(self.matrix), self.matrix.dtype
-        )
+        tied = layer.tying.apply(self.matrix)
+        self.matrix_gradient = np.empty_like(tied, self.matrix.dtype)
 
     def push_value(self) -> None:
         self.matrix = self.layer.tying.apply(self.theta[0])

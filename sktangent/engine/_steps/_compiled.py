@@ -167,9 +167,8 @@ class _Copy(Map):
 
 def compiled_step(layer: Any, buffers: Buffers) -> Step | None:
     """Return a step of programs, if the kernels compute what the layer's methods do."""
-    if buffers.is_sparse or not can_compile(
-        buffers.jet_out, *buffers.theta, *buffers.gradient
-    ):
+    arrays = buffers.jet_out, *buffers.theta, *buffers.gradient
+    if buffers.is_sparse or not can_compile(*arrays):
         return None
     for kind in (*ACTIVATIONS, Blend):
         if keeps(type(layer), kind, FORMULAS):
