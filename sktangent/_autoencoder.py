@@ -65,7 +65,7 @@ class TiedAutoencoder(BaseTangentNetwork):
         The code's activation. `activation` covers the other hidden layers.
     output_activation : str or Activation, default="auto"
         "auto" is the logistic for "log_loss", and otherwise the identity.
-    loss : {{"squared_error", "absolute_error", "log_loss"}}, default="squared_error"
+    loss : {"squared_error", "absolute_error", "log_loss"}, default="squared_error"
         The reconstruction loss. "log_loss" is for data in [0, 1].
     tying : Tying, default=None
         The linear map τ from each of the encoder's matrices to the decoder's: a
@@ -77,7 +77,7 @@ class TiedAutoencoder(BaseTangentNetwork):
     corruption : float, default=0.0
         The deviation of the normal noise that training adds to the inputs, but not to
         the targets. Its unit is `input_scale_`, about the widest column's deviation.
-    missing : {{"error", "mask"}}, default="error"
+    missing : {"error", "mask"}, default="error"
         "mask" takes NaN in X. Those cells stay out of the loss and of the scores, and
         the network gets them as `impute` fills them. The model then keeps up to 5,000
         of its training rows.
@@ -266,14 +266,10 @@ class TiedAutoencoder(BaseTangentNetwork):
     ) -> float:
         """Return minus the mean, over the known cells, of the squared error.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
         y : None
             Ignored.
-        sample_weight : array-like of shape (n,), optional
-            The weight of each row.
+        {sample_weight}
 
         Returns
         -------
@@ -292,10 +288,7 @@ class TiedAutoencoder(BaseTangentNetwork):
 
         The mean is over the row's known cells, and is zero if it has none.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
 
         Returns
         -------
@@ -317,10 +310,7 @@ class TiedAutoencoder(BaseTangentNetwork):
     def transform_jacobian(self, X: ArrayLike) -> Array:
         """Return the partial derivatives of the code, in raw units.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
 
         Returns
         -------
@@ -335,10 +325,7 @@ class TiedAutoencoder(BaseTangentNetwork):
         They are the leading right singular vectors of the encoder's Jacobian. For a
         contractive autoencoder they span the data's manifold (Rifai et al.).
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
         n_tangents : int
             The number of directions, at most the size of the code and of a row.
 

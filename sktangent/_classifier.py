@@ -50,7 +50,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     class_weight : dict or "balanced", default=None
         A factor on the weight of each class's rows. Multilabel targets take
         "balanced", or a list with a dict for each label.
-    tangent_metric : {{"auto", "euclidean", "fisher"}}, default="auto"
+    tangent_metric : {"auto", "euclidean", "fisher"}, default="auto"
         The norm of the tangent term: Euclidean on the probabilities, or Fisher's on
         the logits, which does not reward saturation. "auto" takes Fisher's for
         invariances and the Euclidean for pairs with targets.
@@ -153,10 +153,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     def predict(self, X: ArrayLike) -> Array:
         """Return the most probable labels.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
 
         Returns
         -------
@@ -175,10 +172,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return the probability of each class, or of each label.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
 
         Returns
         -------
@@ -189,10 +183,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """Return the logarithm of `predict_proba`, finite even where that is zero.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
 
         Returns
         -------
@@ -215,14 +206,10 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     ) -> float:
         """Return the share of rows whose labels are all right.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
         y : array-like of shape (n,) or (n, m)
             The true labels. Named columns are matched with those of the fit.
-        sample_weight : array-like of shape (n,), optional
-            The weight of each row.
+        {sample_weight}
 
         Returns
         -------

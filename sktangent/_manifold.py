@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from ._autoencoder import TiedAutoencoder
 from ._classifier import TangentMLPClassifier
 from ._data._scaling import Columns, Scale
+from ._estimator._docs import with_shared_docs
 from ._estimator._labels import as_labels, plain_labels
 from ._estimator._storage import Stored, publish
 from ._estimator._units import round_off
@@ -60,6 +61,7 @@ def _default_parts() -> dict[str, Any]:
     }
 
 
+@with_shared_docs
 class ManifoldTangentClassifier(
     CallbackSupportMixin, Stored, ClassifierMixin, BaseEstimator
 ):
@@ -105,10 +107,7 @@ class ManifoldTangentClassifier(
         The autoencoder gets ``(X - input_offset_) / input_scale_``.
     classes_ : ndarray
         The classes.
-    n_features_in_ : int
-        The number of features.
-    feature_names_in_ : ndarray of str
-        Their names, if X had them.
+    {features}
     """
 
     autoencoder_: TiedAutoencoder
@@ -293,10 +292,7 @@ class ManifoldTangentClassifier(
     def predict(self, X: ArrayLike) -> Array:
         """Return the most probable classes.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
 
         Returns
         -------
@@ -307,10 +303,7 @@ class ManifoldTangentClassifier(
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return the probability of each class.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
 
         Returns
         -------
@@ -321,10 +314,7 @@ class ManifoldTangentClassifier(
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """Return the logarithm of `predict_proba`.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
 
         Returns
         -------
@@ -335,12 +325,8 @@ class ManifoldTangentClassifier(
     def predict_derivative(self, X: ArrayLike, directions: ArrayLike) -> Array:
         """Return the derivatives of `predict_proba` along some directions.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
-        directions : array-like of shape (n, k, d) or (1, k, d)
-            The directions, in raw units.
+        {parameters_X}
+        {directions}
 
         Returns
         -------
@@ -351,10 +337,7 @@ class ManifoldTangentClassifier(
     def predict_jacobian(self, X: ArrayLike) -> Array:
         """Return the partial derivatives of `predict_proba`, in raw units.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
 
         Returns
         -------
@@ -369,14 +352,10 @@ class ManifoldTangentClassifier(
     ) -> float:
         """Return the accuracy on the labelled rows.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
         y : array-like of shape (n,)
             The labels, with -1 for a row to pass over.
-        sample_weight : array-like of shape (n,), optional
-            The weight of each row.
+        {sample_weight}
 
         Returns
         -------

@@ -49,7 +49,7 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The number of units in each hidden layer.
     {activation}
-    loss : {{"squared_error", "absolute_error", "poisson", "log_loss"}} or Loss
+    loss : {"squared_error", "absolute_error", "poisson", "log_loss"} or Loss
         The value loss J; by default "squared_error". "poisson" is for counts and other
         y ≥ 0: the network's output is the logarithm of the scaled prediction.
         "log_loss" is for targets in [0, 1]. For your own, see
@@ -59,7 +59,7 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         otherwise the identity. "relu", "softplus" and "silu" are for y ≥ 0, and flatten
         out at zero, or eight `output_scale_` below y's mean if that is higher. With any
         other, y is not scaled and must lie in the activation's range.
-    outliers : {{"drop", "warn", "keep"}}, default="drop"
+    outliers : {"drop", "warn", "keep"}, default="drop"
         What `fit` does with a value or a derivative that lies far from all the other
         data: set it aside and warn, only warn, or not look. `partial_fit` never looks.
     {input_layers}
@@ -149,10 +149,7 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     def predict(self, X: ArrayLike) -> Array:
         """Return the predicted values.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
 
         Returns
         -------
@@ -167,14 +164,10 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     ) -> float:
         """Return R², averaged over the outputs.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
         y : array-like of shape (n,) or (n, m)
             The true values. Named columns are matched with those of the fit.
-        sample_weight : array-like of shape (n,), optional
-            The weight of each row.
+        {sample_weight}
 
         Returns
         -------

@@ -1,8 +1,10 @@
-"""The parts of the class docstrings that the three estimators share."""
+"""The parts of docstrings that the estimators share."""
 
 from __future__ import annotations
 
 import inspect
+import re
+import textwrap
 from typing import TypeVar
 
 T = TypeVar("T", bound=type)
@@ -100,19 +102,50 @@ validation_scores_ : list of float or None
     Minus the held-out loss after each iteration, with `early_stopping`.
 n_iter_ : int
     The iterations of the last call to `fit` or `partial_fit`.
+{features}"""
+
+_FEATURES = """\
 n_features_in_ : int
     The number of features.
 feature_names_in_ : ndarray of str
     Their names, if X had them."""
 
+_PARAMETERS_X = """\
+Parameters
+----------
+X : array-like or sparse matrix of shape (n, d)
+    The rows."""
+
+_DIRECTIONS = """\
+directions : array-like of shape (n, k, d) or (1, k, d)
+    The directions, in raw units."""
+
+_SAMPLE_WEIGHT = """\
+sample_weight : array-like of shape (n,), optional
+    The weight of each row."""
+
+_PARTS = {
+    "activation": _ACTIVATION,
+    "input_layers": _INPUT_LAYERS,
+    "training": _TRAINING,
+    "attributes": _ATTRIBUTES,
+    "features": _FEATURES,
+    "parameters_X": _PARAMETERS_X,
+    "directions": _DIRECTIONS,
+    "sample_weight": _SAMPLE_WEIGHT,
+}
+
+
+def _filled(doc: str) -> str:
+    def part(match: re.Match[str]) -> str:
+        return textwrap.indent(_filled(_PARTS[match[2]]), match[1])
+
+    return re.sub(r"^( *)\{(\w+)\}$", part, doc, flags=re.MULTILINE)
+
 
 def with_shared_docs(cls: T) -> T:
-    """Fill the shared parts into a class's docstring."""
-    if cls.__doc__:
-        cls.__doc__ = inspect.cleandoc(cls.__doc__).format(
-            activation=_ACTIVATION,
-            input_layers=_INPUT_LAYERS,
-            training=_TRAINING,
-            attributes=_ATTRIBUTES,
-        )
+    """Fill in each line "{part}" of the docstrings of a class and its methods."""
+    for owner in [cls, *filter(inspect.isfunction, vars(cls).values())]:
+        if owner.__doc__:
+            owner.__doc__ = _filled(owner.__doc__)
     return cls

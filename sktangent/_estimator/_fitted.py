@@ -20,11 +20,13 @@ from .._tangents import as_directions
 from ..engine import Layer, Network
 from ..engine._layer import Array, Parameters
 from ._attributes import model_of
+from ._docs import with_shared_docs
 from ._plain import to_plain, to_typed
 from ._storage import Stored
 from ._validation import query_rows
 
 
+@with_shared_docs
 class FittedNetwork(
     Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 ):
@@ -100,10 +102,7 @@ class FittedNetwork(
     def transform(self, X: ArrayLike) -> Array:
         """Return the last hidden layer, which for an autoencoder is the code.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
 
         Returns
         -------
@@ -115,12 +114,8 @@ class FittedNetwork(
     def transform_derivative(self, X: ArrayLike, directions: ArrayLike) -> Array:
         """Return the derivatives of `transform` along some directions.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
-        directions : array-like of shape (n, k, d) or (1, k, d)
-            The directions, in raw units.
+        {parameters_X}
+        {directions}
 
         Returns
         -------
@@ -134,10 +129,7 @@ class FittedNetwork(
 
         A classifier gives those of `predict_proba`.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
 
         Returns
         -------
@@ -152,10 +144,7 @@ class FittedNetwork(
 
         A classifier gives those of `predict_proba`.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
+        {parameters_X}
 
         Returns
         -------
@@ -170,12 +159,8 @@ class FittedNetwork(
 
         A classifier gives those of `predict_proba`.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n, d)
-            The rows.
-        directions : array-like of shape (n, k, d) or (1, k, d)
-            The directions, in raw units.
+        {parameters_X}
+        {directions}
 
         Returns
         -------
