@@ -283,10 +283,10 @@ def sets_of(tangents: Tangents) -> list[Tangents]:
     return [some for some in (tangents, tangents._invariances) if some is not None]
 
 
-def in_place_of(
+def as_pushed(
     given: Tangents, moved: Tangents, invariances: Tangents | None, is_pushed: bool
 ) -> Tangents:
-    """Return new tangents as the heirs of given ones, with invariances that follow."""
+    """Return the `moved` tangents with their invariances, and marked if pushed."""
     twin = copy.copy(moved)
     twin._invariances, twin._is_pushed = invariances, given._is_pushed or is_pushed
     return twin

@@ -94,10 +94,10 @@ def class_factors(
         return 1 / np.where(totals > 0, totals, np.inf)[codes]
     names = classes.tolist()
     # A fold may lack a class; a misspelt key leaves a class without its weight.
-    strangers = [key for key in class_weight if key not in names]
-    if strangers and any(name not in class_weight for name in names):
+    unknown = [key for key in class_weight if key not in names]
+    if unknown and any(name not in class_weight for name in names):
         raise ValueError(
-            f"class_weight has the keys {strangers}, which are not among the classes "
+            f"class_weight has the keys {unknown}, which are not among the classes "
             f"{names}."
         )
     factors = [

@@ -154,12 +154,12 @@ def program_of(model: Any) -> ExportedModel:
     is_reverse = y.width <= x.width
     seed = Vector("seed", min(x.width, y.width))
     # A ramp's slope, or a linear model's, would not pass a NaN on.
-    poison = (x - x).sum()
+    nan_if_any = (x - x).sum()
     names, is_flat = output_form(last)
     return ExportedModel(
         x,
-        y + poison,
-        (adjoint if is_reverse else derivative)(seed + poison),
+        y + nan_if_any,
+        (adjoint if is_reverse else derivative)(seed + nan_if_any),
         is_reverse,
         is_flat,
         [str(name) for name in getattr(first, "feature_names_in_", [])],

@@ -135,7 +135,7 @@ def by_differences(
     v: Directions,
     reach: Array,
     spread: Array | None,
-    ladder: StepSizes = OF_VALUES,
+    schedule: StepSizes = OF_VALUES,
 ) -> Differenced:
     """Push directions through a function, by its slope along each cell that they move.
 
@@ -149,19 +149,20 @@ def by_differences(
         _enlarge_zeros(size, probe, wanted)
     size = np.where(wanted & np.isfinite(x), size, 0)
     if len(x) * len(probe.columns) * max(d, width) > _FEW_CELLS:
-        source = _sources(probe, ladder.first * size, width)
+        source = _sources(probe, schedule.first * size, width)
         if source is not None:
-            slope = _all_at_once(probe, size, reach, source, ladder)
+            slope = _all_at_once(probe, size, reach, source, schedule)
             if not np.isnan(slope).any():
                 return _applied(v, Columnwise(d, source, slope))
     n, k = len(x), shape_of(v)[1]
     if n * d * width <= _WHOLE_JACOBIAN:
-        jacobian = _one_by_one(probe, slice(0, n), size, reach, ladder)
+        jacobian = _one_by_one(probe, slice(0, n), size, reach, schedule)
         return _applied(v, compact(jacobian))
     check_fits(8.0 * n * k * width, "The pushed directions", "Use fewer directions.")
     whole = np.empty((n, k, width)), np.empty((n, d), bool), np.empty((n, d), bool)
     for rows in row_chunks(n, d * width):
-        some = _applied(at_rows(v, rows), _one_by_one(probe, rows, size, reach, ladder))
+        jacobian = _one_by_one(probe, rows, size, reach, schedule)
+        some = _applied(at_rows(v, rows), jacobian)
         for array, part in zip(whole, some, strict=True):
             array[rows] = part
     return Differenced(*whole)
@@ -235,7 +236,7 @@ def _sources(probe: Probe, h: Array, width: int) -> Array | None:
 
 
 def _all_at_once(
-    probe: Probe, size: Array, reach: Array, source: Array, ladder: StepSizes
+    probe: Probe, size: Array, reach: Array, source: Array, schedule: StepSizes
 ) -> Array:
     n, d = size.shape
     slope = np.empty((n, len(source)))
@@ -246,13 +247,13 @@ def _all_at_once(
             return probe(rows[live], cells)
 
         slope[some] = slopes(
-            values_at, probe.x[some], size[some], _of(reach, some), source, ladder
+            values_at, probe.x[some], size[some], _of(reach, some), source, schedule
         )
     return slope
 
 
 def _one_by_one(
-    probe: Probe, chunk: slice, size: Array, reach: Array, ladder: StepSizes
+    probe: Probe, chunk: slice, size: Array, reach: Array, schedule: StepSizes
 ) -> Array:
     (n, d), width = size[chunk].shape, reach.shape[1]
     jacobian, (rows, columns) = np.zeros((n, d, width)), np.nonzero(size[chunk])
@@ -265,7 +266,7 @@ def _one_by_one(
             return probe(i[live], table)
 
         x = probe.x[i, j, None]
-        found = slopes(values_at, x, size[i, j, None], _of(reach, i), None, ladder)
+        found = slopes(values_at, x, size[i, j, None], _of(reach, i), None, schedule)
         jacobian[rows[some], j] = found
         if (is_rough := np.isnan(found)).any():
             at = is_rough.any(axis=1).argmax()
@@ -276,7 +277,7 @@ def _one_by_one(
     return jacobian
 
 
-def refuse_staircases(probe: Probe, flat: Array) -> None:
+def refuse_step_functions(probe: Probe, flat: Array) -> None:
     """Raise if the outputs depend on one of these columns, which have no slope."""
     rows = np.arange(len(probe.x))
 

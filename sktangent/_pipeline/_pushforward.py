@@ -19,7 +19,7 @@ from ._differences import (
     Probe,
     by_differences,
     is_plain_frame,
-    refuse_staircases,
+    refuse_step_functions,
 )
 from ._directions import (
     Directions,
@@ -43,13 +43,13 @@ _ENCODERS = (
     preprocessing.OrdinalEncoder,
     preprocessing.TargetEncoder,
 )
-_STAIRCASES = (
+_BINS_OR_RANKS = (
     preprocessing.Binarizer,
     preprocessing.KBinsDiscretizer,
     preprocessing.QuantileTransformer,
     RandomTreesEmbedding,
 )
-DISCRETE = _ENCODERS + _STAIRCASES
+DISCRETE = _ENCODERS + _BINS_OR_RANKS
 UNIONS = (ColumnTransformer, FeatureUnion)
 
 
@@ -123,7 +123,7 @@ class Push:
         step = link.step
         if hasattr(step, "missing_values"):
             v = self.without(v, missing_cells(step, X))
-        if "differs" not in link.note and _has_outgrown_its_rule(step):
+        if "differs" not in link.note and _overrides_transform(step):
             # No fit has checked the rule, so it is the second choice.
             with contextlib.suppress(ValueError):
                 return self._by_differences(link, X, v, width)
@@ -131,7 +131,7 @@ class Push:
             pushed = self.by_rule(link, X, v, width)
             if pushed is not None:
                 return pushed
-        if isinstance(step, _STAIRCASES):
+        if isinstance(step, _BINS_OR_RANKS):
             raise NotDifferentiableError("it works by bins or ranks")
         labels = any_of(moved_cells(v), 0)
         if not isinstance(step, _ENCODERS):
@@ -189,11 +189,11 @@ class Push:
         self.without(v, marks)
         if self.is_training:
             is_tried = ~any_of(~wanted | np.isnan(probe.x), 0)
-            refuse_staircases(probe, is_tried & ~any_of(sloped, 0))
+            refuse_step_functions(probe, is_tried & ~any_of(sloped, 0))
         return pushed
 
 
-def _has_outgrown_its_rule(step: Any) -> bool:
+def _overrides_transform(step: Any) -> bool:
     """Tell whether a step inherits a rule, and has a transform of its own."""
     classes = type(step).__mro__
     for i, base in enumerate(classes):

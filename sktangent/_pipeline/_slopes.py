@@ -41,7 +41,7 @@ def slopes(
     size: Array,
     reach: Array,
     owner: Array | None,
-    ladder: StepSizes,
+    schedule: StepSizes,
 ) -> Array:
     """Return each output's slope: NaN at a kink or jump, infinite at a lone gap.
 
@@ -50,50 +50,51 @@ def slopes(
     (5, n, d_out) when some rows' cells are at the stencil's points. `reach` is each
     output's ordinary size, or zero.
     """
-    live, h = np.arange(len(x)), _possible(x, ladder.first * size)
+    live, h = np.arange(len(x)), _possible(x, schedule.first * size)
     pick = slice(None) if owner is None else owner
-    rung = _Difference(values_at(live, x + STENCIL * h), h, owner, ladder)
-    if rung.is_smooth.all():
-        return rung.central
+    difference = _Difference(values_at(live, x + STENCIL * h), h, owner, schedule)
+    if difference.is_smooth.all():
+        return difference.central
     # The first step may only have met a boundary that is near, so go on.
-    slope, first = rung.estimate(), np.nan_to_num(rung.magnitude)
-    pending = ~rung.is_smooth & np.isfinite(rung.f) & (size[:, pick] > 0)
-    slope[~rung.is_smooth & ~pending] = 0
-    slope[np.isnan(rung.f) & np.isfinite(rung.values[1])] = np.inf
+    slope, first = difference.estimate(), np.nan_to_num(difference.magnitude)
+    pending = ~difference.is_smooth & np.isfinite(difference.f) & (size[:, pick] > 0)
+    slope[~difference.is_smooth & ~pending] = 0
+    slope[np.isnan(difference.f) & np.isfinite(difference.values[1])] = np.inf
     with np.errstate(all="ignore"):
-        ordinary = first + np.abs(rung.f) / size[:, pick]
-        slack = ladder.slack * np.fmax(reach, np.abs(rung.f)) / size[:, pick]
-    # A noisy function is smooth at no step. Then the least discordant one must do.
-    best, discord = rung.central.copy(), rung.discord(slack)
+        ordinary = first + np.abs(difference.f) / size[:, pick]
+        slack = schedule.slack * np.fmax(reach, np.abs(difference.f)) / size[:, pick]
+    # A noisy function is smooth at no step. Then the least mismatch must do.
+    best, mismatch = difference.central.copy(), difference.mismatch(slack)
     least = np.where((x == 0) | (size == 0), 1e-20 * size, 1e-13 * np.abs(x))
     vanishes = np.zeros_like(pending)
     while (live := np.flatnonzero(pending.any(axis=1))).size:
-        h = np.maximum(h * ladder.ratio, least)
+        h = np.maximum(h * schedule.ratio, least)
         step = _possible(x[live], h[live])
         values = values_at(live, x[live] + STENCIL * step)
-        rung = _Difference(values, step, owner, ladder)
-        old, new = slope[live], rung.estimate()
+        difference = _Difference(values, step, owner, schedule)
+        old, new = slope[live], difference.estimate()
         with np.errstate(all="ignore"):
             # Rounding inside the function need not show in the size of its value.
-            hidden = ladder.precision * np.abs(old) * (size[live] / step)[:, pick]
-        noise = rung.noise + np.nan_to_num(hidden)
-        is_clear = pending[live] & ~(noise > 0.03 * (ordinary[live] + rung.magnitude))
-        agrees = (np.abs(new - old) <= noise) & ~rung.is_smooth
-        now = rung.discord(slack[live])
+            hidden = schedule.precision * np.abs(old) * (size[live] / step)[:, pick]
+        noise = difference.noise + np.nan_to_num(hidden)
+        is_noisy = noise > 0.03 * (ordinary[live] + difference.magnitude)
+        is_clear = pending[live] & ~is_noisy
+        agrees = (np.abs(new - old) <= noise) & ~difference.is_smooth
+        now = difference.mismatch(slack[live])
         # Stop once noise takes over. A bend finer than the step is far larger.
         with np.errstate(all="ignore"):
-            own = np.abs(rung.f) + np.abs(best[live] * x[live][:, pick])
-            is_close = discord[live] * step[:, pick] <= _MOST_NOISE * own
-        is_close &= discord[live] <= _NOISY_AGREEMENT * np.abs(best[live])
-        is_clear &= ~(np.isnan(old) & is_close & (now > discord[live]))
+            own = np.abs(difference.f) + np.abs(best[live] * x[live][:, pick])
+            is_close = mismatch[live] * step[:, pick] <= _MOST_NOISE * own
+        is_close &= mismatch[live] <= _NOISY_AGREEMENT * np.abs(best[live])
+        is_clear &= ~(np.isnan(old) & is_close & (now > mismatch[live]))
         slope[live] = np.where(is_clear & ~agrees, new, old)
-        is_better = is_clear & (now < discord[live])
-        best[live] = np.where(is_better, rung.central, best[live])
-        discord[live] = np.where(is_better, now, discord[live])
-        vanishes[live] |= is_clear & (rung.magnitude < 1e-6 * first[live])
-        vanishes[live] &= ~(is_clear & (rung.magnitude > 1e-6 * first[live]))
-        pending[live] = is_clear & ~rung.is_smooth & (h > least)[live][:, pick]
-    slope = np.where(np.isnan(slope) & np.isfinite(discord), best, slope)
+        is_better = is_clear & (now < mismatch[live])
+        best[live] = np.where(is_better, difference.central, best[live])
+        mismatch[live] = np.where(is_better, now, mismatch[live])
+        vanishes[live] |= is_clear & (difference.magnitude < 1e-6 * first[live])
+        vanishes[live] &= ~(is_clear & (difference.magnitude > 1e-6 * first[live]))
+        pending[live] = is_clear & ~difference.is_smooth & (h > least)[live][:, pick]
+    slope = np.where(np.isnan(slope) & np.isfinite(mismatch), best, slope)
     # At zero, x³ looks the same at every scale, but its slopes shrink with the step.
     return np.where(np.isnan(slope) & vanishes, 0, slope)
 
@@ -108,7 +109,7 @@ class _Difference:
     """What one length of step shows."""
 
     def __init__(
-        self, values: Array, h: Array, owner: Array | None, ladder: StepSizes
+        self, values: Array, h: Array, owner: Array | None, schedule: StepSizes
     ) -> None:
         self.values, self.f, self.owner = values, values[0], owner
         self.n_cells, h = h.shape[1], np.where(h > 0, h, 1)
@@ -119,7 +120,7 @@ class _Difference:
             even, odd = ahead + behind, ahead - behind
             twist = (far_ahead - far_behind) / 2 - odd
             self.central = odd / 2 - twist / 6
-            self.noise = ladder.precision * np.abs(self.f) / h
+            self.noise = schedule.precision * np.abs(self.f) / h
             # Slopes are judged beside the cell's steepest, and beside rounding.
             self.steepest = self._most(np.fmin(np.abs(ahead), np.abs(behind)))
             allowed, curve = _AGREEMENT * self.steepest + self.noise, np.abs(even)
@@ -143,7 +144,7 @@ class _Difference:
         """The steeper side's slope."""
         return np.fmax(np.abs(self.changes[0]), np.abs(self.changes[2]))
 
-    def discord(self, slack: Array) -> Array:
+    def mismatch(self, slack: Array) -> Array:
         """Return how far the sides disagree, or infinity if that is too far to use."""
         gap = self.bend + np.abs(self.twist)
         return np.where(gap <= _NOISY_AGREEMENT * self.steepest + slack, gap, np.inf)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._tangents import Tangents, has_values, in_place_of
+from .._tangents import Tangents, as_pushed, has_values
 from .._utils._memory import row_chunks, some_rows
 from .._utils._tables import coded, column_range, take_rows
 from ..engine._layer import Array
@@ -55,12 +55,12 @@ def transport(
     """Return some sets of tangents as one Tangents for X, the last stage's output."""
     try:
         if _has_gaps(X):
-            _name_the_gap(stages)
+            _refuse_new_gaps(stages)
         first, *others = (_moved(stages, X, y, tangents) for tangents in sets)
     except NotDifferentiableError as error:
         raise explained(error) from None
     invariances = _joined(X, others) if others else None
-    return in_place_of(sets[0], first, invariances, bool(stages))
+    return as_pushed(sets[0], first, invariances, bool(stages))
 
 
 def _joined(X: Any, sets: list[Tangents]) -> Tangents:
@@ -89,7 +89,7 @@ def _has_gaps(X: Any) -> bool:
     return not np.isfinite(coded(X).sum())
 
 
-def _name_the_gap(stages: Sequence[FittedStep]) -> None:
+def _refuse_new_gaps(stages: Sequence[FittedStep]) -> None:
     """Raise if a step makes a NaN or an infinity that no later one fills."""
     for link, X, Z, _ in stages:
         tables = X, Z, stages[-1].Z

@@ -114,9 +114,9 @@ def choose_for_classes(
         best = _tested_invariance(comparison, best, may_decay=request.alpha is None)
     elif not first.is_costly:
         if not is_invariant:  # A little more decay may not yet stop it memorising.
-            best = comparison.best(best, best.far_rungs()[:2], _MARGIN)
+            best = comparison.best(best, best.larger_decays()[:2], _MARGIN)
         margin = 1.0 if is_invariant else _MARGIN
-        best = comparison.climb(best, *best.ladders(), margin=margin)
+        best = comparison.climb(best, *best.decay_paths(), margin=margin)
     # A temperature would undo the fit to given derivatives of the probabilities.
     if Term.TARGETS in best.problem.terms:
         return best, None

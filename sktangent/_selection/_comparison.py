@@ -131,14 +131,14 @@ class FoldComparison:
             holder = rival if self.beats(rival, holder, margin) else holder
         return holder
 
-    def climb(self, first: C, *ladders: Sequence[C], margin: float = CLEAR) -> C:
-        """Go along the first ladder that helps, for as long as it does."""
+    def climb(self, first: C, *paths: Sequence[C], margin: float = CLEAR) -> C:
+        """Go along the first path that helps, for as long as it does."""
         best = first
-        for ladder in ladders:
-            for rung in ladder:
-                if not self.beats(rung, best, margin):
+        for path in paths:
+            for candidate in path:
+                if not self.beats(candidate, best, margin):
                     break
-                best = rung
+                best = candidate
             if best is not first:
                 break
         return best
@@ -146,7 +146,7 @@ class FoldComparison:
     def blend(self, candidates: Sequence[Candidate]) -> Array:
         """Return weights by greedy picks with replacement (Caruana et al., 2004).
 
-        The first candidate is the humble one. It gets back the chance that the picks
+        The first candidate is the baseline. It gets back the chance that the picks
         beat it by luck.
         """
         found = [self.predictions(candidate) for candidate in candidates]
@@ -157,6 +157,7 @@ class FoldComparison:
             losses = [weights @ self.loss(None, mean, rows) for mean in means]
             pick = np.nan_to_num(losses, nan=np.inf).argmin()
             total, counts[pick] = total + found[pick], counts[pick] + 1
-        own, humble = self.loss(None, total / _PICKS, rows), self.losses(candidates[0])
-        chance = ndtr(lead(own, humble, weights, self.resolution) - _OPTIMISM)
+        own = self.loss(None, total / _PICKS, rows)
+        baseline = self.losses(candidates[0])
+        chance = ndtr(lead(own, baseline, weights, self.resolution) - _OPTIMISM)
         return chance * counts / _PICKS + (1 - chance) * np.eye(len(found))[0]

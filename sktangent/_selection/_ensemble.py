@@ -120,16 +120,16 @@ class Ensemble:
         )
         n_kept = len(problem) - len(comparison.folds[0])
         first = _member(problem, settings.but(architecture=smooth), n_kept, effort)
-        more, less = first.ladders()
+        more, less = first.decay_paths()
         best = _lowest(comparison, first, less, more)
-        rungs = [one for one in (first, *more, *less) if comparison.n_run(one)]
+        tried = [one for one in (first, *more, *less) if comparison.n_run(one)]
         linear: Ridge | Training = Ridge(problem)
         if given.head.loss != "squared_error":
             no_layers = replace(given, sizes=(), activations=())
             flat = first.but(architecture=no_layers, rate=3 * _RATE)
             flat.share = 0.4
-            linear = _lowest(comparison, flat, *flat.ladders())
-        members = [linear, *rungs, best.but(architecture=kinked)]
+            linear = _lowest(comparison, flat, *flat.decay_paths())
+        members = [linear, *tried, best.but(architecture=kinked)]
         return cls(comparison, linear, best, members)
 
     @cached_property
@@ -212,9 +212,9 @@ def _member(problem: Problem, settings: Settings, n: int, effort: float) -> Trai
 
 
 def _lowest(
-    comparison: FoldComparison, first: Training, *ladders: list[Training]
+    comparison: FoldComparison, first: Training, *paths: list[Training]
 ) -> Training:
-    """Climb on all folds, since every rung that was tried joins the blend."""
-    best = comparison.climb(first, *ladders, margin=0)
+    """Climb on all folds, since every λ that was tried joins the blend."""
+    best = comparison.climb(first, *paths, margin=0)
     comparison.predictions(best)
     return best

@@ -22,8 +22,8 @@ FEWEST_LABELS, _FEWEST_VALUES = 10, 5
 _N_FOLDS, _FEW_ROWS = 4, 50
 # A run of more multiplications than this is costly, and gets few and short folds.
 _BUDGET = 1e11
-# λ climbs by this factor, for so many rungs either way.
-_RATIO, _N_RUNGS = 5.0, 4
+# Along a path λ changes by this factor, so many times either way.
+_RATIO, _PATH_LENGTH = 5.0, 4
 
 
 def folds_of(
@@ -131,16 +131,16 @@ class Training:
         """Return a new candidate with some settings changed."""
         return replace(self, settings=self.settings.but(**changes))
 
-    def ladders(self) -> list[list[Training]]:
+    def decay_paths(self) -> list[list[Training]]:
         """Return candidates with ever more decay, and with ever less."""
-        steps = range(1, _N_RUNGS + 1)
+        steps = range(1, _PATH_LENGTH + 1)
         return [
             [self.but(alpha=self.settings.alpha * ratio**step) for step in steps]
             for ratio in (_RATIO, 1 / _RATIO)
         ]
 
-    def far_rungs(self) -> list[Training]:
-        """Return candidates with more decay, two rungs apart."""
+    def larger_decays(self) -> list[Training]:
+        """Return candidates with more decay, at every second step of a path."""
         return [self.but(alpha=self.settings.alpha * _RATIO**n) for n in (2, 4, 6)]
 
     def predict(self, held: Array) -> Array:

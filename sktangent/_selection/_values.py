@@ -72,19 +72,19 @@ def choose_for_values(
         # Adam stops far short of the minimum that the evidence is about, and may need
         # much more decay to get as smooth.
         first = _candidate(plan, rows, by_evidence().settings, request)
-        best = comparison.best(first, first.far_rungs(), _MARGIN)
+        best = comparison.best(first, first.larger_decays(), _MARGIN)
         if comparison.beats(Ridge(rows), best):
             best = _decayed(comparison, best)
         return plan._replace(settings=best.settings)
     if evidence and rows.terms:
-        # Derivatives leave little room to overfit, so the humble model has to prove it.
+        # Derivatives leave little room to overfit, so ridge regression must prove it.
         is_beaten, proposed = comparison.beats(Ridge(rows), evidence), by_evidence()
         if not (is_beaten or evidence.has_strayed):
             return proposed
-        humble = proposed.settings
+        fallback = proposed.settings
         if request.solver is None:
-            humble = with_solver(rows, humble, ADAM, request)
-        best = _decayed(comparison, _candidate(plan, rows, humble, request))
+            fallback = with_solver(rows, fallback, ADAM, request)
+        best = _decayed(comparison, _candidate(plan, rows, fallback, request))
         if not (evidence.has_strayed or comparison.beats(best, evidence, 0)):
             return proposed
         if request.solver is None:
@@ -122,8 +122,8 @@ def _decayed(comparison: FoldComparison, first: Training) -> Training:
     """Return the best λ. With a free intercept, enough of it leaves the constant."""
     first = first.but(has_free_intercept=True)
     # Where a network interpolates the noise, a little more decay changes nothing.
-    best = comparison.best(first, first.far_rungs(), margin=0)
-    more, less = best.ladders()
+    best = comparison.best(first, first.larger_decays(), margin=0)
+    more, less = best.decay_paths()
     found = comparison.climb(best, more, margin=0)
     return comparison.climb(best, less, margin=_MARGIN) if found is best else found
 
@@ -167,13 +167,11 @@ def _by_evidence(
     settings, ahead = evidence.finished(earlier.state.theta if earlier else None)
     starts_anew = not (ahead or earlier)
     if starts_anew and not settings.solver.takes_batches and request.alpha is None:
-        settings = _second_opinion(plan, settings, rng)
+        settings = _validated(plan, settings, rng)
     return plan._replace(settings=settings, start=ahead or plan.start)
 
 
-def _second_opinion(
-    plan: Plan, settings: Settings, rng: np.random.Generator
-) -> Settings:
+def _validated(plan: Plan, settings: Settings, rng: np.random.Generator) -> Settings:
     """Test weights that came from a smaller network, which took its misfit for noise.
 
     They give way to the rule's, or to less decay, if that is clearly better.
@@ -185,5 +183,5 @@ def _second_opinion(
         Training(plan.problem, some, share=0.2) for some in (settings, plan.settings)
     )
     first = comparison.best(proposed, [ruled])
-    ladder = [first.but(alpha=first.settings.alpha / 30**step) for step in (1, 2, 3)]
-    return comparison.climb(first, ladder).settings
+    path = [first.but(alpha=first.settings.alpha / 30**step) for step in (1, 2, 3)]
+    return comparison.climb(first, path).settings

@@ -47,9 +47,9 @@ class Objective:
         self.theta, self.free = theta, slice(len(theta) - n_free, None)
         self.gradient = np.zeros_like(theta)
         self._sweeps: dict[tuple[int, ...], tuple[Sweep, CompiledSeed | None]] = {}
-        # The first term rides on the value loss's sweep, if it ends where that does.
-        self._rider = 0 if terms and terms[0].mu and terms[0].depth is None else -1
-        self._others = [i for i in range(self._rider + 1, len(terms)) if terms[i].mu]
+        # The first term shares the value loss's sweep, if it ends where that does.
+        self._joint = 0 if terms and terms[0].mu and terms[0].depth is None else -1
+        self._others = [i for i in range(self._joint + 1, len(terms)) if terms[i].mu]
         self._other_gradient = np.zeros_like(theta) if self._others else theta[:0]
 
     def decay(self) -> float:
@@ -60,7 +60,7 @@ class Objective:
     def __call__(self, batch: Batch, scale: float) -> list[float]:
         """Return J and each μ·R, times `scale`; write the gradient of their sum."""
         values = [0.0] * (1 + len(self.terms))
-        self._run(self._rider, batch, scale, values)
+        self._run(self._joint, batch, scale, values)
         for index in self._others:
             size = self._run(index, batch, scale, values)
             self.gradient[:size] += self._other_gradient[:size]
@@ -71,7 +71,7 @@ class Objective:
         y, row_weights, targets, weights = given
 
         def seed(z: Array, u: Array, e: Array, w: Array) -> None:
-            if index == self._rider:
+            if index == self._joint:
                 factor = scale if row_weights is None else scale * row_weights
                 values[0] = self.loss(z, y, factor, e)
             else:
@@ -95,7 +95,7 @@ class Objective:
         key = index, len(batch.y), *[array is None for array in given]
         if key not in self._sweeps:
             sweep = self._new_sweep(index, x, v)
-            loss = self.loss if index == self._rider else None
+            loss = self.loss if index == self._joint else None
             mu, norm, _ = self.terms[index] if index >= 0 else (0.0, None, None)
             if loss is None:
                 given[:2] = None, None
@@ -108,7 +108,7 @@ class Objective:
         if index >= 0 and (depth := self.terms[index].depth) is not None:
             # The parameters of the first layers are a prefix of θ.
             network = Network(network.layers[:depth], network.shapes[0])
-        gradient = self.gradient if index == self._rider else self._other_gradient
+        gradient = self.gradient if index == self._joint else self._other_gradient
         n, is_dense = len(x), isinstance(x, np.ndarray)
         k = 0 if index < 0 else x.shape[1] if v is None else v.shape[1]
         if is_dense and x.ndim == 2 and network.shapes[-1][0] < k:
@@ -128,13 +128,13 @@ class Objective:
         if not isinstance(table.x, np.ndarray):
             return None
         first, program, seeds = table.take(slice(size)), Program(), {}
-        for index in (self._rider, *self._others):
+        for index in (self._joint, *self._others):
             sweep, seed = self._sweep_for(index, first)
             if seed is None:
                 return None
             before, after = sweep.halves
             actions: list[Action] = [*before, seed.program, *after]
-            if index != self._rider:
+            if index != self._joint:
                 part = slice(sweep.n_parameters)
                 add = addition(self.gradient[part], self._other_gradient[part])
                 actions.append(add)
