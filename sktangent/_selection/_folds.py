@@ -104,7 +104,7 @@ class Training:
     def shortened(
         cls, problem: Problem, settings: Settings, validation: Problem | None
     ) -> Training:
-        """Return the candidate whose folds take half of the steps, or a quarter."""
+        """Return the candidate whose folds take 60% of the steps; 30% if costly."""
         full = cls(problem, settings, validation)
         return replace(full, share=0.3 if full.is_costly else 0.6)
 
