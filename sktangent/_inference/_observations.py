@@ -154,6 +154,13 @@ class Observations(NamedTuple):
         extra = [order[has][:least] for has in known.T[is_scarce]]
         return np.unique(np.concatenate([order[:count], *extra]))
 
+    def probes(self, count: int = 2000) -> Functional:
+        """Return values at random rows with the covariance and the range of these."""
+        x = self.x
+        first, second = x[np.random.default_rng(0).integers(len(x), size=(2, count))]
+        rows = x.mean(axis=0) + (first - second) / math.sqrt(2)
+        return Functional.values(rows.clip(x.min(axis=0), x.max(axis=0)))
+
     def of_outputs(self, outputs: Any) -> Observations:
         """Return the observations of some outputs."""
         return self._replace(

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._data._counting import counting
 from .._data._problem import Balance, Problem
-from .._data._source import Term
 from .._inference._functionals import split
 from .._inference._screening._findings import Findings, screened
 from .._inference._screening._screen import Scope, Screening
@@ -49,7 +47,6 @@ def choose(
         scope = _scope(problem, settings, request)
         rescale = None if earlier else architecture.head.scale
         problem, screening, findings = screened(problem, scope, rescale)
-        problem = _without_failed(problem, findings)
         if findings.doubted and not scope.reweighs:
             settings = settings.but(balance=_distrusting(screening, problem))
     validation = None
@@ -86,19 +83,6 @@ def choose(
     start = start if earlier else first_state(problem, best.settings)
     plan = Plan(problem.of_source(source), best.settings, start, validation)
     return plan, Findings(temperature=temperature)
-
-
-def _without_failed(problem: Problem, findings: Findings) -> Problem:
-    """Return the rows that have something left to tell. The others may lie far out."""
-    source = problem.source
-    is_invariant = Term.INVARIANCE in problem.terms or source.movers
-    if not findings.set_aside or is_invariant:
-        return problem
-    assert source.Y is not None
-    pairs = source.tangents[0]._pairs if source.tangents else None
-    counts = counting(source.Y, None, pairs, findings.set_aside)
-    counts = np.asarray(counts[problem.index].any(axis=1))
-    return problem if counts.all() else problem.subset(np.flatnonzero(counts))
 
 
 def _scope(problem: Problem, settings: Settings, request: Request) -> Scope:

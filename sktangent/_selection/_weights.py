@@ -39,7 +39,7 @@ _LAST_STEPS = 3
 _SAMPLE = 20_000
 # A final network is not the tested one if they differ by this many held-out errors, and
 # by this share of the deviation.
-_STRAY, _LEAST_STRAY, _N_PROBES = 3.0, 0.1, 1000
+_STRAY, _LEAST_STRAY = 3.0, 0.1
 
 
 def has_evidence(problem: Problem, architecture: Architecture) -> bool:
@@ -172,15 +172,8 @@ class EvidenceSearch:
         """
         if self._on_fold is None:
             return False
-        x, rng = self.observations.x, np.random.default_rng(self.settings.seed)
-        # These have the rows' covariance and range, as new rows would.
-        first, second = x[rng.integers(len(x), size=(2, _N_PROBES))]
-        probes = x.mean(axis=0) + (first - second) / math.sqrt(2)
-        probes, network = probes.clip(x.min(0), x.max(0)), self.architecture.trained
-        tested, final = (
-            network.value(network.unpack(some), probes)
-            for some in (self._on_fold.theta, theta)
-        )
+        probes, network = self.observations.probes(), self.architecture.trained
+        tested, final = (probes.of(network, t) for t in (self._on_fold.theta, theta))
         error = np.mean(np.vstack(self._errors) ** 2)
         return bool(
             np.mean((final - tested) ** 2) > max(_STRAY**2 * error, _LEAST_STRAY**2)

@@ -16,6 +16,7 @@ from .._estimator._storage import publish
 from .._estimator._validation import Data, report_findings
 from .._inference._functionals import split
 from .._inference._observations import Observations
+from .._inference._screening._findings import screened
 from .._inference._screening._screen import Scope
 from .._model._layer_checks import check_sizes
 from .._tangents import Tangents
@@ -34,7 +35,7 @@ from ._asking import (
 from ._committee import Committee
 from ._fitted import FittedSurrogate
 from ._goals._planner import Runs
-from ._input import counts_of, in_logarithms, screened_runs, validated
+from ._input import counts_of, in_logarithms, scaled_problem, validated
 from ._predictor import Predictor
 from ._race import SurrogateOptions, raced, refreshed
 from ._resuming import is_as_promised, is_same_job, outline
@@ -171,7 +172,14 @@ class TangentSurrogate(FittedSurrogate):
             else Logarithms.chosen(raw.X, values, counts_of(raw))
         )
         data = in_logarithms(raw, logarithms)
-        problem, screening, findings = screened_runs(data, scope, earlier)
+        problem, screening, findings = screened(
+            scaled_problem(data, scope.outliers == "drop", earlier),
+            scope,
+            None if earlier else lambda natural: natural,
+            earlier.committee if earlier else None,
+            is_any_size=True,
+        )
+        assert screening is not None
         observations, scaling = Observations.of(problem), problem.source.scaling
         members = earlier and refreshed(
             earlier.committee.members, observations, screening, options

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._data._counting import counting, weights_of_counting
 from .._data._decades import Logarithms
+from .._data._gross import gross_entries
 from .._data._problem import Problem
 from .._data._scaling import Columns, Scaling, scale_of_known, with_units_from_targets
 from .._data._source import Source
@@ -23,8 +24,7 @@ from .._estimator._validation import (
     row_weights,
     training_rows,
 )
-from .._inference._screening._findings import Findings, screened
-from .._inference._screening._screen import Scope, Screening
+from .._inference._screening._findings import Findings
 from .._model._heads import Head, Task
 from .._tangents import as_tangents
 from .._utils._matching import output_labels
@@ -106,43 +106,23 @@ def in_logarithms(data: Data, logarithms: Logarithms) -> Data:
     return data._replace(X=logarithms.value(data.X), tangents=sets)
 
 
-def screened_runs(
-    data: Data, scope: Scope, earlier: Predictor | None
-) -> tuple[Problem, Screening, Findings]:
-    """Return the scaled and screened runs. A failed one has no say in the units."""
+def scaled_problem(data: Data, drops: bool, earlier: Predictor | None) -> Problem:
+    """Return the scaled rows, on which an unknown value has no weight.
 
-    def of_counting(counts: Array) -> tuple[Problem, Screening, Findings]:
-        weights = weights_of_counting(counts, data.targets.weights)
-        problem, screening, findings = screened(
-            _scaled_problem(data, weights, earlier),
-            scope,
-            None if earlier else lambda natural: natural,
-            earlier.committee if earlier else None,
-            is_any_size=True,
-        )
-        assert screening is not None
-        return problem, screening, findings
-
-    problem, screening, first = of_counting(counts := counts_of(data))
-    if ((left := counts_of(data, first)).any(axis=1) == counts.any(axis=1)).all():
-        return problem, screening, first
-    problem, screening, second = of_counting(left)
-    failed = [entry for entry in first.wild if not left[entry.row].any()]
-    wild = sorted(dict.fromkeys([*failed, *second.wild]), key=lambda entry: entry.row)
-    return problem, screening, second._replace(wild=wild)
-
-
-def _scaled_problem(
-    data: Data, counted: Array | None, earlier: Predictor | None
-) -> Problem:
-    """Return the scaled rows, on which an unknown value has no weight."""
+    If the fit `drops` outliers, a run logged as a huge number sets no input's unit.
+    """
+    X, values, counts = data.X, data.targets.values, counts_of(data)
+    assert values is not None
+    weights = weights_of_counting(counts, data.targets.weights)
     # A row without a value still has its invariances.
     has_invariance = any(some.targets is None for some in data.tangents)
-    X, values, weights = data.X, data.targets.values, counted
-    trained = data.targets.weights if has_invariance else counted
+    trained = data.targets.weights if has_invariance else weights
     data = data._replace(targets=data.targets._replace(weights=weights))
-    assert values is not None
-    known, columns = ~np.isnan(values), Columns.of(X, weights)
+    counts &= ~(gross_entries(values, counts) & drops)
+    known, columns = (
+        ~np.isnan(values),
+        Columns.of(X, weights_of_counting(counts, weights)),
+    )
     columns = columns.without(round_off(data, columns))
     outputs = scale_of_known(
         values, known * (1.0 if weights is None else weights[:, None])

@@ -14,15 +14,15 @@ from joblib import Parallel, delayed, effective_n_jobs
 from .._estimator._watching import progress_bar
 from .._inference import _budget
 from .._inference._budget import Budget
-from .._inference._functionals import Functional, split
+from .._inference._functionals import split
 from .._inference._observations import Observations
 from .._inference._screening._screen import Screening
 from ._members import Design, Member, NetworkDesign, ProcessDesign
 
 _MOST_PARAMETERS = 12_000
 # A member may leave the values' range by so many times that range, or as far as the
-# tamest does, at rows that mix two runs' cells.
-_MOST_SWING, _N_PROBES = 3.0, 2000
+# tamest does.
+_MOST_SWING = 3.0
 # What rounding can do to one member. The others go on.
 _NUMERICAL = (FloatingPointError, np.linalg.LinAlgError)
 
@@ -64,7 +64,6 @@ def _designs(
         NetworkDesign(usual, is_warped=True),
         NetworkDesign(usual, 1.0),
         processes[1],
-        NetworkDesign(usual),
     ]
     if d > 20 and not sizes:
         # A narrow first layer sees a few directions only. That often is all there is.
@@ -141,9 +140,7 @@ def _bounded(members: list[Member], observations: Observations) -> list[Member]:
 
     On tied or counted values a steep output warp has the best evidence, and does so.
     """
-    x, rng = observations.x, np.random.default_rng(0)
-    first, second = x[rng.integers(len(x), size=(2, _N_PROBES))]
-    probes = Functional.values(np.where(rng.random(first.shape) < 0.3, second, first))
+    probes = observations.probes()
 
     def swing(member: Member) -> float:
         values, least, most = member.mean(probes), *member.ranges[2:]

@@ -136,3 +136,13 @@ def test_the_only_run_off_a_plateau_is_kept(model):
     excess = (rows[:, 0] - 0.85).clip(0)
     fit(model, rows, excess**2, np.c_[2 * excess, 0 * excess])
     assert not model.outliers_.size
+
+
+def test_copies_of_runs_with_noisy_gradients_leave_no_fold_empty():
+    rng = np.random.default_rng(0)
+    values = y + 0.4 * y.std() * rng.standard_normal(30)
+    partials = JACOBIAN * (1 + 0.3 * rng.standard_normal((30, 3)))
+    copies = np.tile(X, (3, 1)) * (1 + 1e-7 * rng.standard_normal((90, 3)))
+    model = TangentMLPRegressor(random_state=0)
+    fit(model, copies, np.tile(values, 3), np.tile(partials, (3, 1)))
+    assert relative_error(model, *TEST) < 0.3

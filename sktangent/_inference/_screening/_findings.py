@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._data._counting import Entry
+from ..._data._counting import Entry, counting
 from ..._data._gross import gross_entries
 from ..._data._problem import Problem, Rescale
-from ..._data._source import Source
+from ..._data._source import Source, Term
 from ..._utils._tables import dense
 from ..._utils._warning import listed
 from ...engine._layer import Array
@@ -122,7 +122,21 @@ def screened(
         problem = under(found.trust if found else 1.0 * ~gross)
     is_jacobian = bool(source.tangents) and source.tangents[0].directions is None
     wild.sort(key=lambda entry: entry.row)
-    return problem, found, Findings(wild, doubted, is_jacobian, None, drops)
+    findings = Findings(wild, doubted, is_jacobian, None, drops)
+    return _without_failed(problem, findings), found, findings
+
+
+def _without_failed(problem: Problem, findings: Findings) -> Problem:
+    """Return the rows that have something left to tell. The others may lie far out."""
+    source = problem.source
+    is_invariant = Term.INVARIANCE in problem.terms or source.movers
+    if not findings.set_aside or is_invariant:
+        return problem
+    assert source.Y is not None
+    pairs = source.tangents[0]._pairs if source.tangents else None
+    counts = counting(source.Y, None, pairs, findings.set_aside)
+    counts = np.asarray(counts[problem.index].any(axis=1))
+    return problem if counts.all() else problem.subset(np.flatnonzero(counts))
 
 
 def _gross(problem: Problem, is_small: bool) -> tuple[Array, Array]:

@@ -167,10 +167,10 @@ def screen(
     """
     observations = observe(1.0 * ~gross)
     found, drops = Screening.clean(observations), scope.outliers == "drop"
-    steepness = trust = found.trust
+    trust = found.trust
     if scope.reweighs:
-        steepness = _steepness_factors(observations)
-        trust = steepness * repeat_factors(observations)[:, None, None]
+        trust = _steepness_factors(observations)
+        trust *= repeat_factors(observations)[:, None, None]
     found = found._replace(trust=trust * ~(gross & drops), wild=gross)
     if earlier:
         _, _, targets, weights, _ = observations
@@ -179,15 +179,12 @@ def screen(
             return found._replace(
                 first_noise=rms(misses, weights).clip(FIRST_NOISE) ** -2
             )
-    is_measured = observations.is_measured
-    # A failed run's derivatives are suspect too.
-    suspects, is_odd = is_measured & gross[:, :1], False
-    seeks = scope.outliers != "keep"
+    suspects, is_odd, seeks = found.trust < 0, False, scope.outliers != "keep"
     doubts = scope.doubts and observations.is_target.any()
     if (seeks or doubts) and observations.n_rows >= FEWEST_KNOWN:
         # This tells, in a few milliseconds, whether a network might find anything.
         smoother = Smoother(observations)
-        suspects = suspects | (smoother.reversed_derivatives() & seeks)
+        suspects = smoother.reversed_derivatives() & seeks
         is_odd = (seeks and smoother.has_suspects()) or bool(
             doubts and smoother.has_contradictions()
         )
@@ -200,7 +197,7 @@ def screen(
         fits.append((fit, errors))
         if is_last or not seeks:
             break
-        known = fit.energy.known & is_measured
+        known = fit.observations.is_measured
         more = beyond_gap(surprises, known)
         if fit.is_flexible and not more.any():
             more = _most_surprising(surprises, errors, known)
@@ -323,7 +320,8 @@ def _with_doubts(found: Screening, fit: _SmallFit, errors: Array) -> Screening:
     is_harmed = error > 0.1
     if is_harmed.any():
         values = observations.values_alone()
-        values = values.take(rows := values.sample(1000))
+        rows = values.sample(1000)
+        values = values.take(rows := rows[values.has_value[rows].any(axis=1)])
         folds, misses = np.arange(values.n_rows) % 3, np.empty(values.targets.shape)
         slopes = []
         for fold in range(3):
