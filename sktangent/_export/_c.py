@@ -15,10 +15,10 @@ _FORMULAS = {
     "subtract": "{0} - {1}",
     "multiply": "{0} * {1}",
     "divide": "{0} / {1}",
-    "max": "{0} < {1} ? {1} : {0}",
-    "min": "{0} > {1} ? {1} : {0}",
+    "maximum": "{0} < {1} ? {1} : {0}",
+    "minimum": "{0} > {1} ? {1} : {0}",
     "greater": "{0} > {1}",
-    "abs": "fabs({0})",
+    "absolute": "fabs({0})",
     "seed": "i == k",
 } | {name: name + "({0})" for name in ("exp", "expm1", "log1p", "sin", "sqrt", "tanh")}
 

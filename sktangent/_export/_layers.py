@@ -13,9 +13,10 @@ import numpy as np
 
 from ..engine import Subspace, _activations, _affine, _kernels, _warps
 from ..engine._layer import Array, Layer, Parameters, Reshape
-from ._program import Vector, elementwise
+from ._program import Vector
 
-Linear: TypeAlias = Callable[[Vector], Vector]
+Linear: TypeAlias = Callable[[Any], Any]
+_SILU = _activations.SiLU()
 
 
 class Jet(NamedTuple):
@@ -29,7 +30,7 @@ class Jet(NamedTuple):
 Map: TypeAlias = Callable[[Vector], Jet]
 
 
-def chained(maps: Sequence[Map], x: Vector) -> Jet:
+def chained(maps: Sequence[Map], x: Any) -> Jet:
     """Apply maps one after another."""
     jets = []
     for function in maps:
@@ -42,7 +43,7 @@ def chained(maps: Sequence[Map], x: Vector) -> Jet:
     )
 
 
-def summed(maps: Sequence[Map], x: Vector) -> Jet:
+def summed(maps: Sequence[Map], x: Any) -> Jet:
     """Apply maps side by side, and add their results."""
     jets = [function(x) for function in maps]
     return Jet(
@@ -52,29 +53,29 @@ def summed(maps: Sequence[Map], x: Vector) -> Jet:
     )
 
 
-def affine(matrix: Array, shift: Any, x: Vector) -> Jet:
+def affine(matrix: Array, shift: Any, x: Any) -> Jet:
     """Return x·matrix + shift."""
     return Jet(x @ matrix + shift, lambda v: v @ matrix, lambda e: e @ matrix.T)
 
 
-def scaled(offset: Any, scale: Any, x: Vector) -> Jet:
+def scaled(offset: Any, scale: Any, x: Any) -> Jet:
     """Return (x − offset) / scale."""
     return _diagonal((x - offset) / scale, 1 / np.asarray(scale, float))
 
 
-def unscaled(offset: Any, scale: Any, x: Vector) -> Jet:
+def unscaled(offset: Any, scale: Any, x: Any) -> Jet:
     """Return x·scale + offset."""
     return _diagonal(x * scale + offset, scale)
 
 
-def logarithms(floors: Array, x: Vector) -> Jet:
+def logarithms(floors: Array, x: Any) -> Jet:
     """Return `Logarithms.value`."""
     is_taken, signs = floors != 0, np.sign(floors)
     units = np.where(is_taken, floors, 1)
     ratio = x / units
-    held = elementwise("max", ratio, 1)
-    size = elementwise("log1p", held - 1) + (ratio - held)
-    slope = elementwise("divide", signs / units, held) + ~is_taken
+    held = np.maximum(ratio, 1)
+    size = np.log1p(held - 1) + (ratio - held)
+    slope = signs / units / held + ~is_taken
     return _diagonal(size * signs + x * ~is_taken, slope)
 
 
@@ -82,100 +83,36 @@ def _diagonal(value: Vector, slope: Any) -> Jet:
     return Jet(value, lambda v: v * slope, lambda e: e * slope)
 
 
-def _logistic_parts(z: Vector) -> tuple[Vector, Vector]:
-    """Return σ(z) and σ′(z). No exponential can overflow."""
-    small = elementwise("exp", -elementwise("abs", z))
-    total = 1 + small
-    top = elementwise("max", small, elementwise("greater", z, 0))
-    return top / total, small / (total * total)
+def _activation(layer: Any, theta: Parameters, z: Any) -> Jet:
+    return _diagonal(layer.function(z), layer.first_derivative(z))
 
 
-def _silu_parts(z: Vector) -> tuple[Vector, Vector]:
-    s, slope = _logistic_parts(z)
-    return z * s, s + z * slope
-
-
-def _exponential(layer: Any, theta: Parameters, z: Vector) -> Jet:
-    a = elementwise("exp", z)
-    return _diagonal(a, a)
-
-
-def _tanh(layer: Any, theta: Parameters, z: Vector) -> Jet:
-    a = elementwise("tanh", z)
-    return _diagonal(a, 1 - a * a)
-
-
-def _ramp(layer: Any, theta: Parameters, z: Vector) -> Jet:
-    return _diagonal(elementwise("max", z, 0), elementwise("greater", z, 0))
-
-
-def _softplus(layer: Any, theta: Parameters, z: Vector) -> Jet:
-    rest = elementwise("log1p", elementwise("exp", -elementwise("abs", z)))
-    return _diagonal(elementwise("max", z, 0) + rest, _logistic_parts(z)[0])
-
-
-def _blend(layer: _activations.Blend, theta: Parameters, z: Vector) -> Jet:
+def _blend(layer: _activations.Blend, theta: Parameters, z: Any) -> Jet:
     kinds = np.digitize(np.arange(z.width), [layer.sines.start, layer.sines.stop])
     is_linear, is_sine, is_silu = kinds == np.arange(3)[:, None]
-    silu, slope = _silu_parts(z)
-    value, slope = silu * is_silu + z * is_linear, slope * is_silu + is_linear
+    value = _SILU.function(z) * is_silu + z * is_linear
+    slope = _SILU.first_derivative(z) * is_silu + is_linear
     if is_sine.any():
-        value += elementwise("sin", z) * is_sine
-        slope += elementwise("sin", z + math.pi / 2) * is_sine
+        value = value + np.sin(z) * is_sine
+        slope = slope + np.sin(z + math.pi / 2) * is_sine
     return _diagonal(value, slope)
 
 
-def _softmax(layer: Any, theta: Parameters, z: Vector) -> Jet:
-    powers = elementwise("exp", z - Vector("largest", 1, z))
+def _softmax(layer: Any, theta: Parameters, z: Any) -> Jet:
+    powers = np.exp(z - Vector("largest", 1, z))
     p = powers / powers.sum()
 
-    def symmetric(v: Vector) -> Vector:
+    def symmetric(v: Any) -> Any:
         return p * (v - (p * v).sum())
 
     return Jet(p, symmetric, symmetric)
 
 
-def _log_warp(layer: _warps.LogWarp, theta: Parameters, x: Vector) -> Jet:
-    c, _, anchor, span = layer.frame(theta[0])
-    growth = np.expm1(c)
-    rise = (x - anchor) / span * growth
-    held = elementwise("max", rise, _warps._LEAST_ARGUMENT - 1)
-    slope = elementwise("divide", 1, 1 + held)
-    log = elementwise("log1p", held) + (rise - held) * slope
-    return _diagonal(log * (span / c) + anchor, slope * (growth / c))
-
-
-def _exp_warp(layer: _warps.ExpWarp, theta: Parameters, x: Vector) -> Jet:
-    c, _, anchor, span = layer.frame(theta[0])
-    t, growth = (x - anchor) / span, np.expm1(c)
-    held = elementwise("min", t, _warps._MOST_RISE)
-    share = elementwise("expm1", held * c) / growth
-    slope = (share + 1 / growth) * c
-    return _diagonal((share + slope * (t - held)) * span + anchor, slope)
-
-
-def _squared_exponential(q: Vector) -> tuple[Vector, Vector, Vector]:
-    f = elementwise("exp", -elementwise("min", q, 300))
-    return f, -f, f
-
-
-def _matern(q: Vector) -> tuple[Vector, Vector, Vector]:
-    r = elementwise("sqrt", 10 * q)
-    decay = elementwise("exp", -elementwise("min", r, 300))
-    return (1 + r + r * r / 3) * decay, -5 / 3 * (1 + r) * decay, 25 / 3 * decay
-
-
-_PROFILES: dict[Any, Any] = {
-    _kernels.squared_exponential: _squared_exponential,
-    _kernels.matern: _matern,
-}
-
-
-def _expansion(layer: _kernels.KernelExpansion, theta: Parameters, x: Vector) -> Jet:
+def _expansion(layer: _kernels.KernelExpansion, theta: Parameters, x: Any) -> Jet:
     centres, a, c = layer.centres, layer.a, layer.c
     # A product needs no array of rows × centres × features, as differences would.
     q = ((x * x).sum() + (centres**2).sum(axis=1)) / 2 - x @ centres.T
-    f, f1, f2 = _PROFILES[layer.profile](elementwise("max", q, 0))
+    f, f1, f2, _ = layer.profile(np.maximum(q, 0))
     p = x @ c.T - (c * centres).sum(axis=1)
     shares = f1 * a - f2 * p
     gradient = shares.sum() * x - shares @ centres - f1 @ c
@@ -183,23 +120,23 @@ def _expansion(layer: _kernels.KernelExpansion, theta: Parameters, x: Vector) ->
     return Jet(value, lambda v: (v * gradient).sum(), lambda e: e * gradient)
 
 
-_RULES: dict[type, Callable[[Any, Parameters, Vector], Jet]] = {
+_RULES: dict[type, Callable[[Any, Parameters, Any], Jet]] = {
     _affine.Affine: lambda _, theta, x: affine(theta[0], theta[1], x),
     _affine.Tied: lambda f, theta, x: affine(f.tying.apply(theta[0]), theta[1], x),
     _affine.FixedAffine: lambda f, _, x: affine(f.matrix, f.shift, x),
     Reshape: lambda _, theta, x: chained([], x),
     _activations.Identity: lambda _, theta, x: chained([], x),
-    _activations.Logistic: lambda _, theta, z: _diagonal(*_logistic_parts(z)),
-    _activations.SiLU: lambda _, theta, z: _diagonal(*_silu_parts(z)),
-    _activations.Exponential: _exponential,
-    _activations.Tanh: _tanh,
-    _activations.Ramp: _ramp,
-    _activations.Softplus: _softplus,
+    _activations.Ramp: lambda f, _, z: _diagonal(f.function(z), z > 0),
+    _activations.Logistic: _activation,
+    _activations.SiLU: _activation,
+    _activations.Exponential: _activation,
+    _activations.Tanh: _activation,
+    _activations.Softplus: _activation,
     _activations.Blend: _blend,
     _activations.Softmax: _softmax,
     _warps.Stretch: lambda _, theta, x: unscaled(0, np.exp(theta[0]), x),
-    _warps.LogWarp: _log_warp,
-    _warps.ExpWarp: _exp_warp,
+    _warps.LogWarp: lambda f, theta, x: _diagonal(*f.jet(theta[0], x)[:2]),
+    _warps.ExpWarp: lambda f, theta, x: _diagonal(*f.jet(theta[0], x)[:2]),
     _kernels.KernelExpansion: _expansion,
 }
 

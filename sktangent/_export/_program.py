@@ -7,16 +7,19 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..engine._layer import Array
 
 _SERIALS = itertools.count()
 
 
-class Vector:
+class Vector(NDArrayOperatorsMixin):
     """The `width` numbers that an operation gives. A width of one broadcasts.
 
-    The operations are those of `elementwise`, and:
+    It records NumPy's functions, so the engine's own formulas write the export. The
+    operations are `add`, `subtract`, `multiply`, `divide`, `maximum`, `minimum`,
+    `greater`, `absolute`, `exp`, `expm1`, `log1p`, `sin`, `sqrt`, `tanh`, and:
 
     - "input": the row.
     - "constant": `data`.
@@ -25,8 +28,7 @@ class Vector:
     - "seed": each unit vector in turn. What depends on it `is_seeded`.
     """
 
-    # Makes NumPy leave `array * vector` to this class.
-    __array_ufunc__ = None
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __init__(
         self, operation: str, width: int, *operands: Vector, data: Any = None
@@ -35,43 +37,31 @@ class Vector:
         self.data: Array = data
         self.is_seeded: bool = operation == "seed" or any(v.is_seeded for v in operands)
         self.serial = next(_SERIALS)
+        self._results: dict[str, Vector] = {}
 
-    def __add__(self, other: Any) -> Vector:
-        return elementwise("add", self, other)
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any) -> Any:
+        name, last = ufunc.__name__, operands[-1]
+        if name == "matmul":
+            return Vector("product", last.shape[1], self, data=_finite(last))
+        if name == "negative":
+            return self * -1
+        if len(operands) > 1:
+            vectors = [v if isinstance(v, Vector) else _constant(v) for v in operands]
+            return Vector(name, max(v.width for v in vectors), *vectors)
+        if name not in self._results:  # A function and its slope often share one.
+            is_own = name == "expit"
+            found = _expit(self) if is_own else Vector(name, self.width, self)
+            self._results[name] = found
+        return self._results[name]
 
-    def __sub__(self, other: Any) -> Vector:
-        return elementwise("subtract", self, other)
-
-    def __rsub__(self, other: Any) -> Vector:
-        return elementwise("subtract", other, self)
-
-    def __mul__(self, other: Any) -> Vector:
-        return elementwise("multiply", self, other)
-
-    def __truediv__(self, other: Any) -> Vector:
-        return elementwise("divide", self, other)
-
-    def __neg__(self) -> Vector:
-        return self * -1
-
-    def __matmul__(self, matrix: Array) -> Vector:
-        return Vector("product", matrix.shape[1], self, data=_finite(matrix))
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def sum(self) -> Vector:
+    def sum(self) -> Any:
         """Return the sum of the entries."""
         return self @ np.ones((self.width, 1))
 
 
-def elementwise(operation: str, *operands: Any) -> Vector:
-    """Apply an operation to vectors, arrays or numbers.
-
-    Of two operands: add, subtract, multiply, divide, max, min, and greater, which gives
-    0 or 1. Of one: abs, exp, expm1, log1p, sin, sqrt and tanh.
-    """
-    vectors = [v if isinstance(v, Vector) else _constant(v) for v in operands]
-    return Vector(operation, max(v.width for v in vectors), *vectors)
+def _expit(z: Any) -> Any:
+    small = np.exp(-np.abs(z))  # No exponential can overflow.
+    return np.maximum(small, z > 0) / (1 + small)
 
 
 def _constant(numbers: Any) -> Vector:

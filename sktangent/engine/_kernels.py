@@ -17,16 +17,16 @@ Profile: TypeAlias = Callable[[Array], tuple[Array, Array, Array, Array]]
 
 def squared_exponential(q: Array) -> tuple[Array, Array, Array, Array]:
     """Return the profile of infinitely smooth functions."""
-    f = np.exp(-q.clip(max=300))
+    f = np.exp(-np.minimum(q, 300))
     return f, -f, f, -f
 
 
 def matern(q: Array) -> tuple[Array, Array, Array, Array]:
     """Return the profile of Matérn's kernel of order 5/2."""
     r = np.sqrt(10 * q)
-    decay = np.exp(-r.clip(max=300))
+    decay = np.exp(-np.minimum(r, 300))
     # f‴ has a pole at zero, where its factors vanish faster.
-    third = -125 / 3 * decay / np.where(r > 1e-8, r, np.inf)
+    third = -125 / 3 * decay * (r > 1e-8) / np.maximum(r, 1e-8)
     return (1 + r + r * r / 3) * decay, -5 / 3 * (1 + r) * decay, 25 / 3 * decay, third
 
 

@@ -100,7 +100,7 @@ class LogWarp(Bend):
         held = np.maximum(rise, _LEAST_ARGUMENT - 1)
         slope = 1 / (1 + held)
         log = np.log1p(held) + (rise - held) * slope
-        bend = np.where(rise >= held, -slope * slope, 0)
+        bend = -slope * slope * (rise > _LEAST_ARGUMENT - 1)
         return WarpJet(
             anchor + log * (span / c),
             slope * (growth / c),
@@ -124,7 +124,7 @@ class ExpWarp(Bend):
         return WarpJet(
             anchor + span * (share + slope * beyond),
             slope,
-            np.where(beyond > 0, 0, slope * (c / span)),
+            slope * (c / span) * np.greater(_MOST_RISE, t),
             (held * power - share * ratio + slope_c * beyond) * (sign * span),
             slope_c * sign,
         )
