@@ -36,6 +36,18 @@ def gross_entries(
     return gross
 
 
+def failure_codes(values: Array, slopes: Array) -> Array:
+    """Return the mask (n, m) of far values that stand in all their row's derivatives."""
+    is_code = np.all([some == values for some in slopes.swapaxes(0, 1)], axis=0)
+    for y, column in zip(values.T, is_code.T, strict=True):
+        rest = y[~column & ~np.isnan(y)]
+        column &= len(np.unique(y[column])) == 1
+        column &= len(rest) >= _FEWEST and np.abs(y - np.median(rest)) > 2 * np.ptp(
+            rest
+        )
+    return is_code
+
+
 def _beyond_gap(entries: Array, most_share: float, given: float | None) -> Array:
     distances = np.abs(entries - np.median(entries))
     order = np.argsort(-distances)

@@ -167,11 +167,6 @@ class Observations(NamedTuple):
             targets=self.targets[:, :, outputs], weights=self.weights[:, :, outputs]
         )
 
-    def values_alone(self) -> Observations:
-        """Return the observations without the derivatives."""
-        x, v, targets, weights, is_target = self
-        return Observations(x, v[:1, :0], targets[:, :1], weights[:, :1], is_target[:0])
-
 
 class WarpRanges(NamedTuple):
     """The ranges of the scaled inputs and outputs: the warps keep their ends."""

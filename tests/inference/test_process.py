@@ -55,7 +55,10 @@ def test_the_covariances_diagonal_holds_the_variances(profile):
 
 
 def test_without_warps_and_derivatives_it_is_scikit_learns():
-    values, new = TABLE.values_alone(), rng.normal(size=(5, 2))
+    values = Observations(
+        x, v[:1, :0], TARGETS[:, :1], WEIGHTS[:, :1], np.ones(0, bool)
+    )
+    new = rng.normal(size=(5, 2))
     point = POINT._replace(bends=np.zeros(2), output_bend=np.zeros(1), noises=[-3])
     ours = Process(PROFILES["smooth"], RANGES, values, point)
     kernel = ConstantKernel(np.exp(0.2)) * RBF(np.exp([-0.1, 0.3])) + 1

@@ -1,12 +1,14 @@
 """Noise that is not normal, in the regressor and the surrogate alike."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from support import relative_error, surface
 
-from sktangent import TangentMLPRegressor, Tangents, TangentSurrogate
+from sktangent import TangentMLPRegressor, Tangents, TangentSurrogate, check_derivatives
 
 X, y, JACOBIAN = surface(30)
 TEST = surface(300, seed=1)[:2]
@@ -146,3 +148,31 @@ def test_copies_of_runs_with_noisy_gradients_leave_no_fold_empty():
     model = TangentMLPRegressor(random_state=0)
     fit(model, copies, np.tile(values, 3), np.tile(partials, (3, 1)))
     assert relative_error(model, *TEST) < 0.3
+
+
+def test_a_failure_code_near_the_values_is_known_by_its_derivatives(model):
+    values, partials = 60 * y[:20], 60 * JACOBIAN[:20]
+    values[:3] = partials[:3] = -999
+    with pytest.warns(UserWarning, match="row 0, the value") as caught:
+        fit(model, X[:20], values, partials)
+    assert "contradict" not in str(caught[0].message)
+    assert_array_equal(model.outliers_, [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    ("partials", "blamed"),
+    [
+        (JACOBIAN * [1, 1, -1], [2]),
+        (JACOBIAN * [1, 0, 1], [1]),
+        (0 * JACOBIAN, [0, 1, 2]),
+        (JACOBIAN * 0.9, []),
+    ],
+)
+def test_a_fit_and_check_derivatives_blame_the_same_columns(model, partials, blamed):
+    report = check_derivatives(X, y, Tangents.from_jacobian(X, y, partials))
+    assert [suspect.feature for suspect in report.suspects] == blamed
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fit(model, X, y, partials)
+    said = " ".join(str(w.message) for w in caught if "contradict" in str(w.message))
+    assert [j for j in range(3) if f"column {j}" in said] == blamed

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._data._counting import Entry, counting
-from ..._data._gross import gross_entries
+from ..._data._gross import failure_codes, gross_entries
 from ..._data._problem import Problem, Rescale
 from ..._data._source import Source, Term
 from ..._utils._tables import dense
@@ -17,6 +17,7 @@ from ...engine._layer import Array
 from .._functionals import split
 from .._observations import Observations, is_tabulable
 from .._posterior import Posterior
+from ._columns import SPARE_ROWS, column_factors, tested_rows
 from ._screen import Scope, Screening, screen
 
 
@@ -69,7 +70,7 @@ class Findings(NamedTuple):
             channels = listed([name(*channel) for channel in self.doubted])
             parts.append(
                 f"The values contradict {channels}, so the fit gives that little "
-                "weight. Look for a wrong sign or unit, or for jumps in y."
+                "weight. Look for a wrong sign or unit."
             )
         if self.doubted or any(entry.direction is not None for entry in self.wild):
             parts.append("check_derivatives(X, y, tangents) tests whole columns.")
@@ -102,15 +103,16 @@ def screened(
         units = rescale if source.standardize else None
         return problem.trusting(*split(trust[:, :count]), units)
 
-    found, doubted = None, []
+    found, doubted = None, _contradicted(problem) if is_small and scope.doubts else []
     if is_small:
         # Invariances follow the targets, and have no trust of their own.
         width = Observations.of(problem.subset(np.arange(1))).weights.shape[1]
         gross = np.pad(gross, [(0, 0), (0, width - count), (0, 0)])
-        found = screen(
-            lambda trust: Observations.of(under(trust)), gross, markers, scope, earlier
-        )
-        doubted = [(k, j) for k, j in np.argwhere(found.is_doubted[1:count]).tolist()]
+        channels = np.zeros(gross.shape[1:], bool)
+        for channel in doubted:
+            split(channels).derivatives[channel] = True
+        masks = gross, markers, channels
+        found = screen(lambda t: Observations.of(under(t)), *masks, scope, earlier)
     wild = [
         Entry(row, place - 1 if place else None, output)
         for position, place, output in np.argwhere(
@@ -124,6 +126,33 @@ def screened(
     wild.sort(key=lambda entry: entry.row)
     findings = Findings(wild, doubted, is_jacobian, None, drops)
     return _without_failed(problem, findings), found, findings
+
+
+def _contradicted(problem: Problem) -> list[tuple[int, int]]:
+    """Return the (direction, output) of each column that `check_derivatives` blames."""
+    source = problem.source
+    if Term.TARGETS not in problem.terms:
+        return []
+    rows = np.sort(problem.index)[tested_rows(len(problem))]
+    x, (v, partials, weights) = (
+        dense(source.X[rows]),
+        source.tangents[0]._pairs.take(rows),
+    )
+    assert partials is not None and source.Y is not None
+    if v is not None:  # A shared basis is the axes of other coordinates.
+        if len(v) > 1 or not v.shape[1] == np.linalg.matrix_rank(v[0]) == x.shape[1]:
+            return []
+        x = x @ np.linalg.inv(v[0])
+    partials = np.where(
+        True if weights is None else weights[..., None], partials, np.nan
+    )
+    found = []
+    for j, y in enumerate(source.Y[rows].T.astype(float)):
+        if len(np.unique(x[~np.isnan(y)], axis=0)) >= x.shape[1] + SPARE_ROWS:
+            *_, factors, order = column_factors(x.astype(float), y, partials[..., j])
+            is_blamed = ~np.isnan(factors) | (order != np.arange(len(order)))
+            found += [(k, j) for k in np.flatnonzero(is_blamed).tolist()]
+    return sorted(found)
 
 
 def _without_failed(problem: Problem, findings: Findings) -> Problem:
@@ -151,6 +180,8 @@ def _gross(problem: Problem, is_small: bool) -> tuple[Array, Array]:
         return gross, np.zeros(values.shape, bool)
     is_copy = np.stack([some[rows] == values for some in slopes.swapaxes(0, 1)], axis=1)
     markers = np.asarray(is_copy.all(axis=1))
+    if markers.any():
+        gross |= failure_codes(values, slopes[rows])[:, None] & known[:, None]
     is_steep = np.zeros(is_copy.shape, bool)
     if gross.any() or not is_small:
         for place, some in enumerate(slopes.swapaxes(0, 1)):

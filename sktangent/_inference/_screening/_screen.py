@@ -1,8 +1,7 @@
-"""Screen observations with a small network, for outliers and contradictions."""
+"""Screen observations with a small network, for outliers and the noise."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -69,13 +68,20 @@ class Screening(NamedTuple):
         noise = np.full(shape[1:], FIRST_NOISE**-2)
         return cls(np.ones(shape), np.zeros(shape, bool), noise, noise < 0, 0 * noise)
 
+    def at_noise(self, deviations: Array, observations: Observations) -> Screening:
+        """Return it with a first noise, and a far greater one where it doubts."""
+        # A bias does not average out over the rows, as noise would.
+        miss = rms(observations.targets, observations.weights).clip(1)
+        noise = np.where(self.is_doubted, miss * observations.n_rows**0.5, deviations)
+        return self._replace(first_noise=noise.clip(FIRST_NOISE) ** -2)
+
     @property
     def noise(self) -> NormalLikelihood:
         """The likelihood that a search starts from."""
         return NormalLikelihood.of(self.first_noise, self.is_doubted)
 
 
-class _SmallFit:
+class SmallFit:
     """A small network's fit, and how far off it would be on each unseen observation."""
 
     def __init__(self, observations: Observations) -> None:
@@ -99,9 +105,6 @@ class _SmallFit:
         self.posterior = LaplacePosterior(network, mode, observations, None)
         self.observations, self.energy = observations, self.posterior.energy
         self.residuals = self.energy.residuals(mode.theta)
-
-    def responses(self, rows: Observations) -> Array:
-        return self.posterior.mean(rows.functional)
 
     def deviations(self, asked: Array) -> Array:
         """Return the error bars of the observations that a mask picks."""
@@ -155,15 +158,16 @@ def screen(
     observe: Callable[[Array], Observations],
     gross: Array,
     markers: Array,
+    doubted: Array,
     scope: Scope,
     earlier: Posterior | None = None,
 ) -> Screening:
-    """Find repeated rows, wild observations, contradictions and a first noise.
+    """Find repeated rows, wild observations and a first noise.
 
     `observe` gives the observations under a trust, in units that suit those left. The
     `gross` ones are wild in any case. `markers` has the values that stand in their
-    row's derivatives too. If an `earlier` model's responses are near all observations,
-    no network is needed.
+    row's derivatives too. The `doubted` channels are passed over. If an `earlier`
+    model is near all observations, no network is needed.
     """
     observations = observe(1.0 * ~gross)
     found, drops = Screening.clean(observations), scope.outliers == "drop"
@@ -171,28 +175,24 @@ def screen(
     if scope.reweighs:
         trust = _steepness_factors(observations)
         trust *= repeat_factors(observations)[:, None, None]
-    found = found._replace(trust=trust * ~(gross & drops), wild=gross)
+    found = found._replace(
+        trust=trust * ~(gross & drops), wild=gross, is_doubted=doubted
+    )
     if earlier:
         _, _, targets, weights, _ = observations
         misses = np.abs(earlier.mean(observations.functional) - targets) * (weights > 0)
-        if misses.max() < LEAST_MISS:
-            return found._replace(
-                first_noise=rms(misses, weights).clip(FIRST_NOISE) ** -2
-            )
+        if (misses * ~doubted).max() < LEAST_MISS:
+            return found.at_noise(rms(misses, weights), observations)
     suspects, is_odd, seeks = found.trust < 0, False, scope.outliers != "keep"
-    doubts = scope.doubts and observations.is_target.any()
-    if (seeks or doubts) and observations.n_rows >= FEWEST_KNOWN:
+    if seeks and observations.n_rows >= FEWEST_KNOWN:
         # This tells, in a few milliseconds, whether a network might find anything.
         smoother = Smoother(observations)
-        suspects = smoother.reversed_derivatives() & seeks
-        is_odd = (seeks and smoother.has_suspects()) or bool(
-            doubts and smoother.has_contradictions()
-        )
+        suspects, is_odd = smoother.reversed_derivatives(), smoother.has_suspects()
     if not (scope.measures_noise or suspects.any() or is_odd):
-        return found
-    trust, fits = trust * ~gross, []
+        return found.at_noise(0 * found.first_noise, observations)
+    trust, fits = trust * ~(gross | doubted), []
     for is_last in (False, False, False, True):
-        fit = _SmallFit(observe(trust * ~suspects))
+        fit = SmallFit(observe(trust * ~suspects))
         errors, surprises = fit.left_out()
         fits.append((fit, errors))
         if is_last or not seeks:
@@ -211,14 +211,11 @@ def screen(
     if not (wild.any() and drops):
         fit, errors = fits[0]
     seen, count = fit.energy.likelihood.precisions**-0.5, _redundancy(fit)
-    # A larger network may find less noise, so its search starts lower.
-    noise = np.maximum(seen.clip(max=fit.start), seen / 2).clip(FIRST_NOISE)
     shared = np.where((count > 2) & (seen > NOISY), seen**-2 / count, 0)
-    trust = found.trust * ~(wild & drops)
-    found = Screening(trust, wild | gross, noise**-2, found.is_doubted, shared)
-    # The small network cannot follow slopes over decades, so it is no judge of them.
-    may_doubt = scope.doubts and (_steepness_factors(observations) == 1).all()
-    return _with_doubts(found, fit, errors) if may_doubt else found
+    found = found._replace(trust=found.trust * ~(wild & drops), wild=wild | gross)
+    # A larger network may find less noise, so its search starts lower.
+    noise = np.maximum(seen.clip(max=fit.start), seen / 2)
+    return found._replace(shared_noise=shared * ~doubted).at_noise(noise, observations)
 
 
 def _correlations(r: Array) -> Array:
@@ -236,7 +233,7 @@ def _shared_evidence(r: Array) -> float:
     return -len(r) / 2 * float(np.linalg.slogdet(shrunk)[1].sum())
 
 
-def _redundancy(fit: _SmallFit) -> Array:
+def _redundancy(fit: SmallFit) -> Array:
     """Return each channel's squared correlations with its output's others, plus one."""
     r = fit.residuals
     # Chance alone gives each a square of 1 / n.
@@ -244,13 +241,13 @@ def _redundancy(fit: _SmallFit) -> Array:
 
 
 def _confirmed(
-    suspects: Array, fit: _SmallFit, errors: Array, weights: Array, markers: Array
+    suspects: Array, fit: SmallFit, errors: Array, weights: Array, markers: Array
 ) -> Array:
     """Keep the suspects that a fit without them misses by far more than the others."""
     if not suspects.any():
         return suspects
     observations = fit.observations
-    misses = observations.targets - fit.responses(observations)
+    misses = observations.targets - fit.posterior.mean(observations.functional)
     usual, sizes = rms(errors, observations.weights), np.abs(misses)
     wild = suspects & (sizes * np.sqrt(weights.clip(max=1)) > WILD * usual)
     if fit.is_flexible and wild.any():
@@ -278,17 +275,15 @@ def _agrees_with_row(
     """
     values, slopes = np.abs(misses[:, 0]), np.linalg.norm(misses[:, 1:], axis=1)
     agrees = (values > _UNUSUAL * usual[0]) & (values > _SHORTEST * slopes)
-    is_steep = slopes > np.maximum(
-        values / _LONGEST, _UNUSUAL * np.linalg.norm(usual[1:], axis=0)
-    )
+    least = _UNUSUAL * np.linalg.norm(usual[1:], axis=0)
+    is_steep = slopes > np.maximum(values / _LONGEST, least)
     for output, is_wild in enumerate(wild[:, 0].T):
         known = observations.weights[:, 0, output] > 0
         rest = observations.targets[known, 0, output]
         # With no derivative to ask, only an exact plateau will do.
         has_slopes = observations.counts[1:, output].any()
-        leaves = (
-            is_steep[:, output] & is_plateau(rest) if has_slopes else not np.ptp(rest)
-        )
+        is_flat = is_plateau(rest) if has_slopes else not np.ptp(rest)
+        leaves = is_flat & (is_steep[:, output] | (not has_slopes))
         agrees[:, output] &= ~is_wild | leaves
     return agrees[:, None]
 
@@ -307,49 +302,3 @@ def _agrees_with_neighbour(
         is_tied = values[other, output] == values[row, output]
         agrees[row, output] = 1 / GAP < ratio < GAP and not is_tied
     return agrees[:, None]
-
-
-def _with_doubts(found: Screening, fit: _SmallFit, errors: Array) -> Screening:
-    """Doubt the derivatives that do not belong to the values."""
-    observations = fit.observations
-    weights, targets = observations.weights, observations.targets
-    if not weights[:, 1:].any() or observations.counts[0].min() < 12:
-        return found
-    error, fitted = rms(errors, weights)[0], fit.responses(observations)
-    # Wrong derivatives can fit well among themselves, and pass the values off as noise.
-    is_harmed = error > 0.1
-    if is_harmed.any():
-        values = observations.values_alone()
-        rows = values.sample(1000)
-        values = values.take(rows := rows[values.has_value[rows].any(axis=1)])
-        folds, misses = np.arange(values.n_rows) % 3, np.empty(values.targets.shape)
-        slopes = []
-        for fold in range(3):
-            alone, held = (
-                _SmallFit(values.take(folds != fold)),
-                values.take(folds == fold),
-            )
-            misses[folds == fold] = alone.responses(held) - held.targets
-            slopes.append(alone.responses(observations))
-        # Both are taken on the same rows, since a few may hold most of the error.
-        joint, apart = (rms(a, values.weights)[0] for a in (errors[rows, :1], misses))
-        is_harmed &= joint > (1.15 + 3 / math.sqrt(values.n_rows)) * apart
-        if is_harmed.any():
-            fitted = np.where(is_harmed, np.mean(slopes, axis=0), fitted)
-    # Or the values win, and a channel is off by a factor, as from a sign or a unit.
-    size, miss = rms(fitted, weights), rms(targets - fitted, weights)
-    factor = (weights * targets * fitted).sum(0) / (weights * fitted**2).sum(0).clip(
-        1e-300
-    )
-    is_off = (miss > 0.5 * size) & (
-        rms(targets - factor * fitted, weights) < 0.3 * miss
-    )
-    is_doubted = (is_harmed | (is_off & (size > 0.05 + 5 * error))) & (
-        observations.counts >= FEWEST_KNOWN
-    )
-    is_doubted[0] = False
-    noise = np.where(is_doubted, miss.clip(FIRST_NOISE) ** -2, found.first_noise)
-    # A bias does not average out over the rows, as noise would.
-    noise = np.where(is_doubted & is_off, noise / observations.n_rows, noise)
-    noise[0, is_harmed] = FIRST_NOISE**-2
-    return found._replace(first_noise=noise, is_doubted=is_doubted)

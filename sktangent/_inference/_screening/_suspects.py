@@ -61,15 +61,15 @@ class Smoother:
         self.known, rows = weights > 0, rng.permutation(n)[:_MOST_ROWS]
         means = (targets * self.known).sum(axis=0) / self.known.sum(axis=0).clip(1)
         y = np.where(self.known, targets - means, 0).reshape(n, -1)
-        self.fit = RidgeFit.of(self._features(x[rows]), y[rows])
+        fit = RidgeFit.of(self._features(x[rows]), y[rows])
         if len(rows) < n:
             for some in row_chunks(n, d + _N_WAVES):
-                y[some] -= self.fit(self._features(x[some]))
-        y[rows] = self.fit.left_out
+                y[some] -= fit(self._features(x[some]))
+        y[rows] = fit.left_out
         self.errors = y.reshape(targets.shape)
         # A row far out in x is missed when unseen, and that is no surprise.
         self.surprises = np.abs(y)
-        self.surprises[rows] *= np.sqrt(1 - self.fit.leverages)
+        self.surprises[rows] *= np.sqrt(1 - fit.leverages)
 
     def _features(self, x: Array) -> Array:
         waves = np.sin(x @ self.waves + self.phases) / math.sqrt(_N_WAVES / 2)
@@ -93,16 +93,3 @@ class Smoother:
         )
         is_odd = beyond_gap(2 / LEAST_MISS * misses, known.any(axis=1), *_REVERSED)
         return known & (is_odd & (flipped < misses / 2))[:, None]
-
-    def has_contradictions(self) -> bool:
-        """Tell whether some channel of derivatives is far from the values' slopes."""
-        rows = self.observations.take(slice(_MOST_ROWS))
-        x, v, targets, weights, is_target = rows
-        d, m = x.shape[1], targets.shape[2]
-        linear, wavy = np.split(self.fit.matrix[:, :m], [d])
-        cosines = np.cos(x @ self.waves + self.phases) / math.sqrt(_N_WAVES / 2)
-        gradients = self.waves @ (cosines[:, :, None] * wavy) + linear / math.sqrt(d)
-        slopes = v @ gradients
-        size, miss = (rms(a, weights[:, 1:]) for a in (slopes, slopes - targets[:, 1:]))
-        error = rms(self.errors, self.known)[0]
-        return bool((miss > 0.5 * size + 2 * error + 0.02)[is_target].any())
