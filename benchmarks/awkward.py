@@ -10,6 +10,7 @@ from cases import (
     basket_call,
     borehole,
     branin,
+    epidemic,
     franke,
     ishigami,
     otl_circuit,
@@ -102,6 +103,86 @@ def decades(n, rng):
     return replace(draw, X=X, X_test=X_test, dy=dy)
 
 
+def biased(source, adjoint):
+    """Return a source whose gradients are those of another model of the same thing."""
+
+    def draw(n, rng):
+        exact = source(n, rng)
+        return replace(exact, dy=analytic(*source.bounds.T)(adjoint).run(exact.X)[2])
+
+    return draw
+
+
+def frozen_borehole(rw, r, Tu, Hu, Tl, Hl, L, Kw):
+    """An adjoint with a frozen logarithm, and a radius that its mesh has widened."""
+    resistance = 7 + 2.4 * L * Tu / ((rw + 0.01) ** 2 * Kw) + 7 * Tu / Tl
+    return 2 * np.pi * Tu * (Hu - Hl) / resistance
+
+
+def coarse_epidemic(contact, recovery, onset, seeded):
+    """Thirty of Euler's steps."""
+    healthy, exposed, ill = 1 - seeded, 0 * seeded, seeded
+    for _ in range(30):
+        new, fallen = 2 * contact * healthy * ill, 2 * onset * exposed
+        healthy, exposed = healthy - new, exposed + new - fallen
+        ill = ill + fallen - 2 * recovery * ill
+    return 1 - healthy
+
+
+def _beam(depths, stations):
+    """The compliance of a cantilever, with its moment taken at some stations."""
+    return (stations[:, None] ** 2 / np.array(depths) ** 3).mean(axis=0)
+
+
+@analytic([0.8] * 20, [1.2] * 20)
+def cantilever(*depths):
+    return _beam(depths, (np.arange(20) + 0.5) / 20)
+
+
+def lumped_cantilever(*depths):
+    """A mesh four times as coarse."""
+    return _beam(depths, (np.arange(20) // 4 * 4 + 2.5) / 20)
+
+
+@analytic([0, 0], [1, 1])
+def buffet_mean(a, b):
+    return np.sin(5 * a) * np.cos(3 * b) + a**2
+
+
+def buffet_noise(X):
+    """The scatter of a time-averaged load, which grows a hundredfold."""
+    return 0.003 * 100 ** X[:, :1]
+
+
+def scatter(X, y, dy, rng):
+    y += buffet_noise(X) * rng.standard_normal(y.shape)
+    dy += 5 * buffet_noise(X)[..., None] * rng.standard_normal(dy.shape)
+
+
+@analytic([-1] * 4, [1] * 4)
+def worst_load(a, b, c, d):
+    """The greater of two smooth stresses."""
+    first, second = np.exp(0.6 * a) + 0.4 * b * c, 1 + np.sin(d - 0.5 * b)
+    return np.where(first.real > second.real, first, second)
+
+
+@analytic([0] * 3, [1] * 3)
+def transition(a, b, c):
+    """A drag that jumps by half where the flow turns turbulent."""
+    return (1 + a * b + np.cos(2 * c)) * np.where((a + 0.5 * c**2).real > 0.7, 1.5, 1)
+
+
+# Runs that are right in their way, and that error bars have to cope with.
+ROUGH = {
+    "contact": Case(contact, 40),
+    "stall": Case(stall, 40),
+    "worst of two loads": Case(worst_load, 50),
+    "transition": Case(transition, 50),
+    "buffet": Case(spoiled(buffet_mean, scatter), 100),
+    "frozen adjoint": Case(biased(borehole, frozen_borehole), 30),
+    "coarse adjoint": Case(biased(epidemic, coarse_epidemic), 40),
+    "lumped adjoint": Case(biased(cantilever, lumped_cantilever), 30),
+}
 AWKWARD = {
     "three wild values": Case(spoiled(branin, wild_values), 40),
     "wild partials": Case(spoiled(otl_circuit, wild_partials), 30),

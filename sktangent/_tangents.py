@@ -90,6 +90,8 @@ class Tangents:
     _invariances: Tangents | None = None
     # Whether a pipeline has moved the directions out of the targets' own space.
     _is_pushed = False
+    # About how much of each output's variance went with directions that it dropped.
+    _lost: Array | float = 0.0
 
     def __init__(
         self,
@@ -284,12 +286,22 @@ def sets_of(tangents: Tangents) -> list[Tangents]:
 
 
 def as_pushed(
-    given: Tangents, moved: Tangents, invariances: Tangents | None, is_pushed: bool
+    given: Tangents,
+    moved: Tangents,
+    invariances: Tangents | None,
+    is_pushed: bool,
+    lost: Any,
 ) -> Tangents:
     """Return the `moved` tangents with their invariances, and marked if pushed."""
     twin = copy.copy(moved)
     twin._invariances, twin._is_pushed = invariances, given._is_pushed or is_pushed
+    twin._lost = given._lost + lost
     return twin
+
+
+def lost_variance(sets: list[Tangents]) -> Any:
+    """Return each output's variance that a pipeline's steps have dropped."""
+    return sum(some._lost for some in sets)
 
 
 def has_values(tangents: Tangents) -> bool:

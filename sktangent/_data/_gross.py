@@ -37,7 +37,7 @@ def gross_entries(
 
 
 def failure_codes(values: Array, slopes: Array) -> Array:
-    """Return the mask (n, m) of far values that stand in all their row's derivatives."""
+    """Return the mask (n, m) of far values that all their row's derivatives repeat."""
     is_code = np.all([some == values for some in slopes.swapaxes(0, 1)], axis=0)
     for y, column in zip(values.T, is_code.T, strict=True):
         rest = y[~column & ~np.isnan(y)]

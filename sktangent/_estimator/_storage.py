@@ -62,8 +62,12 @@ def _to_format_3(name: str, state: dict[str, Any]) -> None:
         runs["labels"] = None if names is None else [str(name) for name in names]
         committee, d = state["_committee"], state["n_features_in_"]
         members = [_described(member, d) for member in committee["members"]]
+        widening = np.tile(committee["widening"], (2, 1))
         committee = committee | {"members": members, "floors": np.zeros(d)}
-        state |= {"_runs": runs, "_committee": committee}
+        committee |= {"calibration": [widening, 0 * widening], "profile": None}
+        held = {"n_rows": len(runs["X"]), "rows": np.empty(0, int), "X": runs["X"][:0]}
+        held["held"] = np.empty((2, 0, n_outputs))
+        state |= {"_runs": runs, "_committee": committee, "_held_out": held}
     if filler := state.get("_filler"):
         keys = {"local_say": "local_weight", "network_say": "network_weight"}
         state["_filler"] = {keys.get(key, key): filler[key] for key in filler}

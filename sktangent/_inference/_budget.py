@@ -22,31 +22,37 @@ FIRST_SIZE, FIRST_ROWS = 30_000, 1500
 # The error bars of larger data come from a sample of this size. Where a row has very
 # many observations, it grows towards so many rows, up to a second size.
 KEPT, KEPT_ROWS, MOST_KEPT = 4000, 75, 10_000
+# A fold has at most so many rows. A second pair of folds runs if the first has fewer.
+FOLD_ROWS, ENOUGH_HELD = 150, 100
+# A discrepancy is fitted to so many values, and its amplitudes to so many.
+DISCREPANCY_ROWS, DISCREPANCY_SEARCH = 600, 120
 
 
 class Budget(NamedTuple):
     """The length of one search for the evidence.
 
     A network takes `n_warm` iterations, then rounds of some steps. A process sees
-    `n_samples` times the usual sample, for the usual trials over `shortening`, and
-    may take a second start if it `restarts`.
+    `n_samples` times the usual sample, for a `share` of the usual trials, and may take
+    a second start if it `restarts`.
     """
 
     n_rounds: int
     n_steps: int = 6
     n_warm: int = WARM_UP
     n_samples: int = 1
-    shortening: int = 1
+    share: float = 1.0
     restarts: bool = False
 
     def for_rows(self, n_rows: int) -> Budget:
-        """Return the budget with few rounds, if the rows are very many."""
-        is_long = n_rows > 20_000 and self.n_rounds > 3
-        return self._replace(n_rounds=3) if is_long else self
+        """Return the budget with a third of the rounds, if the rows are very many."""
+        n_rounds = max(self.n_rounds // 3, 1) if n_rows > 20_000 else self.n_rounds
+        return self._replace(n_rounds=n_rounds)
 
 
 SCREENING = Budget(4, n_steps=4, n_warm=200)
-# A surrogate's stages: the first for all members, a last for the best, a warm start's.
+# A surrogate's stages. The first two lack two folds, the third one, and the last none.
 FIRST = Budget(2, restarts=True)
-LAST = Budget(8, n_warm=0, n_samples=2)
-WARM = Budget(2, n_warm=0, n_samples=2, shortening=3)
+SECOND = Budget(2, n_warm=0, share=0)
+THIRD = Budget(3, n_warm=0, share=1 / 3)
+LAST = Budget(4, n_warm=0, n_samples=2)
+WARM = Budget(2, n_warm=0, n_samples=2, share=1 / 3)

@@ -7,7 +7,6 @@ is taken on the smaller side, the observations or the parameters.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -96,13 +95,6 @@ class Curvature:
         draws = np.random.default_rng(0).choice([-1.0, 1.0], (32, size)) @ self._root
         return 1 - _squares(draws @ self.A.T) / len(draws)
 
-    def freedom_block(self, rows: slice) -> Array:
-        """Return a diagonal block of I − A·H⁻¹·Aᵀ."""
-        if self.is_dual:
-            return self._factor[1] * self._root[:, rows].T @ self._root[:, rows]
-        half = self._root @ self.A[rows].T
-        return np.eye(half.shape[1]) - half.T @ half
-
     def settled(self, r: Array, phi: Array) -> Array:
         """Return the residuals at the linearised model's minimum."""
         lower, shift = self._factor
@@ -127,25 +119,3 @@ class Curvature:
 
 def _squares(matrix: Array) -> Array:
     return np.einsum("ij,ij->j", matrix, matrix)
-
-
-def rows_left_out(
-    freedom_block: Callable[[slice], Array], r: Array, factors: Array, rows: Array
-) -> tuple[Array, Array]:
-    """Return the residuals and variances of values, as if their row had been unseen.
-
-    `r` holds the known observations' residuals, times their `factors` (n, 1 + k, m).
-    Both results are (rows, m), and NaN where the value is unknown.
-    """
-    found = np.full((2, len(rows), factors.shape[2]), np.nan)
-    ends = np.append(0, np.count_nonzero(factors, axis=(1, 2)).cumsum())
-    for i, row in enumerate(rows):
-        block, known = slice(*ends[row : row + 2]), factors[row, 0] > 0
-        if count := known.sum():
-            sizes, axes = linalg.eigh(freedom_block(block))
-            inverse = axes[:count] / sizes.clip(1e-14) @ axes.T
-            found[0, i, known] = inverse @ r[block] / factors[row, 0, known]
-            found[1, i, known] = (inverse.diagonal() - 1).clip(0) / factors[
-                row, 0, known
-            ] ** 2
-    return found[0], found[1]

@@ -53,10 +53,34 @@ class Functional(NamedTuple):
         """Its own entries among the value and the derivatives."""
         return slice(0 if self.has_values else 1, None)
 
+    @property
+    def kinds(self) -> Array:
+        """For each of a row's entries, 0 if it is the value and 1 if a derivative."""
+        return (np.arange(self.width) >= self.has_values).astype(int)
+
+    def squared_lengths(self) -> Array:
+        """Return those of the directions, after a one for the value."""
+        return np.c_[np.ones(len(self.v)), (self.v**2).sum(axis=2)][:, self.span]
+
     def take(self, rows: Any) -> Functional:
         """Return it on some of its rows."""
         v = self.v if len(self.v) == 1 else self.v[rows]
         return self._replace(x=self.x[rows], v=v)
+
+    def broadcast(self) -> Functional:
+        """Return it with directions for each row."""
+        return self._replace(
+            v=np.broadcast_to(self.v, (len(self.x), *self.v.shape[1:]))
+        )
+
+    def of_one(self) -> Array:
+        """Apply it to the constant one. The result is flat."""
+        return np.tile(1.0 - self.kinds, len(self.x))
+
+    def of_inputs(self) -> Array:
+        """Apply it to the identity. The result has a row for each entry."""
+        x, v, _ = self.broadcast()
+        return np.hstack([x[:, None], v])[:, self.span].reshape(-1, x.shape[1])
 
     def of(self, network: Network, theta: Array) -> Array:
         """Apply it to a network."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..engine._layer import Array
 from ..engine._network import Network
-from ._curvature import Curvature, rows_left_out
+from ._curvature import Curvature
 from ._energy import Energy
 from ._evidence import Mode
 from ._functionals import Functional
@@ -75,7 +75,3 @@ class LaplacePosterior(FittedPosterior):
         energy, theta = self.energy, self.mode.theta
         r = energy.residuals(theta)[energy.known]
         return self.curvature.settled(r, theta * energy.root)
-
-    def left_out(self, rows: Array) -> tuple[Array, Array]:
-        r, factors = self.settled_residuals(), self.energy.factors
-        return rows_left_out(self.curvature.freedom_block, r, factors, rows)

@@ -117,6 +117,15 @@ class Observations(NamedTuple):
         known = self.weights[:, 1:] > 0
         return self.is_jacobian and bool((known == known[:, :1]).all())
 
+    def slope_sizes(self) -> Array:
+        """Return a rough size of each partial derivative, of the first output."""
+        d, is_known = self.x.shape[1], self.is_measured[:, 1:, 0]
+        along = np.broadcast_to(self.v**2, (*is_known.shape, d))[is_known]
+        squares = self.targets[:, 1:, 0][is_known] ** 2
+        # An input with no known derivative gets the usual size.
+        usual = squares.sum() / max(len(squares), 1) + 1e-12
+        return np.sqrt((squares @ along + 0.01 * usual) / (along.sum(axis=0) + 0.01))
+
     def active_basis(self) -> Array:
         """Return the eigenvectors of Σ JᵀJ, as columns."""
         partials = self.targets[:, 1:] * np.sqrt(self.weights[:, 1:])

@@ -36,11 +36,12 @@ class Posterior(ABC):
 
 
 class MeanNetwork(NamedTuple):
-    """A network with its parameters, which gives some outputs of a posterior's mean."""
+    """A network with its parameters, a term in some outputs of a posterior's mean."""
 
     network: Network
     theta: Array
     outputs: slice
+    factors: Array | float = 1.0
 
 
 class FittedPosterior(Posterior):
@@ -52,12 +53,10 @@ class FittedPosterior(Posterior):
     @property
     @abstractmethod
     def networks(self) -> list[MeanNetwork]:
-        """The networks that give the mean."""
-
-    @abstractmethod
-    def left_out(self, rows: Array) -> tuple[Array, Array]:
-        """Return the residuals and variances of values, had their row been unseen."""
+        """The networks whose sum is the mean."""
 
     def mean(self, f: Functional) -> Array:
-        found = [f.of(network, theta) for network, theta, _ in self.networks]
-        return np.concatenate(found, axis=2)
+        found = np.zeros((len(f.x), f.width, self.observations.n_outputs))
+        for network, theta, outputs, factors in self.networks:
+            found[..., outputs] += f.of(network, theta) * factors
+        return found

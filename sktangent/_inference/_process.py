@@ -13,7 +13,6 @@ from ..engine._layer import Array
 from ..engine._network import Network
 from ..engine._sweep import Sweep
 from ..engine._warps import Stretch, WarpJet
-from ._curvature import rows_left_out, triangular_inverse
 from ._functionals import Functional
 from ._observations import Observations, WarpRanges
 from ._priors import Hyperparameters
@@ -155,16 +154,3 @@ class Process:
             is_asked += ([f.has_values] + [True] * k) * len(z)
         factors = np.concatenate(slopes)
         return covariance[np.ix_(is_asked, is_asked)] * factors * factors[:, None]
-
-    def left_out(self, rows: Array) -> tuple[Array, Array]:
-        """Return the residuals and variances of values, had their row been unseen."""
-        deviations = np.sqrt(self.variances + self.nugget)
-        root = triangular_inverse(self.lower) * deviations
-        residuals, variances = rows_left_out(
-            lambda block: root[:, block].T @ root[:, block],
-            -self.alpha * deviations,
-            self._table(1 / deviations)[:, :, None],
-            rows,
-        )
-        slopes = self.output.f_x[rows]
-        return residuals / slopes, variances / slopes**2

@@ -72,6 +72,8 @@ class ProcessPosterior(FittedPosterior):
         self, j: int, seen: Observations, n_trials: int, restarts: bool
     ) -> Hyperparameters:
         first, prior = self.hyperparameters[j], self.priors[j]
+        if not n_trials:
+            return first
         # Long lengths take wiggles for noise, so also start short and exact.
         short = first._replace(stretches=first.stretches + 1.2, noises=first.noises - 8)
         size = max(seen.counts[:, j].sum(), 1)
@@ -100,7 +102,7 @@ class ProcessPosterior(FittedPosterior):
         size = SEARCH_SIZE * budget.n_samples * m ** (2 / 3)
         some = observations.take(observations.sample(int(size)))
         cost = m * (some.n_rows * some.functional.width / SEARCH_SIZE) ** 2.5
-        n_trials = int(np.clip(50 / cost, 10, 150)) // budget.shortening
+        n_trials = int(np.clip(50 / cost, 10, 150) * budget.share)
         found, expansions, evidence = [], [], 0.0
         with one_scipy_thread():
             for j, prior in enumerate(self.priors):
@@ -151,7 +153,3 @@ class ProcessPosterior(FittedPosterior):
 
     def covariance(self, fs: Sequence[Functional], output: int) -> Array:
         return self._processes[output].posterior_covariance(fs)
-
-    def left_out(self, rows: Array) -> tuple[Array, Array]:
-        found = np.concatenate([p.left_out(rows) for p in self._processes], axis=2)
-        return found[0], found[1]

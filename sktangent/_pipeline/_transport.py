@@ -56,11 +56,11 @@ def transport(
     try:
         if _has_gaps(X):
             _refuse_new_gaps(stages)
-        first, *others = (_moved(stages, X, y, tangents) for tangents in sets)
+        (first, lost), *others = (_moved(stages, X, y, tangents) for tangents in sets)
     except NotDifferentiableError as error:
         raise explained(error) from None
-    invariances = _joined(X, others) if others else None
-    return as_pushed(sets[0], first, invariances, bool(stages))
+    invariances = _joined(X, [some for some, _ in others]) if others else None
+    return as_pushed(sets[0], first, invariances, bool(stages), lost)
 
 
 def _joined(X: Any, sets: list[Tangents]) -> Tangents:
@@ -73,16 +73,19 @@ def _joined(X: Any, sets: list[Tangents]) -> Tangents:
 
 def _moved(
     stages: Sequence[FittedStep], X: Any, y: Any, tangents: Tangents
-) -> Tangents:
+) -> tuple[Tangents, Any]:
+    """Return the tangents after the stages, and the variance of y that they cut."""
+    lost: Any = 0.0
     v: Directions = along(np.ones(tangents.shape[2]))
     if tangents.directions is not None:
         v = tangents.directions.astype(float, copy=False)
     pairs, start = _Pairs(v, tangents.targets, tangents.weights), 0
     for i, stage in enumerate(stages):
         if stage.has_seen and pairs.targets is not None:
-            pairs, start = _cut(stage, _carried(stages[start:i], pairs)), i + 1
+            pairs, share = _cut(stage, _carried(stages[start:i], pairs))
+            start, lost = i + 1, lost + share
     pairs = _carried(stages[start:], pairs)
-    return _as_tangents(X, y if has_values(tangents) else None, pairs)
+    return _as_tangents(X, y if has_values(tangents) else None, pairs), lost
 
 
 def _has_gaps(X: Any) -> bool:
@@ -239,8 +242,11 @@ def _gradients(pairs: _Pairs, columns: Array) -> Array:
     return np.where(is_fixed, inverse @ np.nan_to_num(targets) / size[:, None], np.nan)
 
 
-def _cut(stage: FittedStep, pairs: _Pairs) -> _Pairs:
-    """Return the pairs after a step that chose, with them in view, what to drop."""
+def _cut(stage: FittedStep, pairs: _Pairs) -> tuple[_Pairs, Any]:
+    """Return the pairs after a step that chose, with them in view, what to drop.
+
+    Add the variance of y along what it dropped, to first order.
+    """
     d, width = width_of(stage.X), width_of(stage.Z)
     partials = _gradients(pairs, np.arange(d))
     # A constant column has no say in the cut, and often no partial.
@@ -253,13 +259,19 @@ def _cut(stage: FittedStep, pairs: _Pairs) -> _Pairs:
         kept = np.broadcast_to(new / np.where(old > 0, old, 1), after.targets.shape[:2])  # type: ignore[union-attr]
         kept = kept / (kept.max() or 1)
         weights = kept * (1 if pairs.weights is None else pairs.weights)
-        return after._replace(weights=weights)
+        return after._replace(weights=weights), 0.0
     axes = _Pairs(along(np.ones(d)), None, None)
-    inverse = np.linalg.pinv(in_full(_carried([stage], axes).v), 1e-10)
+    kept = (
+        np.linalg.pinv(pushed := in_full(_carried([stage], axes).v), 1e-10) @ partials
+    )
+    rows = some_rows(len(kept), 200)
+    dropped = np.nan_to_num((partials - pushed @ kept)[rows])
+    x = np.nan_to_num(numbers(take_rows(stage.X, rows)))
+    lost = np.mean(((x - x.mean(axis=0)) @ dropped) ** 2, axis=(0, 1))
     weights = pairs.weights
     if weights is not None:
         weights = weights.mean(axis=1, keepdims=True).repeat(width, axis=1)
-    return _Pairs(along(np.ones(width)), inverse @ partials, weights)
+    return _Pairs(along(np.ones(width)), kept, weights), lost
 
 
 def _without_losses(stages: Sequence[FittedStep], raw: _Pairs, v: Directions) -> _Pairs:

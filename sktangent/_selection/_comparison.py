@@ -143,11 +143,11 @@ class FoldComparison:
                 break
         return best
 
-    def blend(self, candidates: Sequence[Candidate]) -> Array:
+    def blend(self, candidates: Sequence[Candidate], margin: float = 0.0) -> Array:
         """Return weights by greedy picks with replacement (Caruana et al., 2004).
 
         The first candidate is the baseline. It gets back the chance that the picks
-        beat it by luck.
+        beat it by luck, or by less than a `margin`.
         """
         found = [self.predictions(candidate) for candidate in candidates]
         rows, weights = self.rows(), self.weights()
@@ -159,5 +159,7 @@ class FoldComparison:
             total, counts[pick] = total + found[pick], counts[pick] + 1
         own = self.loss(None, total / _PICKS, rows)
         baseline = self.losses(candidates[0])
-        chance = ndtr(lead(own, baseline, weights, self.resolution) - _OPTIMISM)
+        chance = ndtr(
+            lead(own, baseline, weights, self.resolution) - _OPTIMISM - margin
+        )
         return chance * counts / _PICKS + (1 - chance) * np.eye(len(found))[0]

@@ -10,13 +10,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from .._data._decades import Logarithms
 from .._estimator._parameters import outlier_policy
 from .._estimator._storage import publish
-from .._estimator._validation import Data, report_findings
-from .._inference._functionals import split
-from .._inference._observations import Observations
-from .._inference._screening._findings import screened
+from .._estimator._validation import report_findings
 from .._inference._screening._screen import Scope
 from .._model._layer_checks import check_sizes
 from .._tangents import Tangents
@@ -24,7 +20,6 @@ from .._utils._checks import check_flag, check_number
 from .._utils._matching import matched, plain_labels_of
 from .._utils._tables import as_table, is_frame, take_rows
 from .._utils._threads import one_scipy_thread
-from ..engine._layer import Array
 from ._asking import (
     as_frame,
     checked_box,
@@ -32,13 +27,13 @@ from ._asking import (
     frame_library,
     warn_if_off_the_runs,
 )
-from ._committee import Committee
+from ._designs import SurrogateOptions
 from ._fitted import FittedSurrogate
+from ._fitting import cold_fit, error_attributes, warm_fit
 from ._goals._planner import Runs
-from ._input import counts_of, in_logarithms, scaled_problem, validated
-from ._predictor import Predictor
-from ._race import SurrogateOptions, raced, refreshed
-from ._resuming import is_as_promised, is_same_job, outline
+from ._held_out import held_out_record
+from ._input import counts_of, validated
+from ._resuming import is_same_job, outline
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -110,7 +105,6 @@ class TangentSurrogate(FittedSurrogate):
     _output_names: list[Any] | None
     _runs: dict[str, Any]
     _race: dict[str, Any]
-    noise_: Array
 
     def __init__(
         self,
@@ -164,55 +158,32 @@ class TangentSurrogate(FittedSurrogate):
         options, scope = self._options(), Scope(outlier_policy(self))
         raw = validated(self, X, y, sample_weight, tangents)
         job = outline(raw, self.n_members, self.hidden_layer_sizes)
-        earlier = self._predictor if self._resumes(raw, job) else None
-        values = np.asarray(raw.targets.values)
-        logarithms = (
-            earlier.logarithms
-            if earlier
-            else Logarithms.chosen(raw.X, values, counts_of(raw))
-        )
-        data = in_logarithms(raw, logarithms)
-        problem, screening, findings = screened(
-            scaled_problem(data, scope.outliers == "drop", earlier),
-            scope,
-            None if earlier else lambda natural: natural,
-            earlier.committee if earlier else None,
-            is_any_size=True,
-        )
-        assert screening is not None
-        observations, scaling = Observations.of(problem), problem.source.scaling
-        members = earlier and refreshed(
-            earlier.committee.members, observations, screening, options
-        )
-        members = members or raced(observations, screening, options)
+        fit = None
+        if (
+            self.warm_start
+            and self.__sklearn_is_fitted__()
+            and is_same_job(job, self._race)
+        ):
+            fit = warm_fit(raw, scope, options, self._predictor, self._runs["X"])
+        earlier = self._held_out if fit else None
+        fit = fit or cold_fit(raw, scope, options)
         is_run = slice(None) if raw.targets.weights is None else raw.targets.weights > 0
-        committee, error = Committee.of(members, observations.size)
-        predictor = Predictor(logarithms, scaling.inputs, committee, scaling.outputs)
-        attributes = _noise_attributes(predictor, data, observations.counts) | {
-            "expected_error_": error * scaling.outputs.scale,
-            "outliers_": findings.rows,
-            "_predictor": predictor,
+        attributes = error_attributes(fit) | {
+            "outliers_": fit.findings.rows,
+            "_predictor": fit.predictor,
+            "_held_out": held_out_record(raw.X, fit.rows, fit.held, earlier),
             "_runs": {
                 "X": np.array(raw.X[is_run]),
-                "counts": counts_of(raw, findings)[is_run],
+                "counts": counts_of(raw, fit.findings)[is_run],
                 "labels": plain_labels_of(X),
                 "library": frame_library(X),
                 "seed": options.seed,
             },
             "_race": self._race if earlier else job,
         }
-        report_findings(findings, data, y)
-        publish(self, data.columns | data.targets.attributes | attributes)
+        report_findings(fit.findings, fit.data, y)
+        publish(self, raw.columns | raw.targets.attributes | attributes)
         return self
-
-    def _resumes(self, data: Data, job: dict[str, Any]) -> bool:
-        """Tell whether the last race's winners still suit these data."""
-        return (
-            bool(self.warm_start)
-            and self.__sklearn_is_fitted__()
-            and is_same_job(job, self._race)
-            and is_as_promised(self._predictor, self.noise_, self._runs["X"], data)
-        )
 
     def _options(self) -> SurrogateOptions:
         check_flag(self.warm_start, "warm_start")
@@ -300,19 +271,3 @@ class TangentSurrogate(FittedSurrogate):
                 ordered = matched(candidates, labels, "candidates", "X had")
             pool = logarithms.value(self._rows(ordered).astype(float))
             return take_rows(as_table(candidates), planner.in_pool(pool, n_points))
-
-
-def _noise_attributes(model: Predictor, data: Data, counts: Array) -> dict[str, Any]:
-    noise = np.sqrt(np.where(counts > 0, model.committee.noise, np.nan))
-    values, derivatives = split(noise * model.outputs.scale)
-    partials = None
-    if data.tangents and data.tangents[0].targets is not None:
-        v, scale = data.tangents[0].directions, model.inputs.scale
-        # Inside, each direction has unit length.
-        if v is None:
-            centre = model.logarithms.inverse(model.inputs.offset[None])
-            lengths = model.logarithms.slopes(centre)[0] / scale
-        else:
-            lengths = np.sqrt(((v / scale) ** 2).sum(2).mean(0))
-        partials = derivatives[: len(lengths)].T * lengths
-    return {"noise_": values, "derivative_noise_": partials}

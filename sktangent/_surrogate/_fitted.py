@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
 
 from .._estimator._storage import Stored
 from .._estimator._validation import (
@@ -30,7 +31,9 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
     __metadata_request__predict: ClassVar = {"return_std": True}
 
     _predictor: Predictor
+    _held_out: dict[str, Any]
     _is_flat: bool
+    noise_: Array
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_predictor" in vars(self)
@@ -50,6 +53,23 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
 
     def _shown(self, outputs: Array, axis: int) -> Array:
         return outputs.squeeze(axis) if self._is_flat else outputs
+
+    def _on_all_rows(self, part: int) -> Array:
+        check_is_fitted(self)
+        record = self._held_out
+        found = np.full((record["n_rows"], len(self.noise_)), np.nan)
+        found[record["rows"]] = record["held"][part]
+        return self._shown(found, 1)
+
+    @property
+    def held_out_prediction_(self) -> Array:
+        """Each row as a fit without it predicts it; NaN if it was never held out."""
+        return self._on_all_rows(0)
+
+    @property
+    def held_out_std_(self) -> Array:
+        """The error bars of `held_out_prediction_`, without the noise."""
+        return self._on_all_rows(1)
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """Return the predicted values.
@@ -74,6 +94,24 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
         if not return_std:
             return mean
         return mean, self._shown(self._predictor.deviation(X), 1)
+
+    def predict_noise(self, X: ArrayLike) -> Array:
+        """Return the deviation of a new run's noise, at the mean weight.
+
+        It is `noise_` at every row, unless the runs show that the noise varies.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            Shaped as the prediction.
+        """
+        X = self._rows(X)
+        return self._shown(self._predictor.noise_factors(X) * self.noise_, 1)
 
     def predict_jacobian(self, X: ArrayLike, return_std: bool = False) -> Any:
         """Return the partial derivatives of the prediction, in raw units.

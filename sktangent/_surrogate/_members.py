@@ -24,19 +24,27 @@ from ..engine._network import Network
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+# Each kind of member by its name in a stored model.
+KINDS: dict[str, type[Member]] = {}
+
 
 class Member(FittedPosterior):
     """One model in a committee.
 
     Its `kind` names it in a stored model. The mean of one that `needs_all_rows` is
-    made of them, so a sample cannot stand in for them. At least `n_finalists` of a
-    kind go on to a race's last stage.
+    made of them, so a sample cannot stand in for them.
     """
 
     kind: ClassVar[str]
     needs_all_rows: ClassVar[bool]
-    n_finalists: ClassVar[int]
     ranges: WarpRanges
+
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.kind] = cls
+
+    def given(self, observations: Observations) -> Member:
+        """Return it with its error bars taken from other observations."""
+        return replace(self, observations=observations)  # type: ignore[type-var]
 
     @property
     def n_parameters(self) -> int:
@@ -44,11 +52,11 @@ class Member(FittedPosterior):
         return 0
 
     @abstractmethod
-    def trained(self, observations: Observations, budget: Budget) -> Self:
+    def trained(self, observations: Observations, budget: Budget) -> Member:
         """Return the member after one more stage."""
 
     @abstractmethod
-    def resumed(self, observations: Observations, noise: NormalLikelihood) -> Self:
+    def resumed(self, observations: Observations, noise: NormalLikelihood) -> Member:
         """Return the member from which a warm start goes on."""
 
     @abstractmethod
@@ -59,12 +67,16 @@ class Member(FittedPosterior):
     @abstractmethod
     def from_plain(
         cls, plain: dict[str, Any], ranges: WarpRanges, observations: Observations
-    ) -> Self:
+    ) -> Member:
         """Undo `to_plain`."""
 
 
 class Design(Protocol):
     """The recipe of a member."""
+
+    @property
+    def n_finalists(self) -> int:
+        """How many designs of its kind go on after a race's first stage."""
 
     def drawn(
         self, observations: Observations, noise: NormalLikelihood, seed: int
@@ -84,6 +96,7 @@ class NetworkDesign(NamedTuple):
     is_warped: bool = False
     learns_prior: bool = True
     is_rotated: bool = False
+    n_finalists: int = 2
 
     def drawn(
         self, observations: Observations, noise: NormalLikelihood, seed: int
@@ -96,10 +109,18 @@ class NetworkDesign(NamedTuple):
         ]
         network = _network(layers, self.is_warped, ranges, basis)
         mode = Mode.first(network, noise.rotated(basis), seed)
-        if not self.learns_prior:
-            mode = mode._replace(prior=WeightPrior.fixed(mode.prior.precisions))
+        prior = WeightPrior.fixed(mode.prior.precisions)
+        if self.learns_prior:
+            prior = prior._replace(groups=_groups(network))
+        mode = mode._replace(prior=prior)
         shape = layers, self.is_warped, ranges
         return NetworkMember(network, mode, observations, basis, *shape)
+
+
+def _groups(network: Network) -> Array:
+    """Return the prior's groups. A plane's slopes are one, as in ridge regression."""
+    groups = WeightPrior.first(network).groups
+    return groups if network.layers[1:] else groups.clip(max=0)
 
 
 def _network(
@@ -122,7 +143,7 @@ def _network(
 class NetworkMember(LaplacePosterior, Member):
     """A small network, with Laplace's posterior."""
 
-    kind, needs_all_rows, n_finalists = "network", False, 2
+    kind, needs_all_rows = "network", False
     layers: list[tuple[int, int, int]]
     is_warped: bool
     ranges: WarpRanges
@@ -133,7 +154,9 @@ class NetworkMember(LaplacePosterior, Member):
 
     def trained(self, observations: Observations, budget: Budget) -> Self:
         seen, rows = observations.rotated(self.basis), observations.n_rows
-        mode = maximize_evidence(self.network, seen, self.mode, budget.for_rows(rows))
+        # Evidence from other rows cannot tell that this search has settled.
+        start = self.mode._replace(log_evidence=-np.inf)
+        mode = maximize_evidence(self.network, seen, start, budget.for_rows(rows))
         return replace(self, mode=mode, observations=observations)
 
     def resumed(self, observations: Observations, noise: NormalLikelihood) -> Self:
@@ -161,7 +184,7 @@ class NetworkMember(LaplacePosterior, Member):
         network = _network(*shape, plain["basis"])
         prior = WeightPrior.fixed(plain["prior"])
         if plain["learns_prior"]:
-            prior = prior._replace(groups=WeightPrior.first(network).groups)
+            prior = prior._replace(groups=_groups(network))
         likelihood = NormalLikelihood.of(plain["noise"], plain["is_doubted"])
         mode = Mode(plain["theta"], likelihood, prior, plain["log_evidence"])
         return cls(network, mode, observations, plain["basis"], *shape)
@@ -171,6 +194,7 @@ class ProcessDesign(NamedTuple):
     """A Gaussian process with a kernel of `PROFILES`."""
 
     kernel: str
+    n_finalists: int = 1
 
     def drawn(
         self, observations: Observations, noise: NormalLikelihood, seed: int = 0
@@ -184,7 +208,7 @@ class ProcessDesign(NamedTuple):
 class ProcessMember(ProcessPosterior, Member):
     """A Gaussian process for each output."""
 
-    kind, needs_all_rows, n_finalists = "process", True, 1
+    kind, needs_all_rows = "process", True
 
     def resumed(self, observations: Observations, noise: NormalLikelihood) -> Any:
         return ProcessDesign(self.kernel).drawn(observations, noise).like(self)
@@ -204,6 +228,3 @@ class ProcessMember(ProcessPosterior, Member):
         found = [Hyperparameters(**some) for some in plain["hyperparameters"]]
         fitted = plain["expansions"], plain["log_evidence"]
         return cls(plain["kernel"], ranges, found, observations, *fitted)
-
-
-KINDS: dict[str, type[Member]] = {m.kind: m for m in (NetworkMember, ProcessMember)}

@@ -12,6 +12,7 @@ import numpy as np
 from .._data._decades import Logarithms
 from .._data._scaling import Scale
 from .._inference._functionals import Functional, split
+from .._inference._noise_profile import NoiseProfile
 from .._model._raw_map import RawMap
 from .._utils._memory import check_result_fits, row_chunks
 from .._utils._threads import one_scipy_thread
@@ -27,6 +28,7 @@ class Predictor:
     inputs: Scale
     committee: Committee
     outputs: Scale
+    profile: NoiseProfile | None
 
     def after_logarithms(self) -> Predictor:
         """Return the predictor of rows whose logarithms have been taken."""
@@ -38,10 +40,12 @@ class Predictor:
         found, committee = [], self.committee
         size = 8 * (committee.observations.n_rows + len(self.inputs.scale))
         for member, weight in zip(committee.members, committee.weights, strict=True):
-            for network, theta, outputs in member.networks:
+            for network, theta, outputs, factors in member.networks:
                 parameters = network.unpack(theta)
                 raw = RawMap(network, parameters, self.inputs, None, theta.dtype, size)
-                found.append((raw, outputs, weight * self.outputs.scale[outputs]))
+                found.append(
+                    (raw, outputs, weight * factors * self.outputs.scale[outputs])
+                )
         return found
 
     def _summed(
@@ -105,14 +109,26 @@ class Predictor:
         """Return those of the derivatives along v, (n, k, m)."""
         return self._deviations(Functional(X, v, has_values=False))
 
+    def noise_factors(self, X: Array) -> Array:
+        """Return the noise's deviation over its root mean square, (n, m)."""
+        found = np.ones((len(X), len(self.outputs.scale)))
+        if self.profile:
+            for rows in row_chunks(len(X), 100 * found.shape[1]):
+                x = self.inputs.apply(self.logarithms.value(X[rows]))
+                found[rows] = self.profile.factors(x, self.committee).values
+        return np.sqrt(found)
+
     def to_plain(self) -> dict[str, Any]:
         """Return dicts, lists and arrays alone."""
         units = {"inputs": list(self.inputs), "outputs": list(self.outputs)}
-        return self.committee.to_plain() | units | {"floors": self.logarithms.floors}
+        profile = self.profile and list(self.profile)
+        rest = {"floors": self.logarithms.floors, "profile": profile}
+        return self.committee.to_plain() | units | rest
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Predictor:
         """Undo `to_plain`."""
         inputs, outputs = Scale(*plain["inputs"]), Scale(*plain["outputs"])
         committee = Committee.from_plain(plain)
-        return cls(Logarithms(plain["floors"]), inputs, committee, outputs)
+        profile = plain["profile"] and NoiseProfile(*plain["profile"])
+        return cls(Logarithms(plain["floors"]), inputs, committee, outputs, profile)

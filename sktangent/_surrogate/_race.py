@@ -1,12 +1,15 @@
-"""Choose a committee's members, and train them in a race."""
+"""Train the members in a race, on rows that grow as they are predicted.
+
+Each stage predicts a fold and then takes it in, so the held-out fits are the first part
+of the real one. A second run of those stages holds out two other folds.
+"""
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
@@ -14,128 +17,232 @@ from joblib import Parallel, delayed, effective_n_jobs
 from .._estimator._watching import progress_bar
 from .._inference import _budget
 from .._inference._budget import Budget
-from .._inference._functionals import split
+from .._inference._noise_profile import NoiseProfile
 from .._inference._observations import Observations
+from .._inference._posterior import Posterior
 from .._inference._screening._screen import Screening
-from ._members import Design, Member, NetworkDesign, ProcessDesign
+from .._utils._threads import one_scipy_thread
+from ..engine._layer import Array
+from ._committee import scores_of
+from ._corrected import corrected
+from ._designs import PLANE, SurrogateOptions, designs_for, drawn
+from ._held_out import HeldOut, folds_of
+from ._members import Design, Member
 
-_MOST_PARAMETERS = 12_000
 # A member may leave the values' range by so many times that range, or as far as the
 # tamest does.
 _MOST_SWING = 3.0
 # What rounding can do to one member. The others go on.
 _NUMERICAL = (FloatingPointError, np.linalg.LinAlgError)
+# A finalist goes on while its score is within this of the best, or else its risk.
+_SCORE_GAP, _RISK_GAP = 4.0, 0.1
+_NO_ROWS = np.empty(0, int)
 
 
-class SurrogateOptions(NamedTuple):
-    """A surrogate's checked parameters. None stands for "auto"."""
+class Entrant(NamedTuple):
+    """A design, its latest member, and its predictions of the folds so far."""
 
-    n_members: int | None
-    sizes: tuple[int, ...] | None
-    seed: int
-    n_jobs: int | None
-    verbose: bool
+    design: Design
+    member: Member
+    folds: tuple[HeldOut, ...] = ()
 
-
-def _affords_processes(observations: Observations) -> bool:
-    m, width = observations.n_outputs, observations.functional.width
-    most = _budget.PROCESS_SIZE * min(1, 2 / m) ** (1 / 3)
-    return bool(
-        observations.counts.sum(axis=0).max() <= most
-        and observations.n_rows * width <= _budget.PROCESS_SLOTS * most
-        and m <= _budget.PROCESS_OUTPUTS
-    )
+    @property
+    def held(self) -> HeldOut:
+        """All those predictions."""
+        return HeldOut.joined(self.folds)
 
 
-def _designs(
-    observations: Observations, screening: Screening, options: SurrogateOptions
-) -> list[Design]:
-    """Return the designs that suit the data, the most useful first."""
-    d, sizes = observations.x.shape[1], options.sizes
-    last = max(20, min(observations.n_outputs + 4, 48))
-    usual, processes = (
-        sizes or (20, 20, last),
-        [*map(ProcessDesign, ["smooth", "rough"])],
-    )
-    designs: list[Design] = [
-        NetworkDesign(usual, 0.5, is_warped=True),
-        processes[0],
-        NetworkDesign(sizes or (16, 16, 16, 16, last - 4), 0.5, learns_prior=False),
-        NetworkDesign(usual, is_warped=True),
-        NetworkDesign(usual, 1.0),
-        processes[1],
-    ]
-    if d > 20 and not sizes:
-        # A narrow first layer sees a few directions only. That often is all there is.
-        designs[4:] = processes[1:]
-        designs.insert(1, NetworkDesign((d + 20, 16, last - 4)))
-    # Monte Carlo derivatives share their noise, which the axes would count many times.
-    is_shared = split(screening.shared_noise).derivatives.any()
-    if d > 1 and observations.is_whole and is_shared and not screening.is_doubted.any():
-        designs.insert(2, NetworkDesign(sizes or (16, 16, last - 4), is_rotated=True))
-    networks = [design for design in designs if design not in processes]
-    designs = designs if _affords_processes(observations) else networks
-    endless = itertools.chain(designs, itertools.cycle(networks))
-    return list(itertools.islice(endless, options.n_members or len(designs)))
-
-
-def _drawn(
-    observations: Observations, screening: Screening, options: SurrogateOptions
-) -> list[Member]:
-    members = []
-    for i, design in enumerate(_designs(observations, screening, options)):
-        members.append(design.drawn(observations, screening.noise, options.seed + i))
-        if options.sizes and (size := members[-1].n_parameters) > _MOST_PARAMETERS:
-            raise ValueError(
-                f"hidden_layer_sizes={options.sizes} makes networks of {size:,} "
-                f"parameters, and the limit is {_MOST_PARAMETERS:,}. Use smaller ones, "
-                "or TangentMLPRegressor."
-            )
-    return members
-
-
-def _trained(member: Member, observations: Observations, budget: Budget) -> Any:
+def _advanced(
+    member: Member, seen: Observations, budget: Budget, whole: Observations, fold: Array
+) -> tuple[Member, HeldOut] | None:
+    """Train a member, and predict a fold. Return None if it breaks down."""
     try:
-        member = member.trained(observations, budget)
+        member = member.trained(seen, budget)
+        with np.errstate(over="ignore", invalid="ignore"), one_scipy_thread():
+            member = corrected(member)
+            held = HeldOut.of(member, whole, fold)
     except _NUMERICAL:
         return None
-    return member if math.isfinite(member.log_evidence) else None
+    is_finite = math.isfinite(member.log_evidence + np.sum(held[1:]))
+    return (member, held) if is_finite else None
 
 
-def _run(
-    members: list[Member],
-    observations: Observations,
-    budget: Budget,
-    options: SurrogateOptions,
-) -> list[Member | None]:
-    """Train some members at once. None stands for one that broke down."""
-    # Not every backend can yield results as they come, so a bar counts whole waves.
-    wave = effective_n_jobs(options.n_jobs) if options.verbose else len(members)
-    found: list[Member | None] = []
-    with (
-        progress_bar(options.verbose, len(members), "members", "Member") as show,
-        Parallel(options.n_jobs) as parallel,
-    ):
-        for start in range(0, len(members), wave):
-            some = members[start : start + wave]
-            for m in parallel(delayed(_trained)(m, observations, budget) for m in some):
-                evidence = m.log_evidence / observations.size if m else math.nan
-                show(f"log evidence {evidence:.2f} an observation")
-                found.append(m)
-    return found
+@dataclass(eq=False)
+class Race:
+    """The stages of one fit. `weighted` is the `observations` under the `profile`."""
 
+    observations: Observations
+    screening: Screening
+    options: SurrogateOptions
+    profile: NoiseProfile | None = None
+    weighted: Observations = field(init=False)
 
-def _ranked(members: Iterable[Member | None]) -> list[Member]:
-    ranked = sorted(filter(None, members), key=lambda member: -member.log_evidence)
-    if not ranked:
-        raise ValueError(
-            "No member could be fitted: the numbers overflowed. Look in y, tangents "
-            "and sample_weight for entries of an absurd size."
+    def __post_init__(self) -> None:
+        self.weighted = self.observations
+
+    def _stage(
+        self,
+        entrants: list[Entrant],
+        rows: Array,
+        budget: Budget,
+        fold: Array = _NO_ROWS,
+    ) -> list[Entrant | None]:
+        """Train some entrants at once on some rows, and add their predictions."""
+        (*_, n_jobs, verbose), seen = self.options, self.weighted.take(rows)
+        # Not every backend can yield results as they come, so a bar counts whole waves.
+        wave = effective_n_jobs(n_jobs) if verbose else max(len(entrants), 1)
+        found: list[Entrant | None] = []
+        task, unseen = delayed(_advanced), self.weighted.take(fold)
+        with (
+            progress_bar(verbose, len(entrants), f"{len(rows)} rows", "Member") as show,
+            Parallel(n_jobs) as parallel,
+        ):
+            for start in range(0, len(entrants), wave):
+                some, every = entrants[start : start + wave], np.arange(len(fold))
+                results = parallel(
+                    task(e.member, seen, budget, unseen, every) for e in some
+                )
+                for (design, _, folds), result in zip(some, results, strict=True):
+                    if result is None:
+                        show("broke down")
+                        found.append(None)
+                        continue
+                    member, held = result
+                    show(f"log evidence {member.log_evidence / seen.size:.2f} each")
+                    found.append(
+                        Entrant(design, member, (*folds, held._replace(rows=fold)))
+                    )
+        return found
+
+    def _without(self, *folds: Array) -> Array:
+        return np.delete(np.arange(self.observations.n_rows), np.concatenate(folds))
+
+    def _scores(self, entrants: list[Entrant]) -> Array:
+        members, held = [e.member for e in entrants], [e.held for e in entrants]
+        return scores_of(members, held, self.weighted)
+
+    def _learn_noise(self, entrants: list[Entrant], rows: Array) -> None:
+        """Weigh the observations by the size of the leader's residuals."""
+        leader = entrants[self._scores(entrants).argmax()].member
+        with one_scipy_thread():
+            plain = self.observations.weights[rows]
+            self.profile = NoiseProfile.of(self.weighted.take(rows), plain, leader)
+        self.weigh(leader)
+
+    def weigh(self, fit: Posterior) -> None:
+        """Put the profile in the weights, given a fit that predicts the values."""
+        plain, profile = self.observations, self.profile
+        self.weighted = profile.applied(plain, fit) if profile else plain
+
+    def _finalists(self, entrants: list[Entrant]) -> list[Entrant]:
+        """Return each kind's best by the evidence, the least risky, and the plane."""
+        ranked = sorted(entrants, key=lambda e: -e.member.log_evidence)
+        found: list[Entrant] = []
+        for kind in dict.fromkeys(e.design.n_finalists for e in entrants):
+            alike = [
+                e for e in ranked if e.design.n_finalists == kind and e.design != PLANE
+            ]
+            found += alike[: max(kind, len(alike) // 3)]
+        risks = {e.member: e.held.risk(self.weighted) for e in entrants}
+        least = min((risks[e.member] for e in found), default=math.inf)
+        safest = min(entrants, key=lambda e: risks[e.member])
+        is_safer = risks[safest.member] < least - _RISK_GAP
+        kept = [e.member for e in found] + [safest.member] * is_safer
+        return [e for e in entrants if e.member in kept or e.design == PLANE]
+
+    def _hopeful(self, entrants: list[Entrant]) -> list[Entrant]:
+        """Return the entrants that may yet get a weight."""
+        scores = self._scores(entrants)
+        risks = np.array([e.held.risk(self.weighted) for e in entrants])
+        is_hopeful = scores > scores.max() - _SCORE_GAP
+        is_hopeful |= risks < risks[scores.argmax()] + _RISK_GAP
+        return [e for e, goes_on in zip(entrants, is_hopeful, strict=True) if goes_on]
+
+    def _started(
+        self, designs: Sequence[Design], rows: Array, fold: Array, number: int
+    ) -> tuple[list[Entrant | None], Array]:
+        """Run the first stage, on a sample if all members allow one."""
+        shared = self.observations, self.screening, self.options
+        entrants = [
+            Entrant(one, drawn(one, *shared, number + i))
+            for i, one in enumerate(designs)
+        ]
+        if not any(e.member.needs_all_rows for e in entrants):
+            sizes = _budget.FIRST_SIZE, _budget.FIRST_ROWS
+            rows = rows[self.observations.take(rows).sample(*sizes)]
+        return self._stage(entrants, rows, _budget.FIRST, fold), rows
+
+    def _on(
+        self,
+        entrants: list[Entrant],
+        rows: Array,
+        budget: Budget,
+        fold: Array = _NO_ROWS,
+    ) -> list[Entrant]:
+        """Run a later stage. A member that breaks down stays as it was."""
+        found, seen = self._stage(entrants, rows, budget, fold), self.weighted
+        return [
+            new or old._replace(folds=(*old.folds, HeldOut.of(old.member, seen, fold)))
+            for new, old in zip(found, entrants, strict=True)
+        ]
+
+    def run(self) -> list[Entrant]:
+        """Return the entrants that have reached the end, trained on all rows."""
+        a, b, c, d = folds_of(self.observations, self.options.seed)
+        designs = designs_for(self.observations, self.screening, self.options)
+        started, rows = self._started(designs, self._without(a, b), a, 0)
+        if not (entrants := [e for e in started if e]):
+            raise ValueError(
+                "No member could be fitted: the numbers overflowed. Look in y, "
+                "tangents and sample_weight for entries of an absurd size."
+            )
+        entrants = self._finalists(entrants)
+        self._learn_noise(entrants, rows)
+        entrants = [e._replace(folds=()) for e in entrants]
+        entrants = self._on(entrants, rows := self._without(a, b), _budget.SECOND, a)
+        self._learn_noise(entrants, rows)
+        entrants = self._hopeful(
+            self._on(entrants, rows := self._without(b), _budget.THIRD, b)
         )
-    return ranked
+        self._learn_noise(entrants, rows)
+        if len(a) + len(b) < _budget.ENOUGH_HELD and len(d):
+            entrants = self._with_more_folds(entrants, c, d)
+        entrants = self._on(entrants, self._without(_NO_ROWS), _budget.LAST)
+        return _bounded(entrants, self.observations)
+
+    def _with_more_folds(
+        self, entrants: list[Entrant], c: Array, d: Array
+    ) -> list[Entrant]:
+        """Add the predictions of new members of these designs, if none breaks down."""
+        rows = self._without(c, d)
+        started, _ = self._started([e.design for e in entrants], rows, _NO_ROWS, 1000)
+        if len(twins := [e for e in started if e]) < len(entrants):
+            return entrants
+        twins = self._on(twins, rows, _budget.SECOND, c)
+        twins = self._on(twins, self._without(d), _budget.THIRD, d)
+        pairs = zip(entrants, twins, strict=True)
+        return [e._replace(folds=e.folds + twin.folds) for e, twin in pairs]
+
+    def refreshed(self, earlier: Sequence[Member]) -> list[Member]:
+        """Train an earlier fit's members a little. Return none if one breaks down."""
+        members = [m.resumed(self.weighted, self.screening.noise) for m in earlier]
+        entrants = [Entrant(PLANE, member) for member in members]
+        found = self._stage(entrants, self._without(_NO_ROWS), _budget.WARM)
+        return [e.member for e in found if e] if all(found) else []
+
+    def sharing(self, members: list[Member]) -> list[Member]:
+        """Give all members one table of observations: all, or a weighted sample."""
+        seen = self.weighted
+        if not any(member.needs_all_rows for member in members):
+            wanted = _budget.KEPT_ROWS * seen.size // seen.n_rows
+            some = seen.take(
+                seen.sample(min(max(_budget.KEPT, wanted), _budget.MOST_KEPT))
+            )
+            seen = some._replace(weights=some.weights * (seen.n_rows / some.n_rows))
+        return [member.given(seen) for member in members]
 
 
-def _bounded(members: list[Member], observations: Observations) -> list[Member]:
+def _bounded(entrants: list[Entrant], observations: Observations) -> list[Entrant]:
     """Drop the members that swing far out of the values' range between the runs.
 
     On tied or counted values a steep output warp has the best evidence, and does so.
@@ -146,54 +253,6 @@ def _bounded(members: list[Member], observations: Observations) -> list[Member]:
         values, least, most = member.mean(probes), *member.ranges[2:]
         return float((np.abs(values - values.clip(least, most)) / (most - least)).max())
 
-    swings = np.nan_to_num([swing(member) for member in members], nan=np.inf)
+    swings = np.nan_to_num([swing(e.member) for e in entrants], nan=np.inf)
     limit = _MOST_SWING * max(swings.min(), 1)
-    return [m for m, size in zip(members, swings, strict=True) if size <= limit]
-
-
-def raced(
-    observations: Observations, screening: Screening, options: SurrogateOptions
-) -> list[Member]:
-    """Train all members briefly, and the best third of each kind to the end."""
-    rows = observations.sample(_budget.FIRST_SIZE, _budget.FIRST_ROWS)
-    members = _drawn(observations, screening, options)
-    is_whole = len(rows) == observations.n_rows or any(
-        m.needs_all_rows for m in members
-    )
-    some = observations if is_whole else observations.take(rows)
-    members, best = _ranked(_run(members, some, _budget.FIRST, options)), []
-    for kind in sorted({member.kind for member in members}):
-        alike = [member for member in members if member.kind == kind]
-        best += alike[: max(alike[0].n_finalists, len(alike) // 3)]
-    # Evidence from a sample cannot be weighed against that from all rows.
-    rest = [m for m in members if m not in best] if is_whole else []
-    finished = _run(best, observations, _budget.LAST, options)
-    if is_whole or not any(finished):
-        finished = [new or old for new, old in zip(finished, best, strict=True)]
-    return _sharing(_bounded(_ranked([*finished, *rest]), observations), observations)
-
-
-def refreshed(
-    earlier: Sequence[Member],
-    observations: Observations,
-    screening: Screening,
-    options: SurrogateOptions,
-) -> list[Member]:
-    """Train an earlier committee's members a little, on observations in its units.
-
-    The list is empty if all of them break down.
-    """
-    members = [member.resumed(observations, screening.noise) for member in earlier]
-    found = _run(members, observations, _budget.WARM, options)
-    return _sharing(_ranked(found), observations) if any(found) else []
-
-
-def _sharing(members: list[Any], observations: Observations) -> list[Member]:
-    """Give all members one table of observations: the whole, or a weighted sample."""
-    if not any(member.needs_all_rows for member in members):
-        wanted = _budget.KEPT_ROWS * observations.size // observations.n_rows
-        size = min(max(_budget.KEPT, wanted), _budget.MOST_KEPT)
-        some = observations.take(observations.sample(size))
-        weights = some.weights * (observations.n_rows / some.n_rows)
-        observations = some._replace(weights=weights)
-    return [replace(member, observations=observations) for member in members]
+    return [e for e, size in zip(entrants, swings, strict=True) if size <= limit]

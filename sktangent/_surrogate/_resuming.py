@@ -8,13 +8,21 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from .._estimator._validation import Data
+from .._inference._functionals import Functional, split
+from .._inference._observations import Observations
 from ..engine._layer import Array
-from ._predictor import Predictor
+from ._committee import Committee
+from ._held_out import HeldOut
 
 # A warm start holds a new race once the rows have grown by this factor.
 _MOST_GROWTH = 1.3
-# Or if a new run is missed by so many error bars, and this share of the deviation.
-_MOST_SURPRISE, _LEAST_SURPRISE = 10.0, 1e-3
+# Or if a new value, or derivative, is missed by so many of its error bars and by this
+# share of the output's deviation.
+_MOST_SURPRISE, _LEAST_MISS = np.array([5.0, 8.0]), 1e-4
+# Or if a new row lies beyond the others by this share of their range.
+_MOST_REACH = 0.25
+# The earlier calibration counts as so many new rows.
+_PRIOR_ROWS = 10
 
 
 def outline(data: Data, *settings: Any) -> dict[str, Any]:
@@ -34,17 +42,33 @@ def is_same_job(now: dict[str, Any], then: dict[str, Any]) -> bool:
     return bool(now["form"] == then["form"] and 1 <= growth <= _MOST_GROWTH)
 
 
-def is_as_promised(model: Predictor, noise: Array, old: Array, data: Data) -> bool:
-    """Tell whether a model of the `old` rows explains these runs."""
-    # These could be the runs of another simulator.
-    X, scale = data.X, model.outputs.scale
-    gaps = np.abs(model.value(X) - data.targets.values)
-    if (np.nanmedian(gaps, axis=0) >= scale / 10 + 2 * noise).any():
-        return False
-    # A few steps cannot take in a run among the old ones that the model ruled out.
-    is_new = KDTree(old).query(X)[0] > 0
-    is_new &= (X.clip(old.min(axis=0), old.max(axis=0)) == X).all(axis=1)
-    promised = np.hypot(model.deviation(X[is_new]), noise)
-    return not (
-        gaps[is_new] > _MOST_SURPRISE * promised + _LEAST_SURPRISE * scale
-    ).any()
+def new_rows(X: Array, old: Array) -> Array:
+    """Return the positions of the rows that are not among the old."""
+    return np.flatnonzero(KDTree(old).query(X)[0] > 0)
+
+
+def surprise_of(model: Committee, seen: Observations, new: HeldOut) -> Array | None:
+    """Return the factor that new rows ask of the bars, or None if they refute them."""
+    old = seen.take(np.delete(np.arange(seen.n_rows), new.rows))
+    if not old.has_value.any(axis=0).all():
+        return None
+    # The old rows could now hold the results of another simulator.
+    gaps = np.abs(split(model.mean(Functional.values(old.x))).values - old.values)
+    usual = np.nanmedian(np.where(old.has_value, gaps, np.nan), axis=0)
+    if (usual > 0.01 + 2 * np.sqrt(split(model.noise).values)).any():
+        return None
+    # The units and the warps were made for the old ranges.
+    table = np.c_[seen.x, np.where(seen.has_value, seen.values, np.nan)]
+    kept = np.delete(table, new.rows, axis=0)
+    low, high = np.nanmin(kept, axis=0), np.nanmax(kept, axis=0)
+    if (
+        np.abs(table - table.clip(low, high)) > _MOST_REACH * (high - low) + 1e-9
+    ).any():
+        return None
+    known, kinds = seen.is_measured[new.rows], seen.functional.kinds
+    misses, bars = np.abs(new.errors) * known, np.sqrt(new.variances + new.noises)
+    if (misses > _MOST_SURPRISE[kinds, None] * bars + _LEAST_MISS).any():
+        return None
+    squares = split(misses / np.hypot(bars, _LEAST_MISS)).values ** 2
+    counts = split(known).values.sum(axis=0)
+    return np.sqrt((_PRIOR_ROWS + squares.sum(axis=0)) / (_PRIOR_ROWS + counts)).clip(1)

@@ -1,0 +1,85 @@
+"""Size the error bars by the errors on held-out rows."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, softmax, stdtr, stdtrit
+
+from .._inference._functionals import Functional, split
+from .._inference._observations import Observations
+from ..engine._layer import Array
+from ._held_out import HeldOut
+
+# Errors over their deviations follow Student's law, as the model is itself uncertain.
+_FREEDOM = 8
+# The log of a factor has Student's prior: near zero, unless the rows say otherwise.
+_LOGS, _PRIOR_SCALE, _PRIOR_FREEDOM = np.linspace(-3, 9, 161), 0.25, 3
+# What a row's derivatives say of its value's bar, and the reverse, counts this much.
+_BORROWED = 0.5
+# Noise with a variance below this, in scaled units, is taken for the model's misfit.
+_MISFIT = 1e-7
+
+
+class Calibration(NamedTuple):
+    """A variance is the model's plus its `misfit`, times the `widening` squared.
+
+    Both are (2, m), for the values and then the derivatives.
+    """
+
+    widening: Array
+    misfit: Array
+
+    @classmethod
+    def of(
+        cls, held: HeldOut, seen: Observations, noise: Array, lost: Array
+    ) -> Calibration:
+        """Return the factors at which ±1.96 bars hold 95% of a new row's errors.
+
+        Up to the variance `lost` with inputs that a step dropped, noise is misfit too.
+        """
+        share = (2 * lost / split(noise).values).clip(max=1)
+
+        def misfit_in(noise: Array) -> Array:
+            return noise * np.maximum(_MISFIT / (noise + _MISFIT), share)
+
+        own = misfit_in(held.noises)
+        tables = held.errors**2, held.variances + own, held.noises - own
+        known, widening = seen.is_measured[held.rows], []
+        for j in range(seen.n_outputs):
+            parts = [split(table[..., j : j + 1]) for table in (known, *tables)]
+            values, slopes = (
+                _log_likelihoods(*some) for some in zip(*parts, strict=True)
+            )
+            # The errors of one row's derivatives are far from independent.
+            slopes /= max(np.count_nonzero(split(seen.counts).derivatives[:, j]), 1)
+            both = values + _BORROWED * slopes, slopes + _BORROWED * values
+            widening.append([*map(_factor, both)])
+        # The scale of y is itself known only from the runs, which may be very few.
+        counts = split(seen.counts).values
+        doubt = stdtrit((counts - 1).clip(1), 0.975) / ndtri(0.975)
+        values, slopes = split(misfit_in(noise))
+        misfit = np.array([values, slopes.sum(axis=0) / max(len(slopes), 1)])
+        return cls(np.transpose(widening) * doubt, misfit)
+
+    def applied(self, variances: Array, f: Functional) -> Array:
+        """Return the calibrated variances of a functional."""
+        widening, misfit = self.widening[f.kinds], self.misfit[f.kinds]
+        return widening**2 * (variances + misfit * f.squared_lengths()[..., None])
+
+
+def _log_likelihoods(known: Array, *tables: Array) -> Array:
+    """Return the log likelihood of each factor. The noise is not widened."""
+    squares, variances, noises = (table[known][:20_000] for table in tables)
+    totals = np.exp(2 * _LOGS)[:, None] * variances + noises + 1e-300
+    misfits = (_FREEDOM + 1) * np.log1p(squares / totals / _FREEDOM)
+    return -(np.log(totals) + misfits).sum(axis=1) / 2
+
+
+def _factor(log_likelihoods: Array) -> float:
+    """Return the 95% quantile of a new error, over 1.96 of the model's deviations."""
+    spread = np.log1p((_LOGS / _PRIOR_SCALE) ** 2 / _PRIOR_FREEDOM)
+    chances = softmax(log_likelihoods - (_PRIOR_FREEDOM + 1) / 2 * spread)
+    inside = stdtr(_FREEDOM, np.exp(_LOGS[:, None] - _LOGS)) @ chances
+    return float(np.exp(np.interp(0.975, inside, _LOGS)) / ndtri(0.975))

@@ -1,0 +1,138 @@
+"""A surrogate's fit, anew or from an earlier one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data._decades import Logarithms
+from .._data._problem import Problem
+from .._estimator._validation import Data
+from .._inference._functionals import split
+from .._inference._observations import Observations
+from .._inference._screening._findings import Findings, screened
+from .._inference._screening._screen import Scope, Screening
+from .._tangents import lost_variance
+from .._utils._threads import one_scipy_thread
+from ..engine._layer import Array
+from ._calibration import Calibration
+from ._committee import Committee, weights_of
+from ._designs import SurrogateOptions
+from ._held_out import HeldOut
+from ._input import counts_of, in_logarithms, scaled_problem
+from ._predictor import Predictor
+from ._race import Race
+from ._resuming import new_rows, surprise_of
+
+
+class Fit(NamedTuple):
+    """A fit of some `data`, which are after the logarithms.
+
+    The `observations` have their weights before any noise profile. `held` holds the
+    predictions and deviations of the values, (2, r, m), at r `rows` of the data.
+    """
+
+    predictor: Predictor
+    data: Data
+    observations: Observations
+    findings: Findings
+    rows: Array
+    held: Array
+
+
+def _screened(
+    problem: Problem, scope: Scope, earlier: Committee | None
+) -> tuple[Problem, Screening, Findings]:
+    rescale = None if earlier else lambda natural: natural
+    problem, screening, findings = screened(problem, scope, rescale, earlier, True)
+    assert screening is not None
+    return problem, screening, findings
+
+
+def _in_raw_units(
+    model: Predictor, seen: Observations, held: HeldOut, variances: Array
+) -> Array:
+    means = seen.values[held.rows] + split(held.errors).values
+    offset, scale = model.outputs
+    return np.array([means * scale + offset, np.sqrt(variances) * scale])
+
+
+def cold_fit(raw: Data, scope: Scope, options: SurrogateOptions) -> Fit:
+    """Race new members, weigh them, and size their error bars."""
+    values = np.asarray(raw.targets.values)
+    logarithms = Logarithms.chosen(raw.X, values, counts_of(raw))
+    data = in_logarithms(raw, logarithms)
+    problem = scaled_problem(data, scope.outliers == "drop", None)
+    problem, screening, findings = _screened(problem, scope, None)
+    race = Race(Observations.of(problem), screening, options)
+    entrants, seen, scaling = race.run(), race.weighted, problem.source.scaling
+    folds = [entrant.held for entrant in entrants]
+    weights = weights_of([entrant.member for entrant in entrants], folds, seen)
+    members = [e.member for e, weight in zip(entrants, weights, strict=True) if weight]
+    held, weights = HeldOut.mixed(folds, weights), weights[weights > 0]
+    noise = np.tensordot(weights, [member.noise for member in members], 1)
+    lost = lost_variance(data.tangents) / scaling.outputs.scale**2
+    calibration = Calibration.of(held, seen, noise, lost)
+    committee = Committee(race.sharing(members), weights, calibration)
+    units = logarithms, scaling.inputs, committee, scaling.outputs
+    model = Predictor(*units, race.profile)
+    variances = calibration.applied(held.variances, seen.functional.take(held.rows))
+    found = _in_raw_units(model, seen, held, split(variances).values)
+    return Fit(
+        model, data, race.observations, findings, problem.index[held.rows], found
+    )
+
+
+def warm_fit(
+    raw: Data, scope: Scope, options: SurrogateOptions, earlier: Predictor, old: Array
+) -> Fit | None:
+    """Train the members of a fit of the `old` rows a little further.
+
+    Return None if the new rows surprise it, or a member breaks down.
+    """
+    data, committee = in_logarithms(raw, earlier.logarithms), earlier.committee
+    first = scaled_problem(data, scope.outliers == "drop", earlier)
+    seen, rows = Observations.of(first), new_rows(raw.X[first.index], old)
+    if earlier.profile:
+        seen = earlier.profile.applied(seen, committee)
+    with one_scipy_thread():
+        held = HeldOut.of(committee, seen, rows)
+    if (surprise := surprise_of(committee, seen, held)) is None:
+        return None
+    problem, screening, findings = _screened(first, scope, committee)
+    race = Race(Observations.of(problem), screening, options, earlier.profile)
+    race.weigh(committee)
+    if not (members := race.refreshed(committee.members)):
+        return None
+    widening, misfit = committee.calibration
+    calibration = Calibration(widening * surprise, misfit)
+    committee = Committee(race.sharing(members), committee.weights, calibration)
+    found = _in_raw_units(earlier, seen, held, split(held.variances).values)
+    model = replace(earlier, committee=committee)
+    return Fit(model, data, race.observations, findings, first.index[rows], found)
+
+
+def error_attributes(fit: Fit) -> dict[str, Any]:
+    """Return the noises, at the mean weight, and the error to expect."""
+    model, data, seen, *_ = fit
+    weights = seen.weights.sum(axis=0) / seen.counts.clip(1)
+    noise = model.committee.noise / np.where(weights, weights, np.nan)
+    values, derivatives = split(np.sqrt(noise) * model.outputs.scale)
+    partials = None
+    if data.tangents and data.tangents[0].targets is not None:
+        v, scale = data.tangents[0].directions, model.inputs.scale
+        # Inside, each direction has unit length.
+        if v is None:
+            centre = model.logarithms.inverse(model.inputs.offset[None])
+            lengths = model.logarithms.slopes(centre)[0] / scale
+        else:
+            lengths = np.sqrt(((v / scale) ** 2).sum(2).mean(0))
+        partials = derivatives[: len(lengths)].T * lengths
+    with one_scipy_thread():
+        variances = split(model.committee.variance(seen.probes(300))).values
+    error = np.sqrt(variances.mean(axis=0)) * model.outputs.scale
+    if len(fit.rows) >= 8:  # Probes may leave the thin region that real rows keep to.
+        error = np.minimum(error, 2 * np.sqrt(np.mean(fit.held[1] ** 2, axis=0)))
+    return {"noise_": values, "derivative_noise_": partials, "expected_error_": error}
