@@ -65,6 +65,8 @@ def _to_format_3(name: str, state: dict[str, Any]) -> None:
         widening = np.tile(committee["widening"], (2, 1))
         committee = committee | {"members": members, "floors": np.zeros(d)}
         committee |= {"calibration": [widening, 0 * widening], "profile": None}
+        committee["breaks"] = [np.empty((2, 0, d)), np.empty(0, int)]
+        committee["breaks"] += [np.empty((0, 1 + d)), np.empty(0)]
         held = {"n_rows": len(runs["X"]), "rows": np.empty(0, int), "X": runs["X"][:0]}
         held["held"] = np.empty((2, 0, n_outputs))
         state |= {"_runs": runs, "_committee": committee, "_held_out": held}

@@ -26,6 +26,8 @@ KEPT, KEPT_ROWS, MOST_KEPT = 4000, 75, 10_000
 FOLD_ROWS, ENOUGH_HELD = 150, 100
 # A discrepancy is fitted to so many values, and its amplitudes to so many.
 DISCREPANCY_ROWS, DISCREPANCY_SEARCH = 600, 120
+# Breaks are sought among so many rows, and an output keeps so many.
+BREAK_ROWS, MOST_BREAKS = 1000, 300
 
 
 class Budget(NamedTuple):
@@ -51,8 +53,8 @@ class Budget(NamedTuple):
 
 SCREENING = Budget(4, n_steps=4, n_warm=200)
 # A surrogate's stages. The first two lack two folds, the third one, and the last none.
-FIRST = Budget(2, restarts=True)
+FIRST = Budget(2, share=0.5, restarts=True)
 SECOND = Budget(2, n_warm=0, share=0)
 THIRD = Budget(3, n_warm=0, share=1 / 3)
-LAST = Budget(4, n_warm=0, n_samples=2)
+LAST = Budget(6, n_warm=0, n_samples=2)
 WARM = Budget(2, n_warm=0, n_samples=2, share=1 / 3)

@@ -17,9 +17,10 @@ from ._ridge import RidgeFit
 _LEAST_NOISE = 3e-3
 _FEWEST_FREEDOMS, _MOST_OBSERVATIONS, _N_WAVES = 12, 3000, 24
 # A profile must lead even noise by so many standard errors, on rows that it left out.
-_LEAST_LEAD = 2.0
+_LEAST_LEAD = 2.5
 # The variance stays within these multiples of its mean.
 _FACTORS = 1e-4, 1e2
+_UNTIED = 0.9
 
 
 class NoiseProfile(NamedTuple):
@@ -89,6 +90,12 @@ class NoiseProfile(NamedTuple):
             self.factors(observations.x, fit),
             observations.weights.copy(),
         )
+        # Tied values, as of a payoff, have skewed noise: weights that follow it bias.
+        for j, (y, known) in enumerate(
+            zip(observations.values.T, observations.has_value.T, strict=True)
+        ):
+            if len(np.unique(y[known])) < _UNTIED * known.sum():
+                factors.values[:, j] = factors.derivatives[..., j] = 1
         weights[:, 0] /= factors.values
         weights[:, 1:][:, observations.is_target] /= factors.derivatives
         return observations._replace(weights=weights)

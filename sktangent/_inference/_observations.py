@@ -170,6 +170,18 @@ class Observations(NamedTuple):
         rows = x.mean(axis=0) + (first - second) / math.sqrt(2)
         return Functional.values(rows.clip(x.min(axis=0), x.max(axis=0)))
 
+    def scattered(self, count: int) -> Functional:
+        """Return values at rows whose cells are drawn apart, and reach as new ones do."""
+        (n, d), centre = self.x.shape, self.x.mean(axis=0)
+        rng = np.random.default_rng(0)
+        ranked = np.sort(self.x, axis=0) - centre
+        positions = rng.uniform(0, n - 1, (count, d))
+        cells = [
+            np.interp(p, range(n), c)
+            for p, c in zip(positions.T, ranked.T, strict=True)
+        ]
+        return Functional.values(centre + (1 + 2 / n) * np.transpose(cells))
+
     def of_outputs(self, outputs: Any) -> Observations:
         """Return the observations of some outputs."""
         return self._replace(

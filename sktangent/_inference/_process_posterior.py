@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import linalg
@@ -87,14 +87,16 @@ class ProcessPosterior(FittedPosterior):
             slope -= process.gradient().packed()
             return (penalty - process.log_evidence) / size, slope / size
 
-        options = {"maxfun": n_trials, "maxcor": 30, "ftol": 1e-7}
-        bounds = prior.bounds
-        runs = [
-            minimize(loss, point, jac=True, bounds=bounds, options=options)
-            for start in [first, short][: 1 + restarts]
-            for point in [start.packed().clip(*bounds.T)]
-        ]
-        return first.unpacked(min(runs, key=lambda run: run.fun).x)
+        def run(point: Array, count: int) -> Any:
+            options = {"maxfun": count, "maxcor": 30, "ftol": 1e-7}
+            start = point.clip(*prior.bounds.T)
+            return minimize(loss, start, jac=True, bounds=prior.bounds, options=options)
+
+        point = first.packed()
+        if restarts:  # The better start shows early, and it alone goes on.
+            runs = [run(start.packed(), n_trials // 3) for start in (first, short)]
+            point, n_trials = min(runs, key=lambda run: run.fun).x, n_trials * 2 // 3
+        return first.unpacked(run(point, n_trials).x)
 
     def trained(self, observations: Observations, budget: Budget) -> Self:
         """Return it on these observations, after a search of the hyperparameters."""

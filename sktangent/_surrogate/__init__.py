@@ -29,7 +29,7 @@ from ._asking import (
 )
 from ._designs import SurrogateOptions
 from ._fitted import FittedSurrogate
-from ._fitting import cold_fit, error_attributes, warm_fit
+from ._fitting import cold_fit, error_attributes, warm_fit, warn_of_jumps
 from ._goals._planner import Runs
 from ._held_out import held_out_record
 from ._input import counts_of, validated
@@ -42,16 +42,18 @@ if TYPE_CHECKING:
 class TangentSurrogate(FittedSurrogate):
     """A regressor with error bars and nothing to tune, for a simulator's runs.
 
-    It is a committee of small networks and Gaussian processes, weighted by their
-    evidence. Each learns the noise of the values and of the derivatives, and most
-    learn a warp of each input and output. A column that spans decades is taken by its
-    logarithm, unless y speaks against it. It takes up to 128 features, 64 outputs
-    and 3,000,000 values and derivatives, 1,100 in a row, and keeps its training rows.
+    It is a committee of small networks, Gaussian processes and a plane. Their evidence
+    and their errors on held-out runs weigh them, and size the error bars. It learns the
+    noise, a bias in the derivatives, and warps of the inputs and outputs. A column that
+    spans decades is taken by its logarithm, unless y speaks against it. It takes up to
+    128 features, 64 outputs and 3,000,000 values and derivatives, 1,100 in a row, and
+    keeps its training rows.
 
     Parameters
     ----------
     n_members : int or "auto", default="auto"
-        The number of members that are tried. "auto" is up to eight, by the data.
+        The number of members that are tried beside the plane. "auto" is five to seven,
+        by the data.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The hidden layers of every network. "auto" varies them.
     outliers : {"drop", "warn", "keep"}, default="drop"
@@ -60,8 +62,8 @@ class TangentSurrogate(FittedSurrogate):
     warm_start : bool, default=False
         Let `fit` continue from the last fit's members, which is quicker after a few
         runs are added. Pass all the runs, old and new. The fit starts anew if they
-        have grown by 30% since it last did, are of another kind, or a new one among
-        the old lies far outside its error bar.
+        have grown by 30% since it last did or are of another kind, or if a new one
+        lies far outside its error bar or far beyond the old ones.
     n_jobs : int, default=None
         The number of members that joblib fits at once.
     random_state : int, RandomState instance or None, default=None
@@ -73,11 +75,17 @@ class TangentSurrogate(FittedSurrogate):
     ----------
     noise_ : ndarray of shape (n_outputs,)
         The deviation of the noise in each output, in raw units, at the mean weight.
-        On exact data it is the small misfit that remains.
+        On exact data it is the small misfit that remains. If it varies over the
+        region, this is its root mean square; see `predict_noise`.
     derivative_noise_ : ndarray of shape (n_outputs, n_directions) or None
-        The same for each given derivative; NaN where none was known.
+        The same for each given derivative; NaN where none was known. It includes any
+        bias that the values have shown.
     expected_error_ : ndarray of shape (n_outputs,)
         The RMSE to expect on new rows like the training ones, without the noise.
+    held_out_prediction_, held_out_std_ : ndarray of y's shape
+        Each row as a fit without it predicts it, and that prediction's error bar. They
+        are NaN for a row that was never held out. Those fits had 70% to 85% of the
+        rows, so they err more than the final model.
     outliers_ : ndarray of int
         The rows with a value or a derivative that the fit found wild.
     n_features_in_ : int
@@ -182,6 +190,7 @@ class TangentSurrogate(FittedSurrogate):
             "_race": self._race if earlier else job,
         }
         report_findings(fit.findings, fit.data, y)
+        warn_of_jumps(fit)
         publish(self, raw.columns | raw.targets.attributes | attributes)
         return self
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, softmax, stdtr, stdtrit
 
+from .._inference._breaks import Breaks
 from .._inference._functionals import Functional, split
 from .._inference._observations import Observations
 from ..engine._layer import Array
@@ -25,15 +26,21 @@ _MISFIT = 1e-7
 class Calibration(NamedTuple):
     """A variance is the model's plus its `misfit`, times the `widening` squared.
 
-    Both are (2, m), for the values and then the derivatives.
+    Both are (2, m), for the values and then the derivatives. `breaks` add their own.
     """
 
     widening: Array
     misfit: Array
+    breaks: Breaks
 
     @classmethod
     def of(
-        cls, held: HeldOut, seen: Observations, noise: Array, lost: Array
+        cls,
+        held: HeldOut,
+        seen: Observations,
+        noise: Array,
+        lost: Array,
+        breaks: Breaks,
     ) -> Calibration:
         """Return the factors at which ±1.96 bars hold 95% of a new row's errors.
 
@@ -45,7 +52,8 @@ class Calibration(NamedTuple):
             return noise * np.maximum(_MISFIT / (noise + _MISFIT), share)
 
         own = misfit_in(held.noises)
-        tables = held.errors**2, held.variances + own, held.noises - own
+        local = breaks.variance(seen.functional.take(held.rows), seen.n_outputs, True)
+        tables = held.errors**2, held.variances + own, held.noises - own + local
         known, widening = seen.is_measured[held.rows], []
         for j in range(seen.n_outputs):
             parts = [split(table[..., j : j + 1]) for table in (known, *tables)]
@@ -61,12 +69,21 @@ class Calibration(NamedTuple):
         doubt = stdtrit((counts - 1).clip(1), 0.975) / ndtri(0.975)
         values, slopes = split(misfit_in(noise))
         misfit = np.array([values, slopes.sum(axis=0) / max(len(slopes), 1)])
-        return cls(np.transpose(widening) * doubt, misfit)
+        return cls(np.transpose(widening) * doubt, misfit, breaks)
 
-    def applied(self, variances: Array, f: Functional) -> Array:
+    @classmethod
+    def plain(cls, seen: Observations) -> Calibration:
+        """Return the one that changes nothing."""
+        ones = np.ones((2, seen.n_outputs))
+        return cls(ones, 0 * ones, Breaks.none(seen.x.shape[1]))
+
+    def applied(
+        self, variances: Array, f: Functional, is_held_out: bool = False
+    ) -> Array:
         """Return the calibrated variances of a functional."""
         widening, misfit = self.widening[f.kinds], self.misfit[f.kinds]
-        return widening**2 * (variances + misfit * f.squared_lengths()[..., None])
+        found = widening**2 * (variances + misfit * f.squared_lengths()[..., None])
+        return found + self.breaks.variance(f, widening.shape[1], is_held_out)
 
 
 def _log_likelihoods(known: Array, *tables: Array) -> Array:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from .._inference._breaks import Breaks
 from .._inference._functionals import Functional, split
 from .._inference._observations import Observations, WarpRanges
 from .._inference._posterior import Posterior
@@ -76,6 +77,9 @@ class Committee(Posterior):
     weights: Array
     calibration: Calibration
 
+    def mean(self, f: Functional) -> Array:
+        return np.tensordot(self.weights, [m.mean(f) for m in self.members], 1)
+
     @property
     def observations(self) -> Observations:
         """The observations, or the sample of them, that all members share."""
@@ -84,9 +88,6 @@ class Committee(Posterior):
     @property
     def noise(self) -> Array:
         return np.tensordot(self.weights, [m.noise for m in self.members], 1)
-
-    def mean(self, f: Functional) -> Array:
-        return np.tensordot(self.weights, [m.mean(f) for m in self.members], 1)
 
     def variance(self, f: Functional) -> Array:
         means, own = np.swapaxes(
@@ -102,10 +103,10 @@ class Committee(Posterior):
             means.append(np.hstack([member.mean(f)[..., output].ravel() for f in fs]))
         apart = (means - self.weights @ means) * np.sqrt(self.weights)[:, None]
         kinds = np.concatenate([np.tile(f.kinds, len(f.x)) for f in fs])
-        widening, misfit = (table[kinds, output] for table in self.calibration)
-        lengths = np.concatenate([f.broadcast().squared_lengths().ravel() for f in fs])
-        total += apart.T @ apart + np.diag(misfit * lengths)
-        return widening * total * widening[:, None]
+        widening = self.calibration.widening[kinds, output]
+        added = [self.calibration.applied(np.zeros(1), f)[..., output] for f in fs]
+        total = widening * (total + apart.T @ apart) * widening[:, None]
+        return total + np.diag(np.concatenate(added, axis=None))
 
     def to_plain(self) -> dict[str, Any]:
         """Return dicts, lists and arrays alone."""
@@ -115,7 +116,8 @@ class Committee(Posterior):
                 for m in self.members
             ],
             "weights": self.weights,
-            "calibration": list(self.calibration),
+            "calibration": list(self.calibration[:2]),
+            "breaks": list(self.calibration.breaks),
             "observations": list(self.observations),
         }
 
@@ -127,4 +129,6 @@ class Committee(Posterior):
             KINDS[m["kind"]].from_plain(m, WarpRanges(*m["ranges"]), observations)
             for m in plain["members"]
         ]
-        return cls(members, plain["weights"], Calibration(*plain["calibration"]))
+        widening, misfit = plain["calibration"]
+        calibration = Calibration(widening, misfit, Breaks(*plain["breaks"]))
+        return cls(members, plain["weights"], calibration)

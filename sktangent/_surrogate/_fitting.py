@@ -6,16 +6,19 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from .._data._decades import Logarithms
 from .._data._problem import Problem
 from .._estimator._validation import Data
+from .._inference._breaks import Breaks
 from .._inference._functionals import split
 from .._inference._observations import Observations
 from .._inference._screening._findings import Findings, screened
 from .._inference._screening._screen import Scope, Screening
 from .._tangents import lost_variance
 from .._utils._threads import one_scipy_thread
+from .._utils._warning import warn
 from ..engine._layer import Array
 from ._calibration import Calibration
 from ._committee import Committee, weights_of
@@ -66,19 +69,24 @@ def cold_fit(raw: Data, scope: Scope, options: SurrogateOptions) -> Fit:
     data = in_logarithms(raw, logarithms)
     problem = scaled_problem(data, scope.outliers == "drop", None)
     problem, screening, findings = _screened(problem, scope, None)
-    race = Race(Observations.of(problem), screening, options)
+    observations = Observations.of(problem)
+    screening = screening.across_jumps(Breaks.of(observations).jumping())
+    race = Race(observations, screening, options)
     entrants, seen, scaling = race.run(), race.weighted, problem.source.scaling
     folds = [entrant.held for entrant in entrants]
     weights = weights_of([entrant.member for entrant in entrants], folds, seen)
     members = [e.member for e, weight in zip(entrants, weights, strict=True) if weight]
     held, weights = HeldOut.mixed(folds, weights), weights[weights > 0]
-    noise = np.tensordot(weights, [member.noise for member in members], 1)
+    committee = Committee(race.sharing(members), weights, Calibration.plain(seen))
     lost = lost_variance(data.tangents) / scaling.outputs.scale**2
-    calibration = Calibration.of(held, seen, noise, lost)
-    committee = Committee(race.sharing(members), weights, calibration)
+    breaks = Breaks.of(seen, committee)
+    calibration = Calibration.of(held, seen, committee.noise, lost, breaks)
+    committee = replace(committee, calibration=calibration)
     units = logarithms, scaling.inputs, committee, scaling.outputs
     model = Predictor(*units, race.profile)
-    variances = calibration.applied(held.variances, seen.functional.take(held.rows))
+    variances = calibration.applied(
+        held.variances, seen.functional.take(held.rows), True
+    )
     found = _in_raw_units(model, seen, held, split(variances).values)
     return Fit(
         model, data, race.observations, findings, problem.index[held.rows], found
@@ -106,9 +114,12 @@ def warm_fit(
     race.weigh(committee)
     if not (members := race.refreshed(committee.members)):
         return None
-    widening, misfit = committee.calibration
-    calibration = Calibration(widening * surprise, misfit)
-    committee = Committee(race.sharing(members), committee.weights, calibration)
+    committee = replace(committee, members=race.sharing(members))
+    widening, misfit, _ = committee.calibration
+    breaks = Breaks.of(race.weighted, committee)
+    committee = replace(
+        committee, calibration=Calibration(widening * surprise, misfit, breaks)
+    )
     found = _in_raw_units(earlier, seen, held, split(held.variances).values)
     model = replace(earlier, committee=committee)
     return Fit(model, data, race.observations, findings, first.index[rows], found)
@@ -131,8 +142,29 @@ def error_attributes(fit: Fit) -> dict[str, Any]:
             lengths = np.sqrt(((v / scale) ** 2).sum(2).mean(0))
         partials = derivatives[: len(lengths)].T * lengths
     with one_scipy_thread():
-        variances = split(model.committee.variance(seen.probes(300))).values
+        variances = split(model.committee.variance(seen.scattered(400))).values
     error = np.sqrt(variances.mean(axis=0)) * model.outputs.scale
     if len(fit.rows) >= 8:  # Probes may leave the thin region that real rows keep to.
-        error = np.minimum(error, 2 * np.sqrt(np.mean(fit.held[1] ** 2, axis=0)))
+        error = np.minimum(error, 3 * np.sqrt(np.mean(fit.held[1] ** 2, axis=0)))
     return {"noise_": values, "derivative_noise_": partials, "expected_error_": error}
+
+
+def warn_of_jumps(fit: Fit) -> None:
+    """Warn, with the largest as an example, if the runs show jumps."""
+    model, data, *_ = fit
+    breaks, names = (
+        model.committee.calibration.breaks,
+        data.targets.attributes["_output_names"],
+    )
+    if not breaks.jumps.any():
+        return
+    x, largest = model.inputs.apply(data.X), breaks.jumps.argmax()
+    first, second = sorted(cdist(breaks.ends[:, largest], x).argmin(axis=1))
+    j, m = int(breaks.outputs[largest]), len(model.outputs.scale)
+    output = f"Output {names[j] if names else j!r}" if m > 1 else "y"
+    warn(
+        f"{output} jumps between neighbouring runs, such as rows {first} and {second}: "
+        "there is a change of regime that the surrogate cannot place. Its error bars "
+        "are wide there, and it leans on the values more than on the derivatives. Add "
+        "runs between those, or fit each regime on its own."
+    )

@@ -35,7 +35,9 @@ _MOST_SWING = 3.0
 # What rounding can do to one member. The others go on.
 _NUMERICAL = (FloatingPointError, np.linalg.LinAlgError)
 # A finalist goes on while its score is within this of the best, or else its risk.
-_SCORE_GAP, _RISK_GAP = 4.0, 0.1
+_SCORE_GAP, _RISK_GAP = 5.0, 0.1
+# The plane goes on while its log evidence is within this, or its risk is the least.
+_DECISIVE = 10.0
 _NO_ROWS = np.empty(0, int)
 
 
@@ -156,6 +158,10 @@ class Race:
         risks = np.array([e.held.risk(self.weighted) for e in entrants])
         is_hopeful = scores > scores.max() - _SCORE_GAP
         is_hopeful |= risks < risks[scores.argmax()] + _RISK_GAP
+        # Under much noise all scores are close, and a plane would dilute better fits.
+        evidence = np.array([e.member.log_evidence for e in entrants])
+        is_refuted = (evidence < evidence.max() - _DECISIVE) & (risks > risks.min())
+        is_hopeful &= ~(is_refuted & [e.design == PLANE for e in entrants])
         return [e for e, goes_on in zip(entrants, is_hopeful, strict=True) if goes_on]
 
     def _started(

@@ -14,7 +14,9 @@ from sktangent._inference._laplace import LaplacePosterior
 from sktangent._inference._likelihood import NormalLikelihood
 from sktangent._inference._observations import Observations
 from sktangent._inference._priors import WeightPrior
-from sktangent._surrogate._committee import Committee
+from sktangent._surrogate._calibration import Calibration
+from sktangent._surrogate._committee import Committee, weights_of
+from sktangent._surrogate._held_out import HeldOut
 from sktangent.engine import Affine, Network
 
 N, rng = 12, np.random.default_rng(0)
@@ -39,16 +41,6 @@ def exact(noise, prior, rows=slice(None)):
 def marginal(noise, prior):
     covariance = DESIGN / prior @ DESIGN.T + np.diag(np.tile(1 / noise, N))
     return multivariate_normal(cov=covariance).logpdf(TARGETS) + N * np.log(2 * np.pi)
-
-
-def refits(noise, prior):
-    """Return each value's residual and variance from a fit without its row."""
-    found = []
-    for row in range(N):
-        theta, covariance = exact(noise, prior, np.arange(2 * N) // 2 != row)
-        at = DESIGN[2 * row]
-        found.append([at @ theta - TARGETS[2 * row], at @ covariance @ at])
-    return np.transpose(found)
 
 
 def member(noise, prior, shift=0.0):
@@ -90,9 +82,12 @@ def test_mackays_updates_end_where_the_marginal_likelihood_is_greatest():
 
 
 @pytest.mark.parametrize("shift", [0, 0.3], ids=["at the mode", "short of it"])
-def test_a_left_out_row_is_predicted_as_by_a_refit_without_it(shift):
-    found = member(NOISE, PRIOR, shift).left_out(np.arange(N))
-    assert_allclose(np.squeeze(found), refits(NOISE, PRIOR), rtol=1e-7)
+def test_a_left_out_observation_is_predicted_as_by_a_refit_without_it(shift):
+    fit, expected = member(NOISE, PRIOR, shift), []
+    for i in range(2 * N):
+        theta, _ = exact(NOISE, PRIOR, np.arange(2 * N) != i)
+        expected.append((DESIGN[i] @ theta - TARGETS[i]) * NOISE[i % 2] ** 0.5)
+    assert_allclose(fit.settled_residuals() / fit.curvature.freedoms(), expected)
 
 
 @pytest.mark.parametrize("is_dual", [False, True])
@@ -114,21 +109,21 @@ def test_rough_freedoms_are_right_in_sums_of_many():
     assert_allclose(*sums, rtol=0.1)
 
 
-def test_a_committee_weighs_by_the_evidence_and_the_left_out_errors():
+def test_a_committee_weighs_by_the_evidence_and_the_held_out_errors():
     settings = [(NOISE, PRIOR), (NOISE / 2, 9 * PRIOR), (NOISE / 1e5, PRIOR)]
-    members = [member(*some) for some in settings]
-    committee, _ = Committee.of(members, 2 * N)
-    scores = [
-        marginal(*some) / N - np.log(np.mean(residuals**2 + variances))
-        for some in settings[:2]
-        for residuals, variances in [refits(*some)]
+    members, rows = [member(*some) for some in settings], np.arange(3)
+    weights = weights_of(members, [HeldOut.of(m, TABLE, rows) for m in members], TABLE)
+    moments, at = [exact(*some) for some in settings[:2]], DESIGN[2 * rows]
+    risks = [
+        np.mean((at @ m - TARGETS[2 * rows]) ** 2 + np.diag(at @ c @ at.T))
+        for m, c in moments
     ]
-    assert_allclose(committee.weights, weights := softmax(scores), rtol=1e-6)
-    at, moments = np.array([2.0, -1, 1]), [exact(*some) for some in settings[:2]]
+    evidence = np.array([marginal(*some) for some in settings[:2]]) / (2 * N)
+    assert_allclose(weights, [*softmax(2.5 * evidence - np.log(risks)), 0], rtol=1e-6)
+    committee = Committee(members, weights, Calibration.plain(TABLE))
+    at, f = np.array([2.0, -1, 1]), Functional.values(np.array([[2.0, -1]]))
     means, variances = np.transpose([(at @ m, at @ c @ at) for m, c in moments])
-    assert_allclose(
-        committee.mean(f := Functional.values(at[None, :2])), weights @ means, rtol=1e-6
-    )
-    variance = weights @ (variances + means**2) - (weights @ means) ** 2
-    found = committee.variance(f) / committee.widening**2
-    assert_allclose(found, variance, rtol=1e-6)
+    assert_allclose(committee.mean(f), mean := weights[:2] @ means, rtol=1e-6)
+    variance = weights[:2] @ (variances + means**2) - mean**2
+    assert_allclose(committee.variance(f), variance, rtol=1e-6)
+    assert_allclose(committee.covariance([f], 0), variance, rtol=1e-6)

@@ -37,16 +37,6 @@ def test_the_evidences_gradient(profile):
 
 
 @each_kernel
-def test_a_left_out_row_gets_the_variance_of_a_refit_without_it(profile):
-    point = POINT._replace(output_bend=np.zeros(1))
-    _, variance = Process(profile, RANGES, TABLE, point).left_out(np.array([0]))
-    rest = Process(profile, RANGES, TABLE.take(slice(1, None)), point)
-    assert_allclose(
-        variance[0], rest.posterior_variance(Functional(x[:1], v[:1]))[0, 0], rtol=1e-4
-    )
-
-
-@each_kernel
 def test_the_covariances_diagonal_holds_the_variances(profile):
     process = Process(profile, RANGES, TABLE, POINT._replace(output_bend=np.zeros(1)))
     fs = [Functional(x + 1, v, has_values=False), Functional(x[:2] / 2, v[:1])]

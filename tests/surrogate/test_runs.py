@@ -18,8 +18,9 @@ from sktangent import (
 )
 from sktangent._data._decades import Logarithms
 from sktangent._inference._budget import FIRST
+from sktangent._surrogate._designs import PLANE
 from sktangent._surrogate._members import NetworkMember, ProcessDesign
-from sktangent._surrogate._race import _bounded
+from sktangent._surrogate._race import Entrant, _bounded
 
 LINE, NEW = np.linspace(0, 1, 12)[:, None], np.linspace(0, 1, 101)[:, None]
 
@@ -180,9 +181,10 @@ def test_a_warm_start_that_a_new_run_surprises_starts_anew():
 
 def test_a_member_that_swings_between_the_runs_is_dropped():
     committee = quick(1).fit(LINE, wave(LINE))._predictor.committee
-    (tame,) = committee.members
+    tame = committee.members[0]
     theta = tame.mode.theta.copy()
     theta[-2] += 100  # The output's bias, before its warp.
     wild = replace(tame, mode=tame.mode._replace(theta=theta))
-    assert _bounded([wild, tame], tame.observations) == [tame]
-    assert _bounded([wild], tame.observations) == [wild]
+    wild, tame = Entrant(PLANE, wild), Entrant(PLANE, tame)
+    assert _bounded([wild, tame], committee.observations) == [tame]
+    assert _bounded([wild], committee.observations) == [wild]

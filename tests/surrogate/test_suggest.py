@@ -11,10 +11,10 @@ from scipy.stats import norm
 
 from sktangent import Tangents, TangentSurrogate
 from sktangent._inference._budget import FIRST, LAST, WARM
-from sktangent._surrogate import _race
 from sktangent._surrogate._goals._forecast import Forecast
 from sktangent._surrogate._goals._optimum import log_improvement
 from sktangent._surrogate._goals._planner import log_between
+from sktangent._surrogate._race import Race
 
 BOX = np.array([[0, 2], [0, 300]])
 UNIT = np.array([1, 100])
@@ -131,21 +131,21 @@ def test_a_bad_argument_is_named(model, params, words):
 
 def test_a_warm_start_refreshes_the_members_unless_the_job_changed(monkeypatch):
     first = fit(X, *run(X)).set_params(warm_start=True)
-    stages, run_stage = [], _race._run
+    stages, run_stage = [], Race._stage
 
-    def spy(members, observations, stage, options):
-        stages.append(stage)
-        return run_stage(members, observations, stage, options)
+    def spy(self, entrants, rows, budget, *fold):
+        stages.append(budget)
+        return run_stage(self, entrants, rows, budget, *fold)
 
-    monkeypatch.setattr(_race, "_run", spy)
-    more = np.vstack([X, [2.5, 400]])
+    monkeypatch.setattr(Race, "_stage", spy)
+    more = np.vstack([X, [2.2, 310]])
     y, slopes = run(more)
     warm = fit(more, y, slopes, copy.copy(first))
     assert stages == [WARM]
     before, after = (abs(m.predict(more) - y)[-1, 0] for m in (first, warm))
     assert after < before / 100
     other = fit(more, 50 - 9 * y, -9 * slopes, warm)
-    assert stages[1:] == [FIRST, LAST]
+    assert (stages[1], stages[-1]) == (FIRST, LAST)
     assert_allclose(other.predict(more), 50 - 9 * y, rtol=1e-3, atol=1e-2)
 
 

@@ -25,6 +25,8 @@ from ._suspects import FEWEST_KNOWN, GAP, LEAST_MISS, WILD, Smoother, beyond_gap
 FIRST_NOISE = 0.02
 NOISY = 2 * FIRST_NOISE
 _STARTS = FIRST_NOISE, 0.15, 0.5
+# The noise that the derivatives of an output with jumps are given.
+_ACROSS_JUMPS = 0.4
 # At most this part of a noise counts as shared, since a misfit is correlated too.
 _SHARED = 0.8
 # A value off by this many usual errors may explain its row's slopes, if they are off by
@@ -74,6 +76,16 @@ class Screening(NamedTuple):
         miss = rms(observations.targets, observations.weights).clip(1)
         noise = np.where(self.is_doubted, miss * observations.n_rows**0.5, deviations)
         return self._replace(first_noise=noise.clip(FIRST_NOISE) ** -2)
+
+    def across_jumps(self, outputs: Array) -> Screening:
+        """Return it with those outputs' derivatives fixed at a rough precision.
+
+        Exact slopes on both sides of a jump would make the values pass for noise.
+        """
+        noise, is_fixed = self.first_noise.copy(), self.is_doubted.copy()
+        noise[0, outputs], is_fixed[1:, outputs] = FIRST_NOISE**-2, True
+        noise[1:, outputs] = noise[1:, outputs].clip(max=_ACROSS_JUMPS**-2)
+        return self._replace(first_noise=noise, is_doubted=is_fixed)
 
     @property
     def noise(self) -> NormalLikelihood:
