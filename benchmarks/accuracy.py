@@ -1,12 +1,15 @@
 """Measure accuracy beside the peers, one fit on each core at a time."""
 
 import doubts
+import error_bars
 import report
 import surrogates
 import tables
 
 SECTIONS = {
     "surrogates": surrogates.surrogates,
+    "error-bars": error_bars.error_bars,
+    "local": error_bars.local,
     "no-derivatives": surrogates.no_derivatives,
     "growth": surrogates.growth,
     "doubts": doubts.doubts,

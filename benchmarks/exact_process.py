@@ -47,12 +47,15 @@ def _fit_and_predict(kind, X, table, X_test):
     with torch.no_grad():
         best = torch.tensor(min(runs, key=lambda run: run.fun).x)
         K, residual, amplitude, mean = system(best)
-        weights = amplitude * torch.linalg.solve(K, residual)
         parts = [kernel(rows, X).to_dense()[:: 1 + d] for rows in X_test.split(200)]
-        return (torch.cat(parts) @ weights + mean).numpy()
+        cross = amplitude * torch.cat(parts)
+        solved = torch.linalg.solve(K, cross.T)
+        variances = (amplitude - (cross * solved.T).sum(axis=1)).clip(1e-16 * amplitude)
+        values = cross @ torch.linalg.solve(K, residual) + mean
+        return torch.stack([values, variances.sqrt()]).numpy()
 
 
-def exact_process(X, y, dy, X_test):
+def exact_process(X, y, dy, X_test, return_std=False):
     if X.size + len(X) > MOST_OBSERVATIONS:
         return
     torch.set_num_threads(1)
@@ -60,4 +63,5 @@ def exact_process(X, y, dy, X_test):
     X, X_test = torch.tensor(X), torch.tensor(X_test)
     tables = torch.tensor(np.concatenate([y[:, :, None], dy], axis=2)).unbind(1)
     for kind in KERNELS:
-        yield np.stack([_fit_and_predict(kind, X, t, X_test) for t in tables], axis=1)
+        found = np.stack([_fit_and_predict(kind, X, t, X_test) for t in tables], axis=2)
+        yield found if return_std else found[0]

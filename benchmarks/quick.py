@@ -17,7 +17,7 @@ from cases import CASES
 from real_tables import CLASSES, VALUES
 from report import SEEDS, in_parallel, table
 from scipy.stats import gmean
-from surrogates import default_fit
+from surrogates import default_fit, interval_score
 
 from sktangent import TangentMLPRegressor, TangentSurrogate
 
@@ -37,13 +37,11 @@ def surrogate_error(name, seed):
     return default_fit(TangentSurrogate, RUNS[name].draw(seed), seed)[1]
 
 
-def interval_score(name, seed):
-    """Return the 95% interval's width plus 40 times any miss, over the deviation."""
+def bar_score(name, seed):
     draw = CASES[name].draw(seed)
-    model = default_fit(TangentSurrogate, draw, seed)[0]
+    model, unit = default_fit(TangentSurrogate, draw, seed)[0], draw.y_test.std(axis=0)
     mean, std = model.predict(draw.X_test[:1000], return_std=True)
-    misses = (np.abs(mean - draw.y_test[:1000]) - 1.96 * std).clip(0)
-    return np.mean((3.92 * std + 40 * misses) / draw.y_test.std(axis=0))
+    return interval_score((mean - draw.y_test[:1000]) / unit, std / unit)
 
 
 def label_error(name, seed):
@@ -90,7 +88,7 @@ FAMILIES = {
         surrogate_error, list(AWKWARD), 1e-3, 2.5, 1.25
     ),
     "Error bars: interval score": Family(
-        interval_score,
+        bar_score,
         ["branin", "epidemic", "reactor, 2% noise in both"],
         1e-3,
         2.5,

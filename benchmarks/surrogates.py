@@ -2,9 +2,11 @@
 
 import pickle
 import resource
+import warnings
 from dataclasses import replace
 
 import numpy as np
+from awkward import ROUGH
 from cases import CASES, FIVE, HELD_OUT, TUNING
 from joblib.externals.loky import ProcessPoolExecutor
 from peers import PEERS, peer_result
@@ -32,32 +34,46 @@ def regressor(name, seed):
     return default_fit(TangentMLPRegressor, CASES[name].draw(seed), seed)[1:]
 
 
-def _covered(predict, X, truth):
-    mean, std = predict(X, return_std=True)
-    return 100 * np.mean(np.abs(mean - truth) < 1.96 * std)
+def interval_score(errors, std):
+    """Return the 95% interval's width plus 40 times any miss."""
+    return np.mean(3.92 * std + 40 * (np.abs(errors) - 1.96 * std).clip(0))
+
+
+def bar_scores(errors, std):
+    """Return the % inside two intervals, the score, and that of the best one factor."""
+    inside = [100 * np.mean(np.abs(errors) < z * std) for z in (0.674, 1.96)]
+    best = min(interval_score(errors, f * std) for f in np.geomspace(0.01, 100, 200))
+    return *inside, interval_score(errors, std), best
 
 
 @saved
 def surrogate(name, seed):
-    draw = CASES[name].draw(seed)
-    model, error, seconds = default_fit(TangentSurrogate, draw, seed)
-    X, few = draw.X_test[:1000], 3000 // (2 + draw.X.shape[1])
+    draw = (CASES | ROUGH)[name].draw(seed)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model, error, seconds = default_fit(TangentSurrogate, draw, seed)
+    X, few, unit = draw.X_test[:1000], 3000 // (2 + draw.X.shape[1]), draw.y_test.std(0)
+    mean, std = model.predict(X, return_std=True)
+    scores = bar_scores((mean - draw.y_test[:1000]) / unit, std / unit)
     slips = model.predict_jacobian(X) - draw.dy_test[:1000]
-    return [
-        error,
-        seconds,
-        _covered(model.predict, X, draw.y_test[:1000]),
-        _covered(model.predict_jacobian, X[:few], draw.dy_test[: len(X[:few])]),
-        np.mean(model.expected_error_ / draw.y_test.std(axis=0)) / error,
-        len(pickle.dumps(model)) / 1000,
-        np.sqrt((slips**2).mean() / (draw.dy_test**2).mean()),
-        len(model.outliers_),
-    ]
+    bars = model.predict_jacobian(X[:few], return_std=True)[1]
+    return dict(zip(["half", "inside", "score", "best score"], scores, strict=True)) | {
+        "error": error,
+        "seconds": seconds,
+        "slopes": 100 * np.mean(np.abs(slips[:few]) < 1.96 * bars),
+        "expected": np.mean(model.expected_error_ / unit) / error,
+        "stored": len(pickle.dumps(model)) / 1000,
+        "slope error": np.sqrt((slips**2).mean() / (draw.dy_test**2).mean()),
+        "outliers": len(model.outliers_),
+        "warned": bool(caught),
+    }
 
 
 def _all(name, seed):
     peers = [peer_result(peer, name, seed) for peer in PEERS]
-    return [*peers, *regressor(name, seed), *surrogate(name, seed)]
+    ours = surrogate(name, seed)
+    figures = [ours[key] for key in ("error", "seconds", "slope error", "stored")]
+    return [*peers, *regressor(name, seed), *figures]
 
 
 def surrogates():
@@ -95,18 +111,9 @@ def surrogates():
         for group, names in groups.items()
     ]
     table("Over the best peer", ["Cases", "Regressor", "Surrogate"], rows)
-    rows = [[name, *row[7:-1]] for name, row in found.items()]
-    rows.append(
-        ["mean", *np.mean([row[7:9] for row in found.values()], axis=0), "", "", ""]
-    )
-    header = [
-        "Case",
-        "Values inside, %",
-        "Partials inside, %",
-        "Expected over true error",
-    ]
-    table("Error bars", [*header, "Stored kB", "Error of partials"], rows)
-    alarms = [(n, s) for n in CASES for s in SEEDS if surrogate(n, s)[-1]]
+    rows = [[name, *row[7:]] for name, row in found.items()]
+    table("The surrogate", ["Case", "Error of partials", "Stored kB"], rows)
+    alarms = [(n, s) for n in CASES for s in SEEDS if surrogate(n, s)["outliers"]]
     print("\nDraws with a row set aside, though none is wild:", alarms)
 
 

@@ -64,9 +64,12 @@ def _to_format_3(name: str, state: dict[str, Any]) -> None:
         members = [_described(member, d) for member in committee["members"]]
         widening = np.tile(committee["widening"], (2, 1))
         committee = committee | {"members": members, "floors": np.zeros(d)}
-        committee |= {"calibration": [widening, 0 * widening], "profile": None}
+        committee |= {
+            "calibration": [widening, 0 * widening, np.zeros(d, bool)],
+            "profile": None,
+        }
         committee["breaks"] = [np.empty((2, 0, d)), np.empty(0, int)]
-        committee["breaks"] += [np.empty((0, 1 + d)), np.empty(0)]
+        committee["breaks"] += [np.empty((0, 1 + d)), np.empty(0), np.empty((0, d))]
         held = {"n_rows": len(runs["X"]), "rows": np.empty(0, int), "X": runs["X"][:0]}
         held["held"] = np.empty((2, 0, n_outputs))
         state |= {"_runs": runs, "_committee": committee, "_held_out": held}

@@ -34,6 +34,8 @@ _SHARP, _MISSED = 0.02, 0.03
 _DETOUR = 0.4
 # A model rounds a kink by this share of its bend, within this share of its segment.
 _ROUNDING, _BAND = 0.05, 0.12
+# The chance that a model has not changed regime where the tangent planes do.
+_OTHER_REGIME = 0.02
 _STEPS = np.linspace(0, 1, 17)
 
 
@@ -41,17 +43,19 @@ class Breaks(NamedTuple):
     """Segments between two `ends` (2, s, d) along which one of the `outputs` breaks.
 
     `gaps`, (s, 1 + d), is the difference of the two ends' tangent planes, which is zero
-    at a kink. `jumps` is the least jump, and zero if the output only bends.
+    at a kink. `jumps` is the least jump, and zero if the output only bends. `runs` has
+    all rows, if there is a segment.
     """
 
     ends: Array
     outputs: Array
     gaps: Array
     jumps: Array
+    runs: Array
 
     @classmethod
     def of(cls, seen: Observations, fit: Posterior | None = None) -> Breaks:
-        """Find them. A `fit` supplies unknown slopes, and clears steep, smooth bends."""
+        """Find them. A `fit` gives unknown slopes, and clears steep, smooth bends."""
         d = seen.x.shape[1]
         seen = seen.take(seen.sample(BREAK_ROWS * seen.size, BREAK_ROWS))
         slopes = np.full((seen.n_rows, d, seen.n_outputs), np.nan)
@@ -87,16 +91,18 @@ class Breaks(NamedTuple):
                 # A run on the front itself shows that it is only steep.
                 jumps *= bends[kept].max() < 2 * jumps.max()
                 planes = np.c_[y - (g * x).sum(axis=1), g][pairs]
-                found.append(cls(x[pairs], 0 * kept + j, planes[1] - planes[0], jumps))
+                found.append(
+                    cls(x[pairs], 0 * kept + j, planes[1] - planes[0], jumps, x[:0])
+                )
         ends, *rest = zip(*found, strict=True)
-        return cls(np.hstack(ends), *map(np.concatenate, rest))
+        joined = cls(np.hstack(ends), *map(np.concatenate, rest))
+        return joined._replace(runs=seen.x) if found[1:] else joined
 
     @classmethod
     def none(cls, d: int) -> Breaks:
         """Return no segments."""
-        return cls(
-            np.empty((2, 0, d)), np.empty(0, int), np.empty((0, 1 + d)), np.empty(0)
-        )
+        ends, gaps = np.empty((2, 0, d)), np.empty((0, 1 + d))
+        return cls(ends, np.empty(0, int), gaps, np.empty(0), ends[0])
 
     def jumping(self) -> Array:
         """Return the outputs that clearly jump."""
@@ -120,17 +126,35 @@ class Breaks(NamedTuple):
             bends = np.abs((gaps[:, 1:] * (second - first)).sum(axis=1)) + 1e-12
             if not jumps.any():  # A kink lies near where the tangent planes meet.
                 apart = (gaps[:, 0] + f.x @ gaps[:, 1:].T) / bends
-                shares /= 1 + (apart / _BAND) ** 4
+                shares /= 1 + (apart / _BAND) ** 2
+                # Past there, the regime of a row's nearest run may not be its own.
+                nearest = self.runs[cdist(f.x, self.runs).argmin(axis=1)]
+                is_past = apart * (gaps[:, 0] + nearest @ gaps[:, 1:].T) < 0
+                nearness = ((a + b).min(axis=1, keepdims=True) / (a + b)) ** 8
+                nearness *= is_past / nearness.sum(axis=1, keepdims=True)
+                found[:, 0, j] = _OTHER_REGIME * (nearness * (apart * bends) ** 2).sum(
+                    1
+                )
             sizes = jumps / 2 + _ROUNDING * bends, (jumps + bends / 2) / lengths
             # The shortest segments near a row place the break best.
             weights = shares * (lengths.min() / lengths) ** 8 + 1e-300
             mean = weights @ np.square(sizes).T / weights.sum(axis=1, keepdims=True)
-            found[:, :, j] = shares.max(axis=1, keepdims=True) * mean
+            found[:, :, j] += shares.max(axis=1, keepdims=True) * mean
         return found[:, f.kinds] * f.squared_lengths()[..., None]
 
 
+def off_plateau(seen: Observations) -> Array:
+    """Return the outputs with one value at many runs, and others at only a few."""
+    found = []
+    for j, (y, known) in enumerate(zip(seen.values.T, seen.has_value.T, strict=True)):
+        n_off = np.count_nonzero(y[known] != np.median(y[known]))
+        if 0 < n_off <= min(_FEWEST_SEGMENTS, known.sum() / _FEWEST_ROWS):
+            found.append(j)
+    return np.array(found, int)
+
+
 def _odd_segments(x: Array, y: Array, g: Array) -> tuple[Array, Array, Array]:
-    """Return the pairs of rows (2, s) whose defects stand out, their bends, and those."""
+    """Return the pairs of rows (2, s) that stand out, their bends and defects."""
     n, d = x.shape
     search = NearestNeighbors(n_neighbors=min(2 * d + 2, 10, n - 1)).fit(x)
     lengths, near = search.kneighbors()

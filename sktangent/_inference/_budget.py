@@ -16,7 +16,8 @@ WHITENED_PARAMETERS = 3000
 # one for all values and derivatives, known or not, which may be so many times that.
 PROCESS_SIZE, PROCESS_OUTPUTS, PROCESS_SLOTS = 2500, 8, 2.5
 # Each trial of its hyperparameters factors one too, so the search sees a sample.
-SEARCH_SIZE = 600
+# Up to a second size, each of its starts can run to the end.
+SEARCH_SIZE, CHEAP_SEARCH = 600, 100
 # The screening and a race's first stage see a sample of this size, and so many rows.
 FIRST_SIZE, FIRST_ROWS = 30_000, 1500
 # The error bars of larger data come from a sample of this size. Where a row has very
@@ -56,5 +57,5 @@ SCREENING = Budget(4, n_steps=4, n_warm=200)
 FIRST = Budget(2, share=0.5, restarts=True)
 SECOND = Budget(2, n_warm=0, share=0)
 THIRD = Budget(3, n_warm=0, share=1 / 3)
-LAST = Budget(6, n_warm=0, n_samples=2)
+LAST = Budget(6, n_warm=0, n_samples=2, restarts=True)
 WARM = Budget(2, n_warm=0, n_samples=2, share=1 / 3)

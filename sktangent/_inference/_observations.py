@@ -171,7 +171,7 @@ class Observations(NamedTuple):
         return Functional.values(rows.clip(x.min(axis=0), x.max(axis=0)))
 
     def scattered(self, count: int) -> Functional:
-        """Return values at rows whose cells are drawn apart, and reach as new ones do."""
+        """Return values at rows of independent cells, which reach as new ones do."""
         (n, d), centre = self.x.shape, self.x.mean(axis=0)
         rng = np.random.default_rng(0)
         ranked = np.sort(self.x, axis=0) - centre

@@ -16,7 +16,7 @@ from .._utils._threads import one_scipy_thread
 from ..engine._kernels import PROFILES, KernelExpansion
 from ..engine._layer import Array
 from ..engine._network import Network
-from ._budget import SEARCH_SIZE, Budget
+from ._budget import CHEAP_SEARCH, SEARCH_SIZE, Budget
 from ._functionals import Functional
 from ._observations import Observations, WarpRanges
 from ._posterior import FittedPosterior, MeanNetwork
@@ -75,7 +75,8 @@ class ProcessPosterior(FittedPosterior):
         if not n_trials:
             return first
         # Long lengths take wiggles for noise, so also start short and exact.
-        short = first._replace(stretches=first.stretches + 1.2, noises=first.noises - 8)
+        usual = prior.centre
+        short = usual._replace(stretches=usual.stretches + 1.2, noises=usual.noises - 8)
         size = max(seen.counts[:, j].sum(), 1)
 
         def loss(point: Array) -> tuple[float, Array]:
@@ -93,10 +94,11 @@ class ProcessPosterior(FittedPosterior):
             return minimize(loss, start, jac=True, bounds=prior.bounds, options=options)
 
         point = first.packed()
-        if restarts:  # The better start shows early, and it alone goes on.
-            runs = [run(start.packed(), n_trials // 3) for start in (first, short)]
-            point, n_trials = min(runs, key=lambda run: run.fun).x, n_trials * 2 // 3
-        return first.unpacked(run(point, n_trials).x)
+        if restarts:  # Where trials are dear, the better start soon goes on alone.
+            count = n_trials if size <= CHEAP_SEARCH else n_trials // 3
+            runs = [run(start.packed(), count) for start in (first, short)]
+            point, n_trials = min(runs, key=lambda run: run.fun).x, n_trials - count
+        return first.unpacked(run(point, n_trials).x if n_trials else point)
 
     def trained(self, observations: Observations, budget: Budget) -> Self:
         """Return it on these observations, after a search of the hyperparameters."""

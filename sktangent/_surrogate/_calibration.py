@@ -26,11 +26,13 @@ _MISFIT = 1e-7
 class Calibration(NamedTuple):
     """A variance is the model's plus its `misfit`, times the `widening` squared.
 
-    Both are (2, m), for the values and then the derivatives. `breaks` add their own.
+    Both are (2, m), for the values and then the derivatives. `breaks` add to it, and so
+    does a step along an input that `is_constant` in the runs: no curvature is known.
     """
 
     widening: Array
     misfit: Array
+    is_constant: Array
     breaks: Breaks
 
     @classmethod
@@ -69,20 +71,28 @@ class Calibration(NamedTuple):
         doubt = stdtrit((counts - 1).clip(1), 0.975) / ndtri(0.975)
         values, slopes = split(misfit_in(noise))
         misfit = np.array([values, slopes.sum(axis=0) / max(len(slopes), 1)])
-        return cls(np.transpose(widening) * doubt, misfit, breaks)
+        return cls(
+            np.transpose(widening) * doubt, misfit, np.ptp(seen.x, axis=0) == 0, breaks
+        )
 
     @classmethod
     def plain(cls, seen: Observations) -> Calibration:
         """Return the one that changes nothing."""
-        ones = np.ones((2, seen.n_outputs))
-        return cls(ones, 0 * ones, Breaks.none(seen.x.shape[1]))
+        ones, d = np.ones((2, seen.n_outputs)), seen.x.shape[1]
+        return cls(ones, 0 * ones, np.zeros(d, bool), Breaks.none(d))
 
     def applied(
         self, variances: Array, f: Functional, is_held_out: bool = False
     ) -> Array:
         """Return the calibrated variances of a functional."""
         widening, misfit = self.widening[f.kinds], self.misfit[f.kinds]
-        found = widening**2 * (variances + misfit * f.squared_lengths()[..., None])
+        lengths, steps = (
+            f.squared_lengths(),
+            (f.x[:, self.is_constant] ** 2).sum(axis=1),
+        )
+        found = widening**2 * (variances + misfit * lengths[..., None])
+        # A slope may change by as much as itself while it moves y by one deviation.
+        found = found + (np.c_[steps**2 / 4, steps][:, f.kinds] * lengths)[..., None]
         return found + self.breaks.variance(f, widening.shape[1], is_held_out)
 
 

@@ -116,7 +116,7 @@ class Committee(Posterior):
                 for m in self.members
             ],
             "weights": self.weights,
-            "calibration": list(self.calibration[:2]),
+            "calibration": list(self.calibration[:3]),
             "breaks": list(self.calibration.breaks),
             "observations": list(self.observations),
         }
@@ -129,6 +129,8 @@ class Committee(Posterior):
             KINDS[m["kind"]].from_plain(m, WarpRanges(*m["ranges"]), observations)
             for m in plain["members"]
         ]
-        widening, misfit = plain["calibration"]
-        calibration = Calibration(widening, misfit, Breaks(*plain["breaks"]))
+        widening, misfit, is_constant = plain["calibration"]
+        calibration = Calibration(
+            widening, misfit, is_constant, Breaks(*plain["breaks"])
+        )
         return cls(members, plain["weights"], calibration)

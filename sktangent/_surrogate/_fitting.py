@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from .._data._decades import Logarithms
 from .._data._problem import Problem
 from .._estimator._validation import Data
-from .._inference._breaks import Breaks
+from .._inference._breaks import Breaks, off_plateau
 from .._inference._functionals import split
 from .._inference._observations import Observations
 from .._inference._screening._findings import Findings, screened
@@ -70,7 +70,8 @@ def cold_fit(raw: Data, scope: Scope, options: SurrogateOptions) -> Fit:
     problem = scaled_problem(data, scope.outliers == "drop", None)
     problem, screening, findings = _screened(problem, scope, None)
     observations = Observations.of(problem)
-    screening = screening.across_jumps(Breaks.of(observations).jumping())
+    jumping = Breaks.of(observations).jumping()
+    screening = screening.across_jumps(np.append(jumping, off_plateau(observations)))
     race = Race(observations, screening, options)
     entrants, seen, scaling = race.run(), race.weighted, problem.source.scaling
     folds = [entrant.held for entrant in entrants]
@@ -110,16 +111,17 @@ def warm_fit(
     if (surprise := surprise_of(committee, seen, held)) is None:
         return None
     problem, screening, findings = _screened(first, scope, committee)
+    screening = screening.across_jumps(committee.calibration.breaks.jumping())
     race = Race(Observations.of(problem), screening, options, earlier.profile)
     race.weigh(committee)
     if not (members := race.refreshed(committee.members)):
         return None
     committee = replace(committee, members=race.sharing(members))
-    widening, misfit, _ = committee.calibration
-    breaks = Breaks.of(race.weighted, committee)
-    committee = replace(
-        committee, calibration=Calibration(widening * surprise, misfit, breaks)
+    calibration = committee.calibration._replace(
+        widening=committee.calibration.widening * surprise,
+        breaks=Breaks.of(race.weighted, committee),
     )
+    committee = replace(committee, calibration=calibration)
     found = _in_raw_units(earlier, seen, held, split(held.variances).values)
     model = replace(earlier, committee=committee)
     return Fit(model, data, race.observations, findings, first.index[rows], found)

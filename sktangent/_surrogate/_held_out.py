@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from .._data._gross import is_plateau
 from .._inference._budget import FOLD_ROWS
 from .._inference._functionals import split
 from .._inference._observations import Observations
@@ -28,8 +29,15 @@ def folds_of(observations: Observations, seed: int) -> list[Array]:
     scarcity = np.where(has_value, has_value.sum(axis=0), np.inf).min(axis=1)
     strata = np.full(len(firsts), np.inf)
     np.minimum.at(strata, groups, scarcity)
+    for y, known in zip(observations.values.T, has_value.T, strict=True):
+        # A first stage without the one run that shows anything would learn a constant.
+        *_, second, first = np.sort(
+            np.r_[0, 0, far := np.abs(y - np.median(y[known])) * known]
+        )
+        if known.sum() > 5 and (first > 3 * second or is_plateau(y[known])):
+            strata[groups[far.argmax()]] = np.nan
     places, rng = np.full(len(firsts), -1), np.random.default_rng(seed)
-    for stratum in np.unique(strata):
+    for stratum in np.unique(strata[~np.isnan(strata)]):
         some = rng.permutation(np.flatnonzero(strata == stratum))
         size = min(max(round(_SHARE * len(some)), 1), FOLD_ROWS)
         dealt = np.arange(4).repeat(size) if len(some) > 3 else [1, 3] * (len(some) > 1)

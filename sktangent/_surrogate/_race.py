@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
@@ -42,9 +42,9 @@ _NO_ROWS = np.empty(0, int)
 
 
 class Entrant(NamedTuple):
-    """A design, its latest member, and its predictions of the folds so far."""
+    """A design, or None in a warm start; its member; its predictions of folds."""
 
-    design: Design
+    design: Any
     member: Member
     folds: tuple[HeldOut, ...] = ()
 
@@ -94,9 +94,10 @@ class Race:
         # Not every backend can yield results as they come, so a bar counts whole waves.
         wave = effective_n_jobs(n_jobs) if verbose else max(len(entrants), 1)
         found: list[Entrant | None] = []
+        count = sum(e.design != PLANE for e in entrants)  # The plane takes no time.
         task, unseen = delayed(_advanced), self.weighted.take(fold)
         with (
-            progress_bar(verbose, len(entrants), f"{len(rows)} rows", "Member") as show,
+            progress_bar(verbose, count, f"{len(rows)} rows", "Member") as show,
             Parallel(n_jobs) as parallel,
         ):
             for start in range(0, len(entrants), wave):
@@ -105,15 +106,13 @@ class Race:
                     task(e.member, seen, budget, unseen, every) for e in some
                 )
                 for (design, _, folds), result in zip(some, results, strict=True):
-                    if result is None:
-                        show("broke down")
-                        found.append(None)
-                        continue
-                    member, held = result
-                    show(f"log evidence {member.log_evidence / seen.size:.2f} each")
-                    found.append(
-                        Entrant(design, member, (*folds, held._replace(rows=fold)))
-                    )
+                    member, held = result or (None, None)
+                    evidence = member.log_evidence / seen.size if member else math.nan
+                    if design != PLANE:
+                        show(f"log evidence {evidence:.2f} an observation")
+                    if member and held:
+                        folds = (*folds, held._replace(rows=fold))
+                    found.append(member and Entrant(design, member, folds))
         return found
 
     def _without(self, *folds: Array) -> Array:
@@ -227,12 +226,17 @@ class Race:
         twins = self._on(twins, rows, _budget.SECOND, c)
         twins = self._on(twins, self._without(d), _budget.THIRD, d)
         pairs = zip(entrants, twins, strict=True)
-        return [e._replace(folds=e.folds + twin.folds) for e, twin in pairs]
+        entrants = [e._replace(folds=e.folds + twin.folds) for e, twin in pairs]
+        # Another start of the leader shows what one network cannot know of itself.
+        leader = entrants[best := self._scores(entrants).argmax()]
+        if leader.design != PLANE and not leader.member.needs_all_rows:
+            entrants.append(leader._replace(member=twins[best].member))
+        return entrants
 
     def refreshed(self, earlier: Sequence[Member]) -> list[Member]:
         """Train an earlier fit's members a little. Return none if one breaks down."""
         members = [m.resumed(self.weighted, self.screening.noise) for m in earlier]
-        entrants = [Entrant(PLANE, member) for member in members]
+        entrants = [Entrant(None, member) for member in members]
         found = self._stage(entrants, self._without(_NO_ROWS), _budget.WARM)
         return [e.member for e in found if e] if all(found) else []
 

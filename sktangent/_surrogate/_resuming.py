@@ -20,7 +20,7 @@ _MOST_GROWTH = 1.3
 # share of the output's deviation.
 _MOST_SURPRISE, _LEAST_MISS = np.array([5.0, 8.0]), 1e-4
 # Or if a new row lies beyond the others by this share of their range.
-_MOST_REACH = 0.25
+_MOST_REACH = 0.5
 # The earlier calibration counts as so many new rows.
 _PRIOR_ROWS = 10
 

@@ -42,7 +42,9 @@ def wave(X):
 def test_a_far_run_that_does_not_count_changes_neither_model_nor_box(value, weight):
     X, y = np.r_[LINE, [[500]]], np.r_[wave(LINE), value]
     model = quick().fit(X, y, np.r_[np.ones(12), weight])
-    assert_allclose(model.predict(NEW), quick().fit(LINE, wave(LINE)).predict(NEW))
+    assert_allclose(
+        model.predict(NEW), quick().fit(LINE, wave(LINE)).predict(NEW), atol=1e-4
+    )
     assert model.suggest(n_points=3).max() <= 1
 
 

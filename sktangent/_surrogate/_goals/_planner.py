@@ -24,6 +24,8 @@ _RESPONSES, _MOST_RESPONSES = 1400, 4000
 DRAWS = 1000
 # Rows closer than this, in scaled units, are one run.
 _SAME = 1e-6
+# What a row loses in log chance if its nearest run has failed.
+_AVOIDED = 15.0
 # If a smaller share of random rows meets the limits, rows are moved to where they do.
 _RARELY_MET = 0.1
 # Rows with less chance than this to meet the limits get a warning.
@@ -108,7 +110,9 @@ class Planner(ABC):
         good, failed, done = (
             tree.query(x)[0].clip(1e-50) for tree in (self.good, self.failed, self.done)
         )
-        return np.where(done > _SAME, -np.log1p((good / failed) ** 4), -np.inf)
+        # A model is unsure where runs fail, and would be drawn there at any fair odds.
+        chance = -np.log1p((good / failed) ** 4) - _AVOIDED * (good > failed)
+        return np.where(done > _SAME, chance, -np.inf)
 
     def _moments(self, X: Array) -> tuple[Array, Array]:
         least = 1e-12 * self.model.outputs.scale
