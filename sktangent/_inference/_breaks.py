@@ -36,6 +36,8 @@ _DETOUR = 0.4
 _ROUNDING, _BAND = 0.05, 0.12
 # The chance that a model has not changed regime where the tangent planes do.
 _OTHER_REGIME = 0.02
+# A run is as good as on a kink if it is nearer to it than this share of a row's way.
+_NEAR_KINK = 0.7
 _STEPS = np.linspace(0, 1, 17)
 
 
@@ -127,9 +129,10 @@ class Breaks(NamedTuple):
             if not jumps.any():  # A kink lies near where the tangent planes meet.
                 apart = (gaps[:, 0] + f.x @ gaps[:, 1:].T) / bends
                 shares /= 1 + (apart / _BAND) ** 2
-                # Past there, the regime of a row's nearest run may not be its own.
+                # If a row's nearest run lies there or beyond, its regime may differ.
                 nearest = self.runs[cdist(f.x, self.runs).argmin(axis=1)]
-                is_past = apart * (gaps[:, 0] + nearest @ gaps[:, 1:].T) < 0
+                there = (gaps[:, 0] + nearest @ gaps[:, 1:].T) / bends
+                is_past = apart * there < _NEAR_KINK * apart**2
                 nearness = ((a + b).min(axis=1, keepdims=True) / (a + b)) ** 8
                 nearness *= is_past / nearness.sum(axis=1, keepdims=True)
                 found[:, 0, j] = _OTHER_REGIME * (nearness * (apart * bends) ** 2).sum(

@@ -23,8 +23,12 @@ FIRST_SIZE, FIRST_ROWS = 30_000, 1500
 # The error bars of larger data come from a sample of this size. Where a row has very
 # many observations, it grows towards so many rows, up to a second size.
 KEPT, KEPT_ROWS, MOST_KEPT = 4000, 75, 10_000
-# A fold has at most so many rows. A second pair of folds runs if the first has fewer.
-FOLD_ROWS, ENOUGH_HELD = 150, 100
+# A fold has about so many observations, within so many rows.
+FOLD_SIZE, FOLD_ROWS = 600, (30, 150)
+# A second pair of folds runs if the first has under so many rows, up to this size.
+FEW_HELD, SECOND_PAIR_SIZE = 20, 700
+# The noise's profile is fitted to a sample of this size.
+PROFILE_SIZE = 1200
 # A discrepancy is fitted to so many values, and its amplitudes to so many.
 DISCREPANCY_ROWS, DISCREPANCY_SEARCH = 600, 120
 # Breaks are sought among so many rows, and an output keeps so many.
@@ -55,7 +59,7 @@ class Budget(NamedTuple):
 SCREENING = Budget(4, n_steps=4, n_warm=200)
 # A surrogate's stages. The first two lack two folds, the third one, and the last none.
 FIRST = Budget(2, share=0.5, restarts=True)
-SECOND = Budget(2, n_warm=0, share=0)
-THIRD = Budget(3, n_warm=0, share=1 / 3)
-LAST = Budget(6, n_warm=0, n_samples=2, restarts=True)
+SECOND = Budget(1, n_warm=0, share=0)
+THIRD = Budget(2, n_warm=0, share=1 / 4)
+LAST = Budget(5, n_warm=0, n_samples=2, restarts=True)
 WARM = Budget(2, n_warm=0, n_samples=2, share=1 / 3)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine._layer import Array
+from ._budget import PROFILE_SIZE
 from ._functionals import Functional, Split, split
 from ._observations import Observations
 from ._posterior import Posterior
@@ -15,7 +16,7 @@ from ._ridge import RidgeFit
 
 # Noise below this share of an output's deviation is taken to be even.
 _LEAST_NOISE = 3e-3
-_FEWEST_FREEDOMS, _MOST_OBSERVATIONS, _N_WAVES = 12, 3000, 24
+_FEWEST_FREEDOMS, _N_WAVES = 12, 24
 # A profile must lead even noise by so many standard errors, on rows that it left out.
 _LEAST_LEAD = 2.5
 # The variance stays within these multiples of its mean.
@@ -45,7 +46,7 @@ class NoiseProfile(NamedTuple):
         """
         if (fit.noise < _LEAST_NOISE**2).all():
             return None
-        rows = seen.sample(_MOST_OBSERVATIONS)
+        rows = seen.sample(max(PROFILE_SIZE, 60 * seen.size // seen.n_rows))
         seen, weights = seen.take(rows), weights[rows]
         mean, d = fit.mean(seen.functional), seen.x.shape[1]
         leverages = fit.variance(seen.functional) * seen.weights / fit.noise

@@ -12,6 +12,7 @@ from .._data._problem import FAINT, Balance, Problem
 from .._utils._memory import check_fits
 from ..engine._layer import Array
 from ..engine._warps import ExpWarp, LogWarp
+from ._budget import KEPT, KEPT_ROWS, MOST_KEPT
 from ._functionals import Functional
 
 
@@ -162,6 +163,12 @@ class Observations(NamedTuple):
         is_scarce = known[:count].sum(axis=0) < least
         extra = [order[has][:least] for has in known.T[is_scarce]]
         return np.unique(np.concatenate([order[:count], *extra]))
+
+    def thinned(self) -> Observations:
+        """Return a sample for the error bars, weighted to stand for all."""
+        size = min(max(KEPT, KEPT_ROWS * self.size // self.n_rows), MOST_KEPT)
+        some = self.take(self.sample(size))
+        return some._replace(weights=some.weights * (self.n_rows / some.n_rows))
 
     def probes(self, count: int = 2000) -> Functional:
         """Return values at random rows with the covariance and the range of these."""

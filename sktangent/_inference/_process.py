@@ -84,11 +84,12 @@ class Process:
         """Return the gradient of `log_evidence`."""
         x, v, targets, *_ = self.observations
         known, shape = self.known, self.weights.shape
-        inverse = linalg.lapack.dpotri(self.lower, lower=True)[0]
-        np.einsum("ii->i", inverse)[:] /= 2  # LAPACK fills one triangle.
-        W: Array = np.outer(self.alpha, self.alpha)
-        W -= inverse.T
-        W -= inverse
+        # W = ααᵀ − K⁻¹. LAPACK fills one triangle of it.
+        half = linalg.lapack.dpotri(self.lower, lower=True)[0]
+        half = linalg.blas.dsyr(-1.0, self.alpha, lower=True, a=half, overwrite_a=True)
+        np.einsum("ii->i", half)[:] /= 2
+        half *= -1
+        W: Array = np.add(half.T, half, order="C")
         of_noise = self._table(W.diagonal() * self.variances).sum(axis=0) / 2
         np.einsum("ii->i", W)[:] *= 1 + _NUGGET * math.sqrt(len(W))
         if len(known) < self.weights.size:

@@ -107,10 +107,12 @@ class ProcessPosterior(FittedPosterior):
         some = observations.take(observations.sample(int(size)))
         cost = m * (some.n_rows * some.functional.width / SEARCH_SIZE) ** 2.5
         n_trials = int(np.clip(50 / cost, 10, 150) * budget.share)
+        # Only the squared exponential is prone to take wiggles for noise.
+        restarts = budget.restarts and cost < 0.5 and self.kernel == "smooth"
         found, expansions, evidence = [], [], 0.0
         with one_scipy_thread():
             for j, prior in enumerate(self.priors):
-                best = self._searched(j, some, n_trials, budget.restarts and cost < 0.5)
+                best = self._searched(j, some, n_trials, restarts)
                 process = self._process(j, best, observations)
                 found.append(best)
                 expansions.append(process.expansion())

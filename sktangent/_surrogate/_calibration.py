@@ -16,7 +16,8 @@ from ._held_out import HeldOut
 # Errors over their deviations follow Student's law, as the model is itself uncertain.
 _FREEDOM = 8
 # The log of a factor has Student's prior: near zero, unless the rows say otherwise.
-_LOGS, _PRIOR_SCALE, _PRIOR_FREEDOM = np.linspace(-3, 9, 161), 0.25, 3
+_LOGS, _PRIOR_SCALE, _PRIOR_FREEDOM = np.linspace(-3, 9, 121), 0.25, 3
+_NOISE_FACTORS, _MOST_ERRORS = np.geomspace(0.3, 1.5, 12), 3000
 # What a row's derivatives say of its value's bar, and the reverse, counts this much.
 _BORROWED = 0.5
 # Noise with a variance below this, in scaled units, is taken for the model's misfit.
@@ -97,11 +98,17 @@ class Calibration(NamedTuple):
 
 
 def _log_likelihoods(known: Array, *tables: Array) -> Array:
-    """Return the log likelihood of each factor. The noise is not widened."""
-    squares, variances, noises = (table[known][:20_000] for table in tables)
-    totals = np.exp(2 * _LOGS)[:, None] * variances + noises + 1e-300
-    misfits = (_FREEDOM + 1) * np.log1p(squares / totals / _FREEDOM)
-    return -(np.log(totals) + misfits).sum(axis=1) / 2
+    """Return the log likelihood of each factor.
+
+    The noise gets a factor of its own, or a slight error in it would decide.
+    """
+    squares, variances, noises = (table[known][:_MOST_ERRORS] for table in tables)
+    found = []
+    for factor in _NOISE_FACTORS:
+        totals = np.exp(2 * _LOGS)[:, None] * variances + factor * noises + 1e-300
+        misfits = (_FREEDOM + 1) * np.log1p(squares / totals / _FREEDOM)
+        found.append(-(np.log(totals) + misfits).sum(axis=1) / 2)
+    return np.max(found, axis=0)
 
 
 def _factor(log_likelihoods: Array) -> float:

@@ -21,18 +21,12 @@ from ._members import KINDS, Member
 
 # Bayes's weights would leave one member, and Laplace's evidence is too rough for that.
 # These are the weights that so many observations of the same kind would give.
-_TEMPER = 2.5
+TEMPER = 2.0
 _LEAST_WEIGHT = 0.01
 # On so many values, other weights that lead by this many standard errors take over.
 _FEWEST_TO_DECIDE, _MARGIN = 8, 1.5
-
-
-def scores_of(
-    members: Sequence[Member], held: Sequence[HeldOut], seen: Observations
-) -> Array:
-    """Return log weights. The evidence counts a value as one among many derivatives."""
-    evidence = np.array([m.log_evidence / m.observations.size for m in members])
-    return _TEMPER * evidence - [some.risk(seen) for some in held]
+# A small share of a poor member would spoil a very good one, so it takes a real doubt.
+_OVERRULED = 0.8
 
 
 class _Errors(NamedTuple):
@@ -49,10 +43,22 @@ class _Errors(NamedTuple):
 
 
 def weights_of(
-    members: Sequence[Member], held: Sequence[HeldOut], seen: Observations
+    members: Sequence[Member],
+    evidence: Array,
+    held: Sequence[HeldOut],
+    seen: Observations,
 ) -> Array:
-    """Return the weights: the evidence proposes them, and the unseen values decide."""
-    weights = softmax(scores_of(members, held, seen))
+    """Return the weights: the evidence proposes them, and the unseen values decide.
+
+    `evidence` is that of one observation, so it counts a value as one among many
+    derivatives. The variances of the values make up for that.
+    """
+    probes, risks = seen.probes(100), np.array([some.risk(seen) for some in held])
+    # A member's last stage may have lowered its error far below the held-out one.
+    variances = [
+        split(m.variance(probes).mean(axis=0) + m.noise).values for m in members
+    ]
+    weights = softmax(TEMPER * evidence - risks / 2 - np.log(variances).mean(axis=1))
     shares = split(seen.weights[held[0].rows]).values
     if np.count_nonzero(is_tested := shares.any(axis=1)) >= _FEWEST_TO_DECIDE:
         errors = [split(some.errors).values * np.sqrt(shares) for some in held]
@@ -64,7 +70,8 @@ def weights_of(
         )
         tables = [_Errors(i, (e / unit)[is_tested]) for i, e in enumerate(errors)]
         picks = comparison.blend(tables, _MARGIN)
-        weights = picks[0] * weights + picks[1:]
+        if picks[0] < _OVERRULED:
+            weights = picks[0] * weights + picks[1:]
     weights = np.where(weights >= _LEAST_WEIGHT, weights, 0)
     return weights / weights.sum()
 

@@ -75,10 +75,13 @@ def cold_fit(raw: Data, scope: Scope, options: SurrogateOptions) -> Fit:
     race = Race(observations, screening, options)
     entrants, seen, scaling = race.run(), race.weighted, problem.source.scaling
     folds = [entrant.held for entrant in entrants]
-    weights = weights_of([entrant.member for entrant in entrants], folds, seen)
-    members = [e.member for e, weight in zip(entrants, weights, strict=True) if weight]
+    members = race.sharing([entrant.member for entrant in entrants])
+    with one_scipy_thread():
+        evidence = np.array([entrant.evidence for entrant in entrants])
+        weights = weights_of(members, evidence, folds, seen)
+    members = [m for m, weight in zip(members, weights, strict=True) if weight]
     held, weights = HeldOut.mixed(folds, weights), weights[weights > 0]
-    committee = Committee(race.sharing(members), weights, Calibration.plain(seen))
+    committee = Committee(members, weights, Calibration.plain(seen))
     lost = lost_variance(data.tangents) / scaling.outputs.scale**2
     breaks = Breaks.of(seen, committee)
     calibration = Calibration.of(held, seen, committee.noise, lost, breaks)
@@ -144,7 +147,7 @@ def error_attributes(fit: Fit) -> dict[str, Any]:
             lengths = np.sqrt(((v / scale) ** 2).sum(2).mean(0))
         partials = derivatives[: len(lengths)].T * lengths
     with one_scipy_thread():
-        variances = split(model.committee.variance(seen.scattered(400))).values
+        variances = split(model.committee.variance(seen.scattered(300))).values
     error = np.sqrt(variances.mean(axis=0)) * model.outputs.scale
     if len(fit.rows) >= 8:  # Probes may leave the thin region that real rows keep to.
         error = np.minimum(error, 3 * np.sqrt(np.mean(fit.held[1] ** 2, axis=0)))

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from .._data._gross import is_plateau
-from .._inference._budget import FOLD_ROWS
+from .._inference._budget import FOLD_ROWS, FOLD_SIZE
 from .._inference._functionals import split
 from .._inference._observations import Observations
 from .._inference._posterior import Posterior
@@ -36,10 +36,11 @@ def folds_of(observations: Observations, seed: int) -> list[Array]:
         )
         if known.sum() > 5 and (first > 3 * second or is_plateau(y[known])):
             strata[groups[far.argmax()]] = np.nan
+    most = np.clip(FOLD_SIZE * observations.n_rows // observations.size, *FOLD_ROWS)
     places, rng = np.full(len(firsts), -1), np.random.default_rng(seed)
     for stratum in np.unique(strata[~np.isnan(strata)]):
         some = rng.permutation(np.flatnonzero(strata == stratum))
-        size = min(max(round(_SHARE * len(some)), 1), FOLD_ROWS)
+        size = min(max(round(_SHARE * len(some)), 1), most)
         dealt = np.arange(4).repeat(size) if len(some) > 3 else [1, 3] * (len(some) > 1)
         places[some[: len(dealt)]] = dealt
     is_used = observations.weights.any(axis=(1, 2))
@@ -55,14 +56,21 @@ class HeldOut(NamedTuple):
     noises: Array
 
     @classmethod
-    def of(cls, fit: Posterior, observations: Observations, rows: Array) -> HeldOut:
-        """Predict some rows."""
+    def of(
+        cls,
+        fit: Posterior,
+        observations: Observations,
+        rows: Array,
+        has_bars: bool = True,
+    ) -> HeldOut:
+        """Predict some rows. Without bars, which are dear, the variances are zero."""
         some = observations.take(rows)
         if not len(rows):
-            return cls(rows, *[some.targets] * 3)
+            return cls(rows, some.targets, some.targets, some.targets)
         errors = fit.mean(some.functional) - some.targets
+        variances = fit.variance(some.functional) if has_bars else 0 * errors
         noises = fit.noise / np.where(some.weights, some.weights, 1)
-        return cls(rows, errors, fit.variance(some.functional), noises)
+        return cls(rows, errors, variances, noises)
 
     @classmethod
     def joined(cls, parts: Sequence[HeldOut]) -> HeldOut:

@@ -23,7 +23,7 @@ from .._inference._posterior import Posterior
 from .._inference._screening._screen import Screening
 from .._utils._threads import one_scipy_thread
 from ..engine._layer import Array
-from ._committee import scores_of
+from ._committee import TEMPER
 from ._corrected import corrected
 from ._designs import PLANE, SurrogateOptions, designs_for, drawn
 from ._held_out import HeldOut, folds_of
@@ -35,7 +35,7 @@ _MOST_SWING = 3.0
 # What rounding can do to one member. The others go on.
 _NUMERICAL = (FloatingPointError, np.linalg.LinAlgError)
 # A finalist goes on while its score is within this of the best, or else its risk.
-_SCORE_GAP, _RISK_GAP = 5.0, 0.1
+_SCORE_GAP, _RISK_GAP = 4.0, 0.1
 # The plane goes on while its log evidence is within this, or its risk is the least.
 _DECISIVE = 10.0
 _NO_ROWS = np.empty(0, int)
@@ -47,6 +47,8 @@ class Entrant(NamedTuple):
     design: Any
     member: Member
     folds: tuple[HeldOut, ...] = ()
+    # The log evidence of an observation.
+    evidence: float = -math.inf
 
     @property
     def held(self) -> HeldOut:
@@ -55,18 +57,26 @@ class Entrant(NamedTuple):
 
 
 def _advanced(
-    member: Member, seen: Observations, budget: Budget, whole: Observations, fold: Array
-) -> tuple[Member, HeldOut] | None:
-    """Train a member, and predict a fold. Return None if it breaks down."""
+    entrant: Entrant,
+    seen: Observations,
+    budget: Budget,
+    unseen: Observations,
+    fold: Array,
+) -> Entrant | None:
+    """Train a member, and predict the rows of a fold. Return None if it breaks down."""
     try:
-        member = member.trained(seen, budget)
+        member = entrant.member.trained(seen, budget)
         with np.errstate(over="ignore", invalid="ignore"), one_scipy_thread():
             member = corrected(member)
-            held = HeldOut.of(member, whole, fold)
+            member = member if member.needs_all_rows else member.given(seen.thinned())
+            rows, has_bars = np.arange(len(fold)), budget != _budget.FIRST
+            held = HeldOut.of(member, unseen, rows, has_bars)._replace(rows=fold)
     except _NUMERICAL:
         return None
-    is_finite = math.isfinite(member.log_evidence + np.sum(held[1:]))
-    return (member, held) if is_finite else None
+    if not math.isfinite(member.log_evidence + np.sum(held[1:])):
+        return None
+    evidence = member.log_evidence / seen.size
+    return Entrant(entrant.design, member, (*entrant.folds, held), evidence)
 
 
 @dataclass(eq=False)
@@ -101,26 +111,20 @@ class Race:
             Parallel(n_jobs) as parallel,
         ):
             for start in range(0, len(entrants), wave):
-                some, every = entrants[start : start + wave], np.arange(len(fold))
-                results = parallel(
-                    task(e.member, seen, budget, unseen, every) for e in some
-                )
-                for (design, _, folds), result in zip(some, results, strict=True):
-                    member, held = result or (None, None)
-                    evidence = member.log_evidence / seen.size if member else math.nan
-                    if design != PLANE:
+                some = entrants[start : start + wave]
+                found += parallel(task(e, seen, budget, unseen, fold) for e in some)
+                for old, new in zip(some, found[start:], strict=True):
+                    if old.design != PLANE:
+                        evidence = new.evidence if new else math.nan
                         show(f"log evidence {evidence:.2f} an observation")
-                    if member and held:
-                        folds = (*folds, held._replace(rows=fold))
-                    found.append(member and Entrant(design, member, folds))
         return found
 
     def _without(self, *folds: Array) -> Array:
         return np.delete(np.arange(self.observations.n_rows), np.concatenate(folds))
 
     def _scores(self, entrants: list[Entrant]) -> Array:
-        members, held = [e.member for e in entrants], [e.held for e in entrants]
-        return scores_of(members, held, self.weighted)
+        risks = [e.held.risk(self.weighted) for e in entrants]
+        return TEMPER * np.array([e.evidence for e in entrants]) - risks
 
     def _learn_noise(self, entrants: list[Entrant], rows: Array) -> None:
         """Weigh the observations by the size of the leader's residuals."""
@@ -202,7 +206,8 @@ class Race:
                 "tangents and sample_weight for entries of an absurd size."
             )
         entrants = self._finalists(entrants)
-        self._learn_noise(entrants, rows)
+        if len(rows) * self.observations.functional.width <= _budget.EXACT_STEPS:
+            self._learn_noise(entrants, rows)
         entrants = [e._replace(folds=()) for e in entrants]
         entrants = self._on(entrants, rows := self._without(a, b), _budget.SECOND, a)
         self._learn_noise(entrants, rows)
@@ -210,7 +215,8 @@ class Race:
             self._on(entrants, rows := self._without(b), _budget.THIRD, b)
         )
         self._learn_noise(entrants, rows)
-        if len(a) + len(b) < _budget.ENOUGH_HELD and len(d):
+        is_small = self.observations.size <= _budget.SECOND_PAIR_SIZE
+        if is_small and len(a) + len(b) < _budget.FEW_HELD and len(d):
             entrants = self._with_more_folds(entrants, c, d)
         entrants = self._on(entrants, self._without(_NO_ROWS), _budget.LAST)
         return _bounded(entrants, self.observations)
@@ -230,7 +236,7 @@ class Race:
         # Another start of the leader shows what one network cannot know of itself.
         leader = entrants[best := self._scores(entrants).argmax()]
         if leader.design != PLANE and not leader.member.needs_all_rows:
-            entrants.append(leader._replace(member=twins[best].member))
+            entrants.append(twins[best]._replace(folds=leader.folds))
         return entrants
 
     def refreshed(self, earlier: Sequence[Member]) -> list[Member]:
@@ -242,13 +248,8 @@ class Race:
 
     def sharing(self, members: list[Member]) -> list[Member]:
         """Give all members one table of observations: all, or a weighted sample."""
-        seen = self.weighted
-        if not any(member.needs_all_rows for member in members):
-            wanted = _budget.KEPT_ROWS * seen.size // seen.n_rows
-            some = seen.take(
-                seen.sample(min(max(_budget.KEPT, wanted), _budget.MOST_KEPT))
-            )
-            seen = some._replace(weights=some.weights * (seen.n_rows / some.n_rows))
+        is_whole = any(member.needs_all_rows for member in members)
+        seen = self.weighted if is_whole else self.weighted.thinned()
         return [member.given(seen) for member in members]
 
 

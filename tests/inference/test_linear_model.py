@@ -112,14 +112,21 @@ def test_rough_freedoms_are_right_in_sums_of_many():
 def test_a_committee_weighs_by_the_evidence_and_the_held_out_errors():
     settings = [(NOISE, PRIOR), (NOISE / 2, 9 * PRIOR), (NOISE / 1e5, PRIOR)]
     members, rows = [member(*some) for some in settings], np.arange(3)
-    weights = weights_of(members, [HeldOut.of(m, TABLE, rows) for m in members], TABLE)
+    evidence = np.array([marginal(*some) for some in settings]) / (2 * N)
+    weights = weights_of(
+        members, evidence, [HeldOut.of(m, TABLE, rows) for m in members], TABLE
+    )
     moments, at = [exact(*some) for some in settings[:2]], DESIGN[2 * rows]
     risks = [
         np.mean((at @ m - TARGETS[2 * rows]) ** 2 + np.diag(at @ c @ at.T))
         for m, c in moments
     ]
-    evidence = np.array([marginal(*some) for some in settings[:2]]) / (2 * N)
-    assert_allclose(weights, [*softmax(2.5 * evidence - np.log(risks)), 0], rtol=1e-6)
+    at = np.c_[TABLE.probes(100).x, np.ones(100)]
+    spreads = [np.diag(at @ c @ at.T).mean() for _, c in moments] + 1 / NOISE[
+        0
+    ] * np.r_[1, 2]
+    scores = 2 * evidence[:2] - np.log(risks) / 2 - np.log(spreads)
+    assert_allclose(weights, [*softmax(scores), 0], rtol=1e-6)
     committee = Committee(members, weights, Calibration.plain(TABLE))
     at, f = np.array([2.0, -1, 1]), Functional.values(np.array([[2.0, -1]]))
     means, variances = np.transpose([(at @ m, at @ c @ at) for m, c in moments])
