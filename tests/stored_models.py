@@ -204,6 +204,13 @@ def variants():
     paths = Tangents.from_jacobian(spots, end.clip(0), np.tile(end[:, None] > 0, 4) / 4)
     tied = small(TiedAutoencoder, activation=Sine(), tying=RolledTranspose())
     streamed = small(TangentMLPClassifier, class_weight={"low": 2})
+    # A discrepancy, a kink and a noise that varies.
+    a, b = rng.uniform(size=(2, 60))
+    rows = np.c_[a, b, 0.3 + 0.01 * a * b, 0.5 + 0.01 * a]
+    odd = np.c_[1.2 * a + b**2, abs(a - 0.5), b + 0.01 * 30**a * rng.normal(size=60)]
+    slopes = np.zeros((60, 3, 4))
+    slopes[:, 0, :2], slopes[:, 1, 0] = np.c_[a**0, 2 * b], np.sign(a - 0.5)
+    slopes[:, 2] = [0, 1, 0, 0] + 0.01 * 30 ** a[:, None] * rng.normal(size=(60, 4))
     return [
         TangentSurrogate(hidden_layer_sizes=(4,), random_state=0).fit(X, both),
         TangentSurrogate(3, hidden_layer_sizes=(4,), random_state=0).fit(
@@ -217,6 +224,9 @@ def variants():
         small(loss="poisson", outliers="keep", solver="auto").fit(X, np.round(3 * y)),
         small(TangentMLPClassifier, solver="auto").fit(X, LABELS),
         TangentSurrogate(1, random_state=0).fit(10 ** (6 * X - 6), noisy),
+        TangentSurrogate(1, hidden_layer_sizes=(8,), random_state=0).fit(
+            rows, odd, tangents=Tangents.from_jacobian(rows, odd, slopes)
+        ),
     ]
 
 

@@ -107,6 +107,12 @@ class Observations(NamedTuple):
         return np.count_nonzero(self.weights, axis=0)
 
     @property
+    def scarcity(self) -> Array:
+        """For each output, 1 if a plane would interpolate it, and 0 if far from that."""
+        per_parameter = self.counts.sum(axis=0) / (self.x.shape[1] + 1)
+        return 1 / (1 + (per_parameter / 2.5) ** 6)
+
+    @property
     def is_jacobian(self) -> bool:
         """Whether the directions are the axes."""
         d = self.x.shape[1]

@@ -47,9 +47,10 @@ class Calibration(NamedTuple):
     ) -> Calibration:
         """Return the factors at which ±1.96 bars hold 95% of a new row's errors.
 
-        Up to the variance `lost` with inputs that a step dropped, noise is misfit too.
+        Up to the variance `lost` with inputs that a step dropped, noise is misfit too,
+        and few observations cannot tell the two apart.
         """
-        share = (2 * lost / split(noise).values).clip(max=1)
+        share = (2 * lost / split(noise).values).clip(seen.scarcity, 1)
 
         def misfit_in(noise: Array) -> Array:
             return noise * np.maximum(_MISFIT / (noise + _MISFIT), share)

@@ -54,11 +54,13 @@ def weights_of(
     derivatives. The variances of the values make up for that.
     """
     probes, risks = seen.probes(100), np.array([some.risk(seen) for some in held])
-    # A member's last stage may have lowered its error far below the held-out one.
+    # A member's last stage may have lowered its error far below the held-out one. But
+    # on very few observations, a member that is sure has only run out of parameters.
     variances = [
         split(m.variance(probes).mean(axis=0) + m.noise).values for m in members
     ]
-    weights = softmax(TEMPER * evidence - risks / 2 - np.log(variances).mean(axis=1))
+    logs = np.log(variances + np.outer(np.exp(risks), seen.scarcity**2)).mean(axis=1)
+    weights = softmax(TEMPER * evidence - risks / 2 - logs)
     shares = split(seen.weights[held[0].rows]).values
     if np.count_nonzero(is_tested := shares.any(axis=1)) >= _FEWEST_TO_DECIDE:
         errors = [split(some.errors).values * np.sqrt(shares) for some in held]
