@@ -23,6 +23,10 @@ FIRST_SIZE, FIRST_ROWS = 30_000, 1500
 # The error bars of larger data come from a sample of this size. Where a row has very
 # many observations, it grows towards so many rows, up to a second size.
 KEPT, KEPT_ROWS, MOST_KEPT = 4000, 75, 10_000
+# Past this size, fewer members reach each stage.
+DEAR_SIZE = 2000
+# The last stage's rounds, times its members and the size, where that gives over five.
+_LAST_WORK = 8000
 # A fold has about so many observations, within so many rows.
 FOLD_SIZE, FOLD_ROWS = 600, (30, 150)
 # A second pair of folds runs if the first has under so many rows, up to this size.
@@ -61,5 +65,10 @@ SCREENING = Budget(4, n_steps=4, n_warm=200)
 FIRST = Budget(2, share=0.5, restarts=True)
 SECOND = Budget(1, n_warm=0, share=0)
 THIRD = Budget(2, n_warm=0, share=1 / 4)
-LAST = Budget(5, n_warm=0, n_samples=2, restarts=True)
 WARM = Budget(2, n_warm=0, n_samples=2, share=1 / 3)
+
+
+def last(size: int, n_members: int) -> Budget:
+    """Return the last stage's budget. Few members of small data get more rounds."""
+    n_rounds = min(max(_LAST_WORK // (size * n_members), 5), 8)
+    return Budget(n_rounds, n_warm=0, n_samples=2, restarts=True)

@@ -108,7 +108,7 @@ class Observations(NamedTuple):
 
     @property
     def scarcity(self) -> Array:
-        """For each output, 1 if a plane would interpolate it, and 0 if far from that."""
+        """For each output, 1 if a plane would interpolate it, and 0 if far from it."""
         per_parameter = self.counts.sum(axis=0) / (self.x.shape[1] + 1)
         return 1 / (1 + (per_parameter / 2.5) ** 6)
 

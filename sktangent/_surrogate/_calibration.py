@@ -20,6 +20,8 @@ _LOGS, _PRIOR_SCALE, _PRIOR_FREEDOM = np.linspace(-3, 9, 121), 0.25, 3
 _NOISE_FACTORS, _MOST_ERRORS = np.geomspace(0.3, 1.5, 12), 3000
 # What a row's derivatives say of its value's bar, and the reverse, counts this much.
 _BORROWED = 0.5
+# The last stage narrows a member's bars by itself, so a factor below one is weakened.
+_NARROWING = 0.75
 # Noise with a variance below this, in scaled units, is taken for the model's misfit.
 _MISFIT = 1e-7
 
@@ -117,4 +119,5 @@ def _factor(log_likelihoods: Array) -> float:
     spread = np.log1p((_LOGS / _PRIOR_SCALE) ** 2 / _PRIOR_FREEDOM)
     chances = softmax(log_likelihoods - (_PRIOR_FREEDOM + 1) / 2 * spread)
     inside = stdtr(_FREEDOM, np.exp(_LOGS[:, None] - _LOGS)) @ chances
-    return float(np.exp(np.interp(0.975, inside, _LOGS)) / ndtri(0.975))
+    factor = float(np.exp(np.interp(0.975, inside, _LOGS)) / ndtri(0.975))
+    return max(factor, factor**_NARROWING)

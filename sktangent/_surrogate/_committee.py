@@ -24,7 +24,8 @@ from ._members import KINDS, Member
 TEMPER = 2.0
 _LEAST_WEIGHT = 0.01
 # On so many values, other weights that lead by this many standard errors take over.
-_FEWEST_TO_DECIDE, _MARGIN = 8, 1.5
+# The second count holds with derivatives: there a few more runs change a fit far more.
+_FEWEST_TO_DECIDE, _MARGIN = (8, 50), 1.5
 # A small share of a poor member would spoil a very good one, so it takes a real doubt.
 _OVERRULED = 0.8
 
@@ -60,9 +61,12 @@ def weights_of(
         split(m.variance(probes).mean(axis=0) + m.noise).values for m in members
     ]
     logs = np.log(variances + np.outer(np.exp(risks), seen.scarcity**2)).mean(axis=1)
-    weights = softmax(TEMPER * evidence - risks / 2 - logs)
+    of_values = seen.has_value.sum() / seen.is_measured.sum()
+    power = of_values**0.5 / 2
+    weights = softmax(TEMPER * evidence - power * risks - (1.5 - power) * logs)
     shares = split(seen.weights[held[0].rows]).values
-    if np.count_nonzero(is_tested := shares.any(axis=1)) >= _FEWEST_TO_DECIDE:
+    is_tested = shares.any(axis=1)
+    if is_tested.sum() >= _FEWEST_TO_DECIDE[bool(of_values < 0.7)]:
         errors = [split(some.errors).values * np.sqrt(shares) for some in held]
         errors = [np.tensordot(weights, errors, 1), *errors]
         # Each output counts alike, however well it is fitted.

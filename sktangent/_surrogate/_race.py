@@ -35,7 +35,8 @@ _MOST_SWING = 3.0
 # What rounding can do to one member. The others go on.
 _NUMERICAL = (FloatingPointError, np.linalg.LinAlgError)
 # A finalist goes on while its score is within this of the best, or else its risk.
-_SCORE_GAP, _RISK_GAP = 4.0, 0.1
+# The second gap holds where the stages are dear.
+_SCORE_GAP, _DEAR_GAP, _RISK_GAP = 4.0, 2.0, 0.1
 # The plane goes on while its log evidence is within this, or its risk is the least.
 _DECISIVE = 10.0
 _NO_ROWS = np.empty(0, int)
@@ -119,6 +120,10 @@ class Race:
                         show(f"log evidence {evidence:.2f} an observation")
         return found
 
+    @property
+    def _is_dear(self) -> bool:
+        return self.observations.size > _budget.DEAR_SIZE
+
     def _without(self, *folds: Array) -> Array:
         return np.delete(np.arange(self.observations.n_rows), np.concatenate(folds))
 
@@ -151,15 +156,24 @@ class Race:
         risks = {e.member: e.held.risk(self.weighted) for e in entrants}
         least = min((risks[e.member] for e in found), default=math.inf)
         safest = min(entrants, key=lambda e: risks[e.member])
-        is_safer = risks[safest.member] < least - _RISK_GAP
-        kept = [e.member for e in found] + [safest.member] * is_safer
+        kept = [e.member for e in found]
+        # On a few rows, a lead in the risk may be luck.
+        if risks[safest.member] < least - _RISK_GAP - 10 / max(
+            len(safest.held.rows), 1
+        ):
+            rivals = [e for e in found if e.design.n_finalists > 1]
+            if self._is_dear and rivals[1:]:
+                kept.remove(rivals[-1].member)
+            kept.append(safest.member)
         return [e for e in entrants if e.member in kept or e.design == PLANE]
 
     def _hopeful(self, entrants: list[Entrant]) -> list[Entrant]:
         """Return the entrants that may yet get a weight."""
         scores = self._scores(entrants)
         risks = np.array([e.held.risk(self.weighted) for e in entrants])
-        is_hopeful = scores > scores.max() - _SCORE_GAP
+        is_hopeful = scores > scores.max() - (
+            _DEAR_GAP if self._is_dear else _SCORE_GAP
+        )
         is_hopeful |= risks < risks[scores.argmax()] + _RISK_GAP
         # Under much noise all scores are close, and a plane would dilute better fits.
         evidence = np.array([e.member.log_evidence for e in entrants])
@@ -211,6 +225,7 @@ class Race:
         entrants = [e._replace(folds=()) for e in entrants]
         entrants = self._on(entrants, rows := self._without(a, b), _budget.SECOND, a)
         self._learn_noise(entrants, rows)
+        entrants = self._hopeful(entrants) if self._is_dear else entrants
         entrants = self._hopeful(
             self._on(entrants, rows := self._without(b), _budget.THIRD, b)
         )
@@ -218,7 +233,10 @@ class Race:
         is_small = self.observations.size <= _budget.SECOND_PAIR_SIZE
         if is_small and len(a) + len(b) < _budget.FEW_HELD and len(d):
             entrants = self._with_more_folds(entrants, c, d)
-        entrants = self._on(entrants, self._without(_NO_ROWS), _budget.LAST)
+        if is_small:
+            entrants += self._restarted(entrants)
+        last = _budget.last(self.observations.size, len(entrants))
+        entrants = self._on(entrants, self._without(_NO_ROWS), last)
         return _bounded(entrants, self.observations)
 
     def _with_more_folds(
@@ -232,12 +250,21 @@ class Race:
         twins = self._on(twins, rows, _budget.SECOND, c)
         twins = self._on(twins, self._without(d), _budget.THIRD, d)
         pairs = zip(entrants, twins, strict=True)
-        entrants = [e._replace(folds=e.folds + twin.folds) for e, twin in pairs]
-        # Another start of the leader shows what one network cannot know of itself.
-        leader = entrants[best := self._scores(entrants).argmax()]
-        if leader.design != PLANE and not leader.member.needs_all_rows:
-            entrants.append(twins[best]._replace(folds=leader.folds))
-        return entrants
+        return [e._replace(folds=e.folds + twin.folds) for e, twin in pairs]
+
+    def _restarted(self, entrants: list[Entrant]) -> list[Entrant]:
+        """Return a new start, on all rows, of the best network, if it is a contender.
+
+        From a few rows a network may have taken a real feature for noise, for good.
+        """
+        networks = [e for e in entrants if e.design.n_finalists > 1]
+        if not (networks := [e for e in networks if e.design != PLANE]):
+            return []
+        best, rows = max(networks, key=lambda e: e.evidence), self._without(_NO_ROWS)
+        if best.evidence < max(e.evidence for e in entrants) - 1:
+            return []
+        started, _ = self._started([best.design], rows, _NO_ROWS, 2000)
+        return [e._replace(folds=best.folds) for e in started if e]
 
     def refreshed(self, earlier: Sequence[Member]) -> list[Member]:
         """Train an earlier fit's members a little. Return none if one breaks down."""

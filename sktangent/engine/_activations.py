@@ -158,8 +158,9 @@ class Blend(Activation):
         return slice(self.n_linear, self.n_linear + self.n_sines)
 
     def _joined(self, z: Array, linear: Any, sine: Any, silu: Any) -> Array:
-        first, second, rest = np.split(z, [self.sines.start, self.sines.stop], axis=-1)
-        return np.concatenate([linear(first), sine(second), silu(rest)], axis=-1)
+        start, stop = self.n_linear, self.n_linear + self.n_sines
+        parts = linear(z[..., :start]), sine(z[..., start:stop]), silu(z[..., stop:])
+        return np.concatenate(parts, axis=-1)
 
     def function(self, z: Array) -> Array:
         return self._joined(z, np.positive, np.sin, SiLU().function)

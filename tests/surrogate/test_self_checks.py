@@ -139,7 +139,7 @@ def test_a_step_along_a_constant_column_has_a_bar():
     X = np.c_[square(12, d=1), np.ones(12)]
     y = np.sin(3 * X[:, 0])
     model = fit(quick(), X, y, np.c_[3 * np.cos(3 * X[:, 0]), 2 * X[:, 1]])
-    assert coverage(model, X + [0, 0.3], y + 1.3**2 - 1) == 1
+    assert coverage(model, np.add(X, [0, 0.3]), y + 1.3**2 - 1) == 1
 
 
 def test_bars_behind_a_projection_include_what_it_drops():
@@ -219,7 +219,9 @@ def test_a_jump_gets_a_warning_and_bars_that_widen_there():
 
 def test_the_bars_cover_a_kink():
     X, new = square(40), square(300, 1) * [0.1, 1] + [0.45, 0]
-    assert coverage(fit(quick(), X, *broken(X, 0, -6)), new, broken(new, 0, -6)[0]) > 0.8
+    assert (
+        coverage(fit(quick(), X, *broken(X, 0, -6)), new, broken(new, 0, -6)[0]) > 0.8
+    )
 
 
 def test_noise_that_varies_is_predicted():

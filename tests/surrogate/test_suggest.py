@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.stats import norm
 
 from sktangent import Tangents, TangentSurrogate
-from sktangent._inference._budget import FIRST, LAST, WARM
+from sktangent._inference._budget import FIRST, WARM
 from sktangent._surrogate._goals._forecast import Forecast
 from sktangent._surrogate._goals._optimum import log_improvement
 from sktangent._surrogate._goals._planner import log_between
@@ -145,7 +145,7 @@ def test_a_warm_start_refreshes_the_members_unless_the_job_changed(monkeypatch):
     before, after = (abs(m.predict(more) - y)[-1, 0] for m in (first, warm))
     assert after < before / 100
     other = fit(more, 50 - 9 * y, -9 * slopes, warm)
-    assert (stages[1], stages[-1]) == (FIRST, LAST)
+    assert stages[1] == FIRST and WARM not in stages[1:]
     assert_allclose(other.predict(more), 50 - 9 * y, rtol=1e-3, atol=1e-2)
 
 
