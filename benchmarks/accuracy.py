@@ -2,6 +2,7 @@
 
 import doubts
 import error_bars
+import large
 import report
 import surrogates
 import tables
@@ -12,6 +13,8 @@ SECTIONS = {
     "local": error_bars.local,
     "no-derivatives": surrogates.no_derivatives,
     "growth": surrogates.growth,
+    "large": large.large,
+    "large-growth": large.growth,
     "doubts": doubts.doubts,
     "regression": tables.regression,
     "classification": tables.classification,

@@ -24,7 +24,7 @@ def jenn(X, y, dy, X_test):
             y.T,
             dy.transpose(1, 2, 0),
             lambd=penalty,
-            max_iter=2000 if len(X) <= 2000 else 500,
+            max_iter=2000 if len(X) <= 2000 and X.shape[1] < 100 else 500,
             random_state=0,
         )
         yield model.predict(X_test.T).T

@@ -146,6 +146,8 @@ class Columns(NamedTuple):
 
 def scale_of_known(values: Array, weights: Array) -> Scale:
     """Return each column's own scale, given a weight for each cell."""
+    if (weights == weights[:, :1]).all():
+        return Columns.of(values, weights[:, 0]).separate_scale()
     scales = [
         Columns.of(column[w > 0, None], w[w > 0]).separate_scale()
         for column, w in zip(values.T, weights.T, strict=True)

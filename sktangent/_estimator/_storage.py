@@ -73,6 +73,7 @@ def _to_format_3(name: str, state: dict[str, Any]) -> None:
         held = {"n_rows": len(runs["X"]), "rows": np.empty(0, int), "X": runs["X"][:0]}
         held["held"] = np.empty((2, 0, n_outputs))
         state |= {"_runs": runs, "_committee": committee, "_held_out": held}
+        state["_race"] = state["_race"] | {"recipes": None}
     if filler := state.get("_filler"):
         keys = {"local_say": "local_weight", "network_say": "network_weight"}
         state["_filler"] = {keys.get(key, key): filler[key] for key in filler}

@@ -109,21 +109,47 @@ def _softmax(layer: Any, theta: Parameters, z: Any) -> Jet:
 
 
 def _expansion(layer: _kernels.KernelExpansion, theta: Parameters, x: Any) -> Jet:
-    centres, a, c = layer.centres, layer.a, layer.c
+    centres, a, (n, d, m) = layer.centres, layer.a, layer.c.shape
     # A product needs no array of rows × centres × features, as differences would.
     q = ((x * x).sum() + (centres**2).sum(axis=1)) / 2 - x @ centres.T
     f, f1, f2, _ = layer.profile(np.maximum(q, 0))
-    p = x @ c.T - (c * centres).sum(axis=1)
-    shares = f1 * a - f2 * p
-    gradient = shares.sum() * x - shares @ centres - f1 @ c
-    value = (f * a - f1 * p).sum() + layer.offset
-    return Jet(value, lambda v: (v * gradient).sum(), lambda e: e * gradient)
+    # There are only vectors, so c is a sum of terms: one an output, or one an input.
+    terms = [
+        (layer.c[..., i], np.eye(m)[[i] * n])
+        if m <= d
+        else (np.eye(d)[[i] * n], layer.c[:, i])
+        for i in range(min(m, d))
+    ]
+    parts = [(x @ c.T - (c * centres).sum(axis=1), c, b) for c, b in terms]
+    plane = np.zeros((d, m)) if layer.plane is None else layer.plane
+
+    def derivative(v: Any) -> Any:
+        along = (v * x).sum() - v @ centres.T
+        slopes = [(f2 * along * p + f1 * (v @ c.T)) @ b for p, c, b in parts]
+        return (f1 * along) @ a - reduce(add, slopes) + v @ plane
+
+    def adjoint(e: Any) -> Any:
+        pulled = [(p, c, e @ b.T) for p, c, b in parts]
+        shares = f1 * (e @ a.T) - f2 * reduce(add, [p * w for p, _, w in pulled])
+        slopes = reduce(add, [(f1 * w) @ c for _, c, w in pulled])
+        return shares.sum() * x - shares @ centres - slopes + e @ plane.T
+
+    value = f @ a - reduce(add, [(f1 * p) @ b for p, _, b in parts])
+    return Jet(value + x @ plane + layer.offset, derivative, adjoint)
+
+
+def _low_rank(layer: _affine.LowRank, theta: Parameters, x: Any) -> Jet:
+    def symmetric(v: Any) -> Any:
+        return v + ((v @ layer.axes) * layer.gains) @ layer.axes.T
+
+    return Jet(symmetric(x), symmetric, symmetric)
 
 
 _RULES: dict[type, Callable[[Any, Parameters, Any], Jet]] = {
     _affine.Affine: lambda _, theta, x: affine(theta[0], theta[1], x),
     _affine.Tied: lambda f, theta, x: affine(f.tying.apply(theta[0]), theta[1], x),
     _affine.FixedAffine: lambda f, _, x: affine(f.matrix, f.shift, x),
+    _affine.LowRank: _low_rank,
     Reshape: lambda _, theta, x: chained([], x),
     _activations.Identity: lambda _, theta, x: chained([], x),
     _activations.Ramp: lambda f, _, z: _diagonal(f.function(z), z > 0),

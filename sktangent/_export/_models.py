@@ -66,8 +66,10 @@ def _surrogate(model: TangentSurrogate) -> list[Map]:
     predictor, parts = predictor_of(model), []
     offset, floors = predictor.outputs.offset, predictor.logarithms.floors
     for raw, outputs, factors in predictor.maps:
-        placed = np.eye(len(offset))[outputs] * factors[:, None]
-        parts.append(partial(chained, [*_raw(raw), partial(affine, placed, 0)]))
+        placed: Map = partial(unscaled, 0, factors)
+        if len(factors) < len(offset):
+            placed = partial(affine, np.eye(len(offset))[outputs] * factors[:, None], 0)
+        parts.append(partial(chained, [*_raw(raw), placed]))
     first = [partial(logarithms, floors)] if floors.any() else []
     return [*first, partial(summed, parts), partial(unscaled, offset, 1)]
 

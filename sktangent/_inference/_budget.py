@@ -37,6 +37,18 @@ PROFILE_SIZE = 1200
 DISCREPANCY_ROWS, DISCREPANCY_SEARCH = 600, 120
 # Breaks are sought among so many rows, and an output keeps so many.
 BREAK_ROWS, MOST_BREAKS = 1000, 300
+# With many inputs or outputs, held-out fits are tested on so many derivatives a row,
+# or on fewer if the table would pass this size.
+TESTED_SLOPES, TESTED_SIZE = 32, 1_000_000
+# The modes that fill a field's gaps, and those that each kind of model learns.
+FILL_MODES, EXACT_MODES, WIDE_MODES, NETWORK_MODES = 40, 200, 64, 16
+# A metric stretches so many axes, and a projection keeps so many.
+METRIC_RANK, PROJECTION_RANK = 64, 8
+# The matrix-free process takes so many iterations, on as many rows as keep one under so
+# many multiplications, within these bounds.
+ITERATIONS, ITERATION_WORK, WIDE_ROWS = 80, 5e8, (200, 1500)
+# Its search sees so many outputs, and as many folds as keep an iteration under this.
+SEARCH_OUTPUTS, SEARCH_WORK = 16, 8e6
 
 
 class Budget(NamedTuple):
@@ -65,6 +77,8 @@ SCREENING = Budget(4, n_steps=4, n_warm=200)
 FIRST = Budget(2, share=0.5, restarts=True)
 SECOND = Budget(1, n_warm=0, share=0)
 THIRD = Budget(2, n_warm=0, share=1 / 4)
+# A whole fit on a projection or on modes, which each fold repeats.
+REDUCED = Budget(5, share=0.5)
 WARM = Budget(2, n_warm=0, n_samples=2, share=1 / 3)
 
 

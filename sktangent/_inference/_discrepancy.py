@@ -125,9 +125,8 @@ class Discrepancy:
         level, shape = np.mean(self.residuals**2) * alpha.sum(), self.metric.shape
         plane = np.append(planar * self.metric**2 * (alpha @ self.x), level)
         centres = self.x * (stretch := self.metric / self.length)
-        bumps = KernelExpansion(
-            squared_exponential, centres, smooth * alpha, 0 * centres, 0.0
-        )
+        sizes, slopes = smooth * alpha[:, None], 0 * centres[..., None]
+        bumps = KernelExpansion(squared_exponential, centres, sizes, slopes, 0.0)
         return [
             MeanNetwork(Network([Affine(1)], shape), plane, outputs),
             MeanNetwork(Network([Stretch(), bumps], shape), np.log(stretch), outputs),

@@ -90,7 +90,11 @@ class ProcessPrior(NamedTuple):
 
     @classmethod
     def of(
-        cls, observations: Observations, likelihood: NormalLikelihood, output: int
+        cls,
+        observations: Observations,
+        likelihood: NormalLikelihood,
+        output: int,
+        bends_output: bool,
     ) -> ProcessPrior:
         """Centre it on no warps, lengths near the rows' spread, and a unit signal."""
         d, noise = observations.x.shape[1], 1 / likelihood.precisions[:, output]
@@ -102,7 +106,7 @@ class ProcessPrior(NamedTuple):
         # The warp acts on the data: it needs every value, and would bias noisy ones.
         known = observations.weights[:, :, output] > 0
         has_gaps = (known.any(axis=1) & ~known[:, 0]).any()
-        bend = 0 if has_gaps or noise[0] > 0.05**2 else 20
+        bend = 0 if has_gaps or noise[0] > 0.05**2 else 20 * bends_output
         is_fixed, logs = likelihood.is_fixed[:, output], np.log(noise)
         least = np.where(is_fixed, logs, 2 * math.log(LEAST_NOISE) - 5)
         # What a small network could fit is no noise.

@@ -1,4 +1,4 @@
-"""One output's Gaussian process, conditioned on values and derivatives."""
+"""A Gaussian process, conditioned on values and derivatives."""
 
 from __future__ import annotations
 
@@ -27,7 +27,11 @@ def front_of(ranges: WarpRanges) -> Network:
 
 
 class Process:
-    """The exact posterior and evidence, under some hyperparameters."""
+    """The exact posterior and evidence, under some hyperparameters.
+
+    Several outputs share the kernel and the weights, as a field's modes do. Each then
+    has its covariance over a `gain` of its own, and counts by its share of variance.
+    """
 
     def __init__(
         self,
@@ -45,7 +49,9 @@ class Process:
         self.known = known = np.flatnonzero(self.weights)
         values = np.where(self.weights[:, :1], targets[:, 0], ranges.least)
         self.output = ranges.output_warp.jet(at.output_bend, values)
-        z = np.hstack([self.output.f, self.output.f_x * targets[:, 1:, 0]])
+        z = np.hstack(
+            [self.output.f[:, None], self.output.f_x[:, None] * targets[:, 1:]]
+        )
         self.covariance = JetCovariance(profile, self.u, self.v, self.u, self.v)
         K = self._with_level(self.covariance.matrix)
         K = K if len(known) == len(K) else K[np.ix_(known, known)]
@@ -55,8 +61,12 @@ class Process:
         self.nugget = _NUGGET * math.sqrt(len(K)) * diagonal
         diagonal += self.variances + self.nugget
         self.lower = linalg.cholesky(K.T, True, overwrite_a=True, check_finite=False)
-        self.z = z.ravel()[known]
-        self.alpha = linalg.cho_solve((self.lower, True), self.z, check_finite=False)
+        z = z.reshape(-1, m := z.shape[2])[known]
+        self.alpha = linalg.cho_solve((self.lower, True), z, check_finite=False)
+        self.misfits = (z * self.alpha).sum(axis=0)
+        self.gains = len(z) / self.misfits.clip(1e-100) if m > 1 else np.ones(1)
+        sizes = (targets[self.weights[:, 0] > 0, 0] ** 2).sum(axis=0) + 1e-100
+        self.shares = sizes / sizes.sum()
 
     def _warped(self, x: Array, v: Array) -> tuple[Array, Array]:
         parameters = self.front.unpack(self.theta)
@@ -70,15 +80,16 @@ class Process:
         return matrix.reshape(len(matrix) * matrix.shape[1], -1)
 
     def _table(self, entries: Array) -> Array:
-        table = np.zeros(self.weights.shape)
-        table.ravel()[self.known] = entries
-        return table
+        table = np.zeros((self.weights.size, *entries.shape[1:]))
+        table[self.known] = entries
+        return table.reshape(self.weights.shape + entries.shape[1:])
 
     @property
     def log_evidence(self) -> float:
         """The log density of the unwarped data, but for a constant."""
-        stretch = np.count_nonzero(self.weights, axis=1) @ np.log(self.output.f_x[:, 0])
-        return stretch - self.z @ self.alpha / 2 - np.log(self.lower.diagonal()).sum()
+        stretch = np.count_nonzero(self.weights, axis=1) @ np.log(self.output.f_x)
+        fits = len(self.known) * np.log(self.gains) - self.gains * self.misfits
+        return self.shares @ (stretch + fits / 2) - np.log(self.lower.diagonal()).sum()
 
     def gradient(self) -> Hyperparameters:
         """Return the gradient of `log_evidence`."""
@@ -86,7 +97,8 @@ class Process:
         known, shape = self.known, self.weights.shape
         # W = ααᵀ − K⁻¹. LAPACK fills one triangle of it.
         half = linalg.lapack.dpotri(self.lower, lower=True)[0]
-        half = linalg.blas.dsyr(-1.0, self.alpha, lower=True, a=half, overwrite_a=True)
+        weighed = self.alpha * np.sqrt(self.shares * self.gains)
+        half = linalg.blas.dsyrk(-1.0, weighed, 1.0, half, lower=True, overwrite_c=True)
         np.einsum("ii->i", half)[:] /= 2
         half *= -1
         W: Array = np.add(half.T, half, order="C")
@@ -103,23 +115,25 @@ class Process:
 
         of_front = np.empty_like(self.theta)
         Sweep(self.front, self.theta, of_front, len(x), v.shape[1]).run(x, v, seed)
-        alpha, output = self._table(self.alpha), self.output
-        of_slope = np.count_nonzero(self.weights, axis=1) / output.f_x[:, 0]
-        of_slope -= (alpha[:, 1:] * targets[:, 1:, 0]).sum(axis=1)
-        of_bend = of_slope @ output.f_xc - alpha[:, 0] @ output.f_c
+        alpha, output = self._table(self.alpha * self.gains), self.output
+        of_slope = np.count_nonzero(self.weights, axis=1, keepdims=True) / output.f_x
+        of_slope -= (alpha[:, 1:] * targets[:, 1:]).sum(axis=1)
+        of_bend = (of_slope * output.f_xc - alpha[:, 0] * output.f_c).sum(
+            0
+        ) @ self.shares
         parts = [of_front * self.amplitude / 2, of_bend, of_amplitude, of_noise]
         return self.at.unpacked(np.hstack(parts))
 
     def expansion(self) -> Array:
-        """Return each row's coefficients in the mean, (n, 1 + d)."""
+        """Return each row's coefficients in the mean, (n, 1 + d, m)."""
         alpha = self._table(self.alpha)
-        return np.hstack([alpha[:, :1], (alpha[:, 1:, None] * self.v).sum(axis=1)])
+        return np.hstack([alpha[:, :1], self.v.swapaxes(1, 2) @ alpha[:, 1:]])
 
     def _slopes(self, z: Array) -> WarpJet:
         return self.ranges.output_unwarp.jet(self.at.output_bend, z)
 
     def posterior_variance(self, f: Functional) -> Array:
-        """Return the variances, (n, width), to first order in the output's warp."""
+        """Return the variances, (n, width, m), to first order in the output's warp."""
         u, v = self._warped(f.x, f.v)
         cross = JetCovariance(self.profile, u, v, self.u, self.v).matrix
         cross = self._with_level(cross)[:, self.known]
@@ -131,14 +145,15 @@ class Process:
             np.full(len(u), self.amplitude + 1), steepness * (v**2).sum(axis=2)
         ]
         variances = prior - (half**2).sum(axis=0).reshape(prior.shape)
-        variances = np.maximum(variances, 1e-15 * prior)
-        z = (cross @ self.alpha).reshape(prior.shape)
+        variances = np.maximum(variances, 1e-15 * prior)[..., None] / self.gains
+        z = (cross @ self.alpha).reshape(variances.shape)
         jet = self._slopes(z[:, :1])
-        bent = (jet.f_xx * z[:, 1:]) ** 2 * variances[:, :1]
-        return (jet.f_x**2 * variances + np.c_[np.zeros(len(u)), bent])[:, f.span]
+        bent = (jet.f_xx * z) ** 2 * variances[:, :1]
+        bent[:, 0] = 0
+        return (jet.f_x**2 * variances + bent)[:, f.span]
 
-    def posterior_covariance(self, fs: Sequence[Functional]) -> Array:
-        """Return the covariance of all their entries, to first order."""
+    def posterior_covariance(self, fs: Sequence[Functional], output: int = 0) -> Array:
+        """Return an output's covariance of all their entries, to first order."""
         sets = [self._warped(f.x, f.v) for f in fs]
 
         def prior(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
@@ -151,7 +166,7 @@ class Process:
         slopes, is_asked = [], []
         for f, cross in zip(fs, crosses, strict=True):
             z = cross[:: 1 + (k := f.v.shape[1])] @ self.alpha
-            slopes += [self._slopes(z[:, None]).f_x.repeat(f.width)]
+            slopes += [self._slopes(z).f_x[:, output].repeat(f.width)]
             is_asked += ([f.has_values] + [True] * k) * len(z)
-        factors = np.concatenate(slopes)
+        factors = np.concatenate(slopes) / math.sqrt(self.gains[output])
         return covariance[np.ix_(is_asked, is_asked)] * factors * factors[:, None]

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 class ProcessPosterior(FittedPosterior):
     """Infinitely wide networks behind warps. On very smooth functions they err least.
 
-    The sequences have an entry for each output. Only a search needs the `priors`.
+    The sequences have an entry for each output, or one that all outputs share. Only a
+    search needs the `priors`.
     """
 
     kernel: str
@@ -63,8 +64,11 @@ class ProcessPosterior(FittedPosterior):
         bends = np.concatenate([some.output_bend for some in self.hyperparameters])
         return self.ranges.output_warp.jet(bends, y).f_x
 
+    def _outputs(self, j: int) -> slice:
+        return slice(j, j + 1) if self.hyperparameters[1:] else slice(None)
+
     def _process(self, j: int, at: Hyperparameters, seen: Observations) -> Process:
-        one = slice(j, j + 1)
+        one = self._outputs(j)
         ranges = self.ranges.of_outputs(one)
         return Process(PROFILES[self.kernel], ranges, seen.of_outputs(one), at)
 
@@ -129,13 +133,14 @@ class ProcessPosterior(FittedPosterior):
     def networks(self) -> list[MeanNetwork]:
         x, found, front = self.observations.x, [], front_of(self.ranges)
         for j, at in enumerate(self.hyperparameters):
-            expansion, one = self.expansions[j], slice(j, j + 1)
+            expansion, one = np.atleast_3d(self.expansions[j]), self._outputs(j)
             scaled = expansion * math.exp(at.amplitude[0])
             centres = front.value([[at.bends], [at.stretches]], x)
-            profile, level = PROFILES[self.kernel], expansion[:, 0].sum()
+            profile, level = PROFILES[self.kernel], expansion[:, 0].sum(axis=0)
             mean = KernelExpansion(profile, centres, scaled[:, 0], scaled[:, 1:], level)
             layers = [*front.layers, mean, self.ranges.of_outputs(one).output_unwarp]
-            theta = np.concatenate([at.bends, at.stretches, at.output_bend])
+            bends = at.output_bend.repeat(len(level))
+            theta = np.concatenate([at.bends, at.stretches, bends])
             found.append(MeanNetwork(Network(layers, x.shape[1:]), theta, one))
         return found
 
@@ -144,6 +149,8 @@ class ProcessPosterior(FittedPosterior):
         known = self.observations.has_value
         slopes = np.where(known, self._output_slopes(self.observations.values), np.inf)
         stretch = (slopes**-2).sum(axis=0) / known.sum(axis=0)
+        if len(stretch) > len(self.hyperparameters):
+            stretch = stretch / self._processes[0].gains
         return np.exp([some.noises for some in self.hyperparameters]).T * stretch
 
     @cached_property
@@ -155,7 +162,8 @@ class ProcessPosterior(FittedPosterior):
         return found
 
     def variance(self, f: Functional) -> Array:
-        return np.stack([p.posterior_variance(f) for p in self._processes], axis=2)
+        return np.dstack([p.posterior_variance(f) for p in self._processes])
 
     def covariance(self, fs: Sequence[Functional], output: int) -> Array:
-        return self._processes[output].posterior_covariance(fs)
+        j = output if self.hyperparameters[1:] else 0
+        return self._processes[j].posterior_covariance(fs, output - j)

@@ -62,7 +62,7 @@ def linear_paths(architecture: Architecture, reach: float) -> list[LinearPath] |
     for layer, width in zip(hidden, architecture.sizes, strict=False):
         if type(layer) is Identity:
             paths.append(LinearPath())
-        elif isinstance(layer, Activation) and _is_rectifier(layer):
+        elif isinstance(layer, Activation) and is_rectifier(layer):
             paired, raised = LinearPath((1, -1)), LinearPath(level=_STRAIGHT + reach)
             paths.append(paired if width >= 2 * rank else raised)
         else:
@@ -70,7 +70,7 @@ def linear_paths(architecture: Architecture, reach: float) -> list[LinearPath] |
     return [*paths, LinearPath()]
 
 
-def _is_rectifier(layer: Activation) -> bool:
+def is_rectifier(layer: Activation) -> bool:
     """Tell whether σ(z) − σ(−z) = z, as for SiLU, softplus and the ramp."""
     z = np.array([0.5, 3.0, _STRAIGHT])
     return np.allclose(layer.function(z) - layer.function(-z), z, rtol=1e-12)

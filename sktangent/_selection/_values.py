@@ -10,10 +10,11 @@ from .._inference._screening._screen import Screening
 from .._training._settings import Settings
 from .._training._solvers import ADAM, LBFGS
 from .._training._state import State
-from ._comparison import FoldComparison
+from ._comparison import Candidate, FoldComparison
 from ._ensemble import Ensemble, Ridge, can_blend
 from ._folds import Training, by_loss, folds_of
 from ._plan import Plan
+from ._plane import Plane
 from ._request import Earlier, Request
 from ._rules import with_solver
 from ._weights import EvidenceSearch, evidence_budget
@@ -68,6 +69,13 @@ def choose_for_values(
     folds = first.affordable(folds, _ENOUGH_ROWS)
     comparison = by_loss(rows, settings.architecture, folds)
     takes_batches = settings.solver.takes_batches
+    plane = None if earlier else Plane.of(rows, settings.architecture, request)
+
+    def or_plane(proposed: Plan, network: Candidate) -> Plan:
+        if not plane or comparison.beats(network, plane, _EVIDENCE_MARGIN):
+            return proposed
+        return plane.plan(plan, request)
+
     if evidence and rows.terms and takes_batches and not first.is_costly:
         # Adam stops far short of the minimum that the evidence is about, and may need
         # much more decay to get as smooth.
@@ -75,20 +83,22 @@ def choose_for_values(
         best = comparison.best(first, first.larger_decays(), _MARGIN)
         if comparison.beats(Ridge(rows), best):
             best = _decayed(comparison, best)
-        return plan._replace(settings=best.settings)
+        return or_plane(plan._replace(settings=best.settings), best)
     if evidence and rows.terms:
         # Derivatives leave little room to overfit, so ridge regression must prove it.
         is_beaten, proposed = comparison.beats(Ridge(rows), evidence), by_evidence()
         if not (is_beaten or evidence.has_strayed):
-            return proposed
+            return or_plane(proposed, evidence)
         fallback = proposed.settings
         if request.solver is None:
             fallback = with_solver(rows, fallback, ADAM, request)
         best = _decayed(comparison, _candidate(plan, rows, fallback, request))
         if not (evidence.has_strayed or comparison.beats(best, evidence, 0)):
-            return proposed
+            return or_plane(proposed, evidence)
         if request.solver is None:
-            return plan._replace(settings=request.limited(best.settings))
+            return or_plane(
+                plan._replace(settings=request.limited(best.settings)), best
+            )
         weighed = proposed.settings.but(max_iter=settings.max_iter)
         return _with(plan._replace(settings=weighed), best, earlier)
     if request.mu is None and Term.INVARIANCE in rows.terms:
@@ -99,9 +109,9 @@ def choose_for_values(
         return plan._replace(settings=settings.but(invariance_mu=mu))
     is_idle = not takes_batches and first.settings.max_iter < _FEWEST_STEPS
     if is_given or ((first.is_costly or is_idle) and not evidence):
-        return plan
+        return plan if is_idle else or_plane(plan, first)
     best = _decayed(comparison, first)
-    return if_it_wins(best, best) or _with(plan, best, earlier)
+    return if_it_wins(best, best) or or_plane(_with(plan, best, earlier), best)
 
 
 def _candidate(

@@ -29,11 +29,12 @@ from ._asking import (
 )
 from ._designs import SurrogateOptions
 from ._fitted import FittedSurrogate
-from ._fitting import cold_fit, error_attributes, warm_fit, warn_of_jumps
+from ._fitting import cold_fit, warm_fit, warn_of_jumps
 from ._goals._planner import Runs
 from ._held_out import held_out_record
-from ._input import counts_of, validated
-from ._resuming import is_same_job, outline
+from ._input import is_large, validated
+from ._large._fitting import large_fit
+from ._resuming import is_expected, is_same_job, outline
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -46,8 +47,8 @@ class TangentSurrogate(FittedSurrogate):
     and their errors on held-out runs weigh them, and size the error bars. It learns the
     noise, a bias in the derivatives, and warps of the inputs and outputs. A column that
     spans decades is taken by its logarithm, unless y speaks against it. It takes up to
-    128 features, 64 outputs and 3,000,000 values and derivatives, 1,100 in a row, and
-    keeps its training rows.
+    10,000 features and 100,000 outputs: hundreds of inputs are learned through their
+    gradients, and a field through its modes. It keeps its training rows.
 
     Parameters
     ----------
@@ -166,28 +167,33 @@ class TangentSurrogate(FittedSurrogate):
         options, scope = self._options(), Scope(outlier_policy(self))
         raw = validated(self, X, y, sample_weight, tangents)
         job = outline(raw, self.n_members, self.hidden_layer_sizes)
-        fit = None
-        if (
-            self.warm_start
-            and self.__sklearn_is_fitted__()
-            and is_same_job(job, self._race)
-        ):
-            fit = warm_fit(raw, scope, options, self._predictor, self._runs["X"])
-        earlier = self._held_out if fit else None
-        fit = fit or cold_fit(raw, scope, options)
+        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        is_warm = is_warm and is_same_job(job, self._race)
+        recipes, earlier = self._race["recipes"] if is_warm else None, None
+        if is_large(raw):
+            is_warm = bool(recipes) and is_expected(
+                raw, self._predictor, self._runs["X"]
+            )
+            fit = large_fit(raw, scope.outliers, options, recipes if is_warm else None)
+        else:
+            warm = None
+            if is_warm and not recipes:
+                warm = warm_fit(raw, scope, options, self._predictor, self._runs["X"])
+            is_warm, earlier = bool(warm), self._held_out if warm else None
+            fit = warm or cold_fit(raw, scope, options)
         is_run = slice(None) if raw.targets.weights is None else raw.targets.weights > 0
-        attributes = error_attributes(fit) | {
+        attributes = fit.errors | {
             "outliers_": fit.findings.rows,
             "_predictor": fit.predictor,
             "_held_out": held_out_record(raw.X, fit.rows, fit.held, earlier),
             "_runs": {
                 "X": np.array(raw.X[is_run]),
-                "counts": counts_of(raw, fit.findings)[is_run],
+                "counts": fit.counts[is_run],
                 "labels": plain_labels_of(X),
                 "library": frame_library(X),
                 "seed": options.seed,
             },
-            "_race": self._race if earlier else job,
+            "_race": self._race if is_warm else job | {"recipes": fit.recipes},
         }
         report_findings(fit.findings, fit.data, y)
         warn_of_jumps(fit)

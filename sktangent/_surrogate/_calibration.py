@@ -70,9 +70,7 @@ class Calibration(NamedTuple):
             slopes /= max(np.count_nonzero(split(seen.counts).derivatives[:, j]), 1)
             both = values + _BORROWED * slopes, slopes + _BORROWED * values
             widening.append([*map(_factor, both)])
-        # The scale of y is itself known only from the runs, which may be very few.
-        counts = split(seen.counts).values
-        doubt = stdtrit((counts - 1).clip(1), 0.975) / ndtri(0.975)
+        doubt = few_runs_factor(split(seen.counts).values)
         values, slopes = split(misfit_in(noise))
         misfit = np.array([values, slopes.sum(axis=0) / max(len(slopes), 1)])
         return cls(
@@ -98,6 +96,16 @@ class Calibration(NamedTuple):
         # A slope may change by as much as itself while it moves y by one deviation.
         found = found + (np.c_[steps**2 / 4, steps][:, f.kinds] * lengths)[..., None]
         return found + self.breaks.variance(f, widening.shape[1], is_held_out)
+
+
+def few_runs_factor(counts: Array) -> Array:
+    """Return the widening for a scale of y that is known from so many runs only."""
+    return stdtrit((counts - 1).clip(1), 0.975) / ndtri(0.975)
+
+
+def widening_of(known: Array, squares: Array, variances: Array, noises: Array) -> float:
+    """Return the factor on some deviations, from the known squared errors."""
+    return _factor(_log_likelihoods(known, squares, variances, noises))
 
 
 def _log_likelihoods(known: Array, *tables: Array) -> Array:

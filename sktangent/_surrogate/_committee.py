@@ -11,13 +11,13 @@ from scipy.special import softmax
 
 from .._inference._breaks import Breaks
 from .._inference._functionals import Functional, split
-from .._inference._observations import Observations, WarpRanges
+from .._inference._observations import Observations
 from .._inference._posterior import Posterior
 from .._selection._comparison import FoldComparison
 from ..engine._layer import Array
 from ._calibration import Calibration
 from ._held_out import HeldOut
-from ._members import KINDS, Member
+from ._members import Member, StoredMember, restored, stored
 
 # Bayes's weights would leave one member, and Laplace's evidence is too rough for that.
 # These are the weights that so many observations of the same kind would give.
@@ -64,20 +64,39 @@ def weights_of(
     of_values = seen.has_value.sum() / seen.is_measured.sum()
     power = of_values**0.5 / 2
     weights = softmax(TEMPER * evidence - power * risks - (1.5 - power) * logs)
-    shares = split(seen.weights[held[0].rows]).values
-    is_tested = shares.any(axis=1)
-    if is_tested.sum() >= _FEWEST_TO_DECIDE[bool(of_values < 0.7)]:
-        errors = [split(some.errors).values * np.sqrt(shares) for some in held]
-        errors = [np.tensordot(weights, errors, 1), *errors]
-        # Each output counts alike, however well it is fitted.
-        unit = np.sqrt((np.array(errors) ** 2).mean(axis=1).min(axis=0)) + 1e-12
-        comparison = FoldComparison(
-            [np.flatnonzero(is_tested)], lambda _, e, rows: (e**2).mean(axis=1)
-        )
-        tables = [_Errors(i, (e / unit)[is_tested]) for i, e in enumerate(errors)]
-        picks = comparison.blend(tables, _MARGIN)
+    shares = seen.weights[held[0].rows]
+    n_tested = split(shares).values.any(axis=1).sum()
+    if n_tested >= _FEWEST_TO_DECIDE[bool(of_values < 0.7)]:
+        picks = _picks([HeldOut.mixed(held, weights), *held], shares, _MARGIN)
         if picks[0] < _OVERRULED:
             weights = picks[0] * weights + picks[1:]
+    return _pruned(weights)
+
+
+def blend_of(held: Sequence[HeldOut], shares: Array) -> Array:
+    """Return weights by the unseen values alone. The best member is the baseline."""
+    risks = [split(shares * some.errors**2).values.sum() for some in held]
+    if not split(shares).values.any():
+        return np.eye(len(held))[0]
+    picks = _picks([held[best := int(np.argmin(risks))], *held], shares, -_MARGIN)
+    picks[1 + best] += picks[0]
+    return _pruned(picks[1:])
+
+
+def _picks(held: Sequence[HeldOut], shares: Array, margin: float) -> Array:
+    """Return the weights that the values ask for. The first is the baseline's."""
+    is_tested = (shares := split(shares).values).any(axis=1)
+    errors = [split(some.errors).values * np.sqrt(shares) for some in held]
+    # Each output counts alike, however well it is fitted.
+    unit = np.sqrt((np.array(errors) ** 2).mean(axis=1).min(axis=0)) + 1e-12
+    comparison = FoldComparison(
+        [np.flatnonzero(is_tested)], lambda _, e, rows: (e**2).mean(axis=1)
+    )
+    tables = [_Errors(i, (e / unit)[is_tested]) for i, e in enumerate(errors)]
+    return comparison.blend(tables, margin)
+
+
+def _pruned(weights: Array) -> Array:
     weights = np.where(weights >= _LEAST_WEIGHT, weights, 0)
     return weights / weights.sum()
 
@@ -86,7 +105,7 @@ def weights_of(
 class Committee(Posterior):
     """A mixture of members. A `calibration` sizes its error bars."""
 
-    members: Sequence[Member]
+    members: Sequence[StoredMember]
     weights: Array
     calibration: Calibration
 
@@ -124,10 +143,7 @@ class Committee(Posterior):
     def to_plain(self) -> dict[str, Any]:
         """Return dicts, lists and arrays alone."""
         return {
-            "members": [
-                m.to_plain() | {"kind": m.kind, "ranges": list(m.ranges)}
-                for m in self.members
-            ],
+            "members": [*map(stored, self.members)],
             "weights": self.weights,
             "calibration": list(self.calibration[:3]),
             "breaks": list(self.calibration.breaks),
@@ -138,10 +154,7 @@ class Committee(Posterior):
     def from_plain(cls, plain: dict[str, Any]) -> Committee:
         """Undo `to_plain`."""
         observations = Observations(*plain["observations"])
-        members = [
-            KINDS[m["kind"]].from_plain(m, WarpRanges(*m["ranges"]), observations)
-            for m in plain["members"]
-        ]
+        members = [restored(member, observations) for member in plain["members"]]
         widening, misfit, is_constant = plain["calibration"]
         calibration = Calibration(
             widening, misfit, is_constant, Breaks(*plain["breaks"])

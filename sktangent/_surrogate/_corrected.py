@@ -13,10 +13,10 @@ from .._inference._budget import Budget
 from .._inference._discrepancy import Discrepancy
 from .._inference._functionals import Functional, split
 from .._inference._likelihood import NormalLikelihood
-from .._inference._observations import Observations, WarpRanges
+from .._inference._observations import Observations
 from .._inference._posterior import MeanNetwork
 from ..engine._layer import Array
-from ._members import KINDS, Member
+from ._members import Member, restored, stored
 
 
 def corrected(member: Member) -> Member:
@@ -92,7 +92,7 @@ class CorrectedMember(Member):
 
     def to_plain(self) -> dict[str, Any]:
         return {
-            "sibling": self.sibling.to_plain() | {"kind": self.sibling.kind},
+            "sibling": stored(self.sibling),
             "discrepancies": [
                 [j, {field.name: getattr(one, field.name) for field in fields(one)}]
                 for j, one in self.discrepancies.items()
@@ -100,10 +100,7 @@ class CorrectedMember(Member):
         }
 
     @classmethod
-    def from_plain(
-        cls, plain: dict[str, Any], ranges: WarpRanges, observations: Observations
-    ) -> Member:
-        inner = plain["sibling"]
-        sibling = KINDS[inner["kind"]].from_plain(inner, ranges, observations)
+    def from_plain(cls, plain: dict[str, Any], observations: Observations) -> Any:
+        sibling = restored(plain["sibling"], observations)
         found = {j: Discrepancy(**one) for j, one in plain["discrepancies"]}
         return cls(sibling, found)

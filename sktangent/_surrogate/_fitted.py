@@ -134,8 +134,7 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
         mean = self._shown(self._predictor.jacobian(X), 1)
         if not return_std:
             return mean
-        std = self._predictor.derivative_deviation(X, np.eye(X.shape[1])[None])
-        return mean, self._shown(std.swapaxes(1, 2), 1)
+        return mean, self._shown(self._predictor.jacobian_deviation(X), 1)
 
     def predict_hessian(self, X: ArrayLike) -> Array:
         """Return the second partial derivatives of the prediction, in raw units.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -25,6 +25,7 @@ from ._committee import Committee, weights_of
 from ._designs import SurrogateOptions
 from ._held_out import HeldOut
 from ._input import counts_of, in_logarithms, scaled_problem
+from ._members import Member
 from ._predictor import Predictor
 from ._race import Race
 from ._resuming import new_rows, surprise_of
@@ -33,16 +34,19 @@ from ._resuming import new_rows, surprise_of
 class Fit(NamedTuple):
     """A fit of some `data`, which are after the logarithms.
 
-    The `observations` have their weights before any noise profile. `held` holds the
-    predictions and deviations of the values, (2, r, m), at r `rows` of the data.
+    `counts` marks the outputs that each run counts for. `held` holds the predictions
+    and deviations of the values, (2, r, m), at r `rows`. `errors` has the attributes
+    on noise and error. A fit of many inputs or outputs has its `recipes`.
     """
 
     predictor: Predictor
     data: Data
-    observations: Observations
     findings: Findings
+    counts: Array
     rows: Array
     held: Array
+    errors: dict[str, Any]
+    recipes: list[Any] | None = None
 
 
 def _screened(
@@ -54,12 +58,30 @@ def _screened(
     return problem, screening, findings
 
 
-def _in_raw_units(
-    model: Predictor, seen: Observations, held: HeldOut, variances: Array
-) -> Array:
-    means = seen.values[held.rows] + split(held.errors).values
+def in_raw_units(model: Predictor, means: Array, variances: Array) -> Array:
+    """Return scaled predictions and variances as raw ones and deviations."""
     offset, scale = model.outputs
     return np.array([means * scale + offset, np.sqrt(variances) * scale])
+
+
+def _finished(
+    model: Predictor,
+    data: Data,
+    seen: Observations,
+    findings: Findings,
+    rows: Array,
+    held: Array,
+) -> Fit:
+    """Return the fit. The observations have their weights before any noise profile."""
+    weights = seen.weights.sum(axis=0) / seen.counts.clip(1)
+    noises = model.committee.noise / np.where(weights, weights, np.nan)
+    with one_scipy_thread():
+        variances = split(model.committee.variance(seen.scattered(300))).values
+    error = np.sqrt(variances.mean(axis=0)) * model.outputs.scale
+    if len(rows) >= 8:  # Probes may leave the thin region that real rows keep to.
+        error = np.minimum(error, 3 * np.sqrt(np.mean(held[1] ** 2, axis=0)))
+    errors = raw_noises(model, data, noises) | {"expected_error_": error}
+    return Fit(model, data, findings, counts_of(data, findings), rows, held, errors)
 
 
 def cold_fit(raw: Data, scope: Scope, options: SurrogateOptions) -> Fit:
@@ -91,10 +113,9 @@ def cold_fit(raw: Data, scope: Scope, options: SurrogateOptions) -> Fit:
     variances = calibration.applied(
         held.variances, seen.functional.take(held.rows), True
     )
-    found = _in_raw_units(model, seen, held, split(variances).values)
-    return Fit(
-        model, data, race.observations, findings, problem.index[held.rows], found
-    )
+    means = seen.values[held.rows] + split(held.errors).values
+    found, rows = in_raw_units(model, means, split(variances).values), held.rows
+    return _finished(model, data, observations, findings, problem.index[rows], found)
 
 
 def warm_fit(
@@ -117,7 +138,7 @@ def warm_fit(
     screening = screening.across_jumps(committee.calibration.breaks.jumping())
     race = Race(Observations.of(problem), screening, options, earlier.profile)
     race.weigh(committee)
-    if not (members := race.refreshed(committee.members)):
+    if not (members := race.refreshed(cast(list[Member], committee.members))):
         return None
     committee = replace(committee, members=race.sharing(members))
     calibration = committee.calibration._replace(
@@ -125,17 +146,15 @@ def warm_fit(
         breaks=Breaks.of(race.weighted, committee),
     )
     committee = replace(committee, calibration=calibration)
-    found = _in_raw_units(earlier, seen, held, split(held.variances).values)
+    means = seen.values[rows] + split(held.errors).values
+    found = in_raw_units(earlier, means, split(held.variances).values)
     model = replace(earlier, committee=committee)
-    return Fit(model, data, race.observations, findings, first.index[rows], found)
+    return _finished(model, data, race.observations, findings, first.index[rows], found)
 
 
-def error_attributes(fit: Fit) -> dict[str, Any]:
-    """Return the noises, at the mean weight, and the error to expect."""
-    model, data, seen, *_ = fit
-    weights = seen.weights.sum(axis=0) / seen.counts.clip(1)
-    noise = model.committee.noise / np.where(weights, weights, np.nan)
-    values, derivatives = split(np.sqrt(noise) * model.outputs.scale)
+def raw_noises(model: Predictor, data: Data, variances: Array) -> dict[str, Any]:
+    """Return the attributes on noise, from each channel's scaled variance."""
+    values, derivatives = split(np.sqrt(variances) * model.outputs.scale)
     partials = None
     if data.tangents and data.tangents[0].targets is not None:
         v, scale = data.tangents[0].directions, model.inputs.scale
@@ -146,12 +165,7 @@ def error_attributes(fit: Fit) -> dict[str, Any]:
         else:
             lengths = np.sqrt(((v / scale) ** 2).sum(2).mean(0))
         partials = derivatives[: len(lengths)].T * lengths
-    with one_scipy_thread():
-        variances = split(model.committee.variance(seen.scattered(300))).values
-    error = np.sqrt(variances.mean(axis=0)) * model.outputs.scale
-    if len(fit.rows) >= 8:  # Probes may leave the thin region that real rows keep to.
-        error = np.minimum(error, 3 * np.sqrt(np.mean(fit.held[1] ** 2, axis=0)))
-    return {"noise_": values, "derivative_noise_": partials, "expected_error_": error}
+    return {"noise_": values, "derivative_noise_": partials}
 
 
 def warn_of_jumps(fit: Fit) -> None:

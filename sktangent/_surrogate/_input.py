@@ -24,6 +24,7 @@ from .._estimator._validation import (
     row_weights,
     training_rows,
 )
+from .._inference._budget import PROCESS_SIZE
 from .._inference._screening._findings import Findings
 from .._model._heads import Head, Task
 from .._tangents import as_tangents
@@ -32,8 +33,12 @@ from .._utils._tables import as_floats, column_label
 from ..engine._layer import Array
 from ._predictor import Predictor
 
-_MOST_FEATURES, _MOST_OUTPUTS = 128, 64
-_MOST_PER_ROW, _MOST_OBSERVATIONS = 1100, 3_000_000
+_MOST_FEATURES, _MOST_OUTPUTS = 10_000, 100_000
+# The most features, outputs and numbers in a row that the race takes.
+_RACE_FEATURES, _RACE_OUTPUTS, _RACE_ROW = 128, 64, 1100
+# The most values and derivatives within those, and beyond them.
+_MOST_OBSERVATIONS = 3_000_000, 200_000_000
+_WIDE, _FEW_RUNS, _FIELD = 64, 500, 16
 
 
 def validated(surrogate: Any, X: Any, y: Any, weights: Any, tangents: Any) -> Data:
@@ -72,17 +77,34 @@ def validated(surrogate: Any, X: Any, y: Any, weights: Any, tangents: Any) -> Da
 
 
 def _check_size(n: int, d: int, m: int, per_row: int) -> None:
+    is_many = d > _RACE_FEATURES or m > _RACE_OUTPUTS or per_row > _RACE_ROW
     for count, most, what in [
         (d, _MOST_FEATURES, "features in X"),
         (m, _MOST_OUTPUTS, "outputs in y"),
-        (per_row, _MOST_PER_ROW, "values and derivatives in a row"),
-        (n * per_row, _MOST_OBSERVATIONS, "values and derivatives"),
+        (n * per_row, _MOST_OBSERVATIONS[is_many], "values and derivatives"),
+        (n * d, _MOST_OBSERVATIONS[True], "cells in X"),
     ]:
         if count > most:
             raise ValueError(
                 f"TangentSurrogate takes up to {most:,} {what}, and these data have "
                 f"{count:,}. Use TangentMLPRegressor, which has no such limit."
             )
+
+
+def is_large(data: Data) -> bool:
+    """Tell whether the runs have too many inputs or outputs for the race."""
+    (n, d), values = data.X.shape, np.asarray(data.targets.values)
+    m, k = values.shape[1], sum(some.shape[1] for some in data.tangents)
+    if d > _RACE_FEATURES or m > _RACE_OUTPUTS or m * (1 + k) > _RACE_ROW:
+        return True
+    if not k or (slopes := data.tangents[0].targets) is None:
+        return False
+    # From few runs with derivatives, a shared kernel is ahead well before the limits.
+    gaps = np.isnan(np.hstack([values[:, None], slopes]))
+    is_field = m > _FIELD and n * (1 + k) <= PROCESS_SIZE
+    return (k > _WIDE and n <= _FEW_RUNS) or (
+        is_field and (gaps == gaps[..., :1]).all()
+    )
 
 
 def counts_of(data: Data, findings: Findings | None = None) -> Array:
@@ -118,7 +140,8 @@ def scaled_problem(data: Data, drops: bool, earlier: Predictor | None) -> Proble
     has_invariance = any(some.targets is None for some in data.tangents)
     trained = data.targets.weights if has_invariance else weights
     data = data._replace(targets=data.targets._replace(weights=weights))
-    counts &= ~(gross_entries(values, counts) & drops)
+    if drops:
+        counts &= ~gross_entries(values, counts)
     known, columns = (
         ~np.isnan(values),
         Columns.of(X, weights_of_counting(counts, weights)),

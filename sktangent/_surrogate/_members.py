@@ -25,22 +25,46 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 # Each kind of member by its name in a stored model.
-KINDS: dict[str, type[Member]] = {}
+_KINDS: dict[str, type[StoredMember]] = {}
 
 
-class Member(FittedPosterior):
-    """One model in a committee.
-
-    Its `kind` names it in a stored model. The mean of one that `needs_all_rows` is
-    made of them, so a sample cannot stand in for them.
-    """
+class StoredMember(FittedPosterior):
+    """One model in a committee. Its `kind` names it in a stored model."""
 
     kind: ClassVar[str]
-    needs_all_rows: ClassVar[bool]
-    ranges: WarpRanges
 
     def __init_subclass__(cls) -> None:
-        KINDS[cls.kind] = cls
+        if "kind" in vars(cls):
+            _KINDS[cls.kind] = cls
+
+    @abstractmethod
+    def to_plain(self) -> dict[str, Any]:
+        """Return its own state as plain data. Factors of matrices are found again."""
+
+    @classmethod
+    @abstractmethod
+    def from_plain(cls, plain: dict[str, Any], observations: Observations) -> Self:
+        """Undo `to_plain`."""
+
+
+def stored(member: StoredMember) -> dict[str, Any]:
+    """Return a member as plain data, with its kind."""
+    return member.to_plain() | {"kind": member.kind}
+
+
+def restored(plain: dict[str, Any], observations: Observations) -> Any:
+    """Undo `stored`."""
+    return _KINDS[plain["kind"]].from_plain(plain, observations)
+
+
+class Member(StoredMember):
+    """One that is trained in stages.
+
+    The mean of one that `needs_all_rows` is made of them, so a sample cannot stand in.
+    """
+
+    needs_all_rows: ClassVar[bool]
+    ranges: WarpRanges
 
     def given(self, observations: Observations) -> Member:
         """Return it with its error bars taken from other observations."""
@@ -58,17 +82,6 @@ class Member(FittedPosterior):
     @abstractmethod
     def resumed(self, observations: Observations, noise: NormalLikelihood) -> Member:
         """Return the member from which a warm start goes on."""
-
-    @abstractmethod
-    def to_plain(self) -> dict[str, Any]:
-        """Return its own state as plain data. Factors of matrices are found again."""
-
-    @classmethod
-    @abstractmethod
-    def from_plain(
-        cls, plain: dict[str, Any], ranges: WarpRanges, observations: Observations
-    ) -> Member:
-        """Undo `to_plain`."""
 
 
 class Design(Protocol):
@@ -166,6 +179,7 @@ class NetworkMember(LaplacePosterior, Member):
         theta, likelihood, prior, log_evidence, *_ = self.mode
         return {
             "layers": self.layers,
+            "ranges": list(self.ranges),
             "is_warped": self.is_warped,
             "basis": self.basis,
             "theta": theta,
@@ -177,10 +191,8 @@ class NetworkMember(LaplacePosterior, Member):
         }
 
     @classmethod
-    def from_plain(
-        cls, plain: dict[str, Any], ranges: WarpRanges, observations: Observations
-    ) -> Self:
-        shape = plain["layers"], plain["is_warped"], ranges
+    def from_plain(cls, plain: dict[str, Any], observations: Observations) -> Self:
+        shape = plain["layers"], plain["is_warped"], WarpRanges(*plain["ranges"])
         network = _network(*shape, plain["basis"])
         prior = WeightPrior.fixed(plain["prior"])
         if plain["learns_prior"]:
@@ -191,16 +203,18 @@ class NetworkMember(LaplacePosterior, Member):
 
 
 class ProcessDesign(NamedTuple):
-    """A Gaussian process with a kernel of `PROFILES`."""
+    """A Gaussian process with a kernel of `PROFILES`, for each output or for all."""
 
     kernel: str
+    is_shared: bool = False
     n_finalists: int = 1
 
     def drawn(
         self, observations: Observations, noise: NormalLikelihood, seed: int = 0
     ) -> ProcessMember:
-        outputs = range(observations.n_outputs)
-        priors = [ProcessPrior.of(observations, noise, j) for j in outputs]
+        outputs = range(1 if self.is_shared else observations.n_outputs)
+        bends = not self.is_shared or observations.n_outputs == 1
+        priors = [ProcessPrior.of(observations, noise, j, bends) for j in outputs]
         ranges, starts = WarpRanges.of(observations), [p.centre for p in priors]
         return ProcessMember(self.kernel, ranges, starts, observations, priors=priors)
 
@@ -216,15 +230,15 @@ class ProcessMember(ProcessPosterior, Member):
     def to_plain(self) -> dict[str, Any]:
         return {
             "kernel": self.kernel,
+            "ranges": list(self.ranges),
             "hyperparameters": [some._asdict() for some in self.hyperparameters],
             "expansions": list(self.expansions),
             "log_evidence": self.log_evidence,
         }
 
     @classmethod
-    def from_plain(
-        cls, plain: dict[str, Any], ranges: WarpRanges, observations: Observations
-    ) -> Self:
+    def from_plain(cls, plain: dict[str, Any], observations: Observations) -> Self:
+        ranges = WarpRanges(*plain["ranges"])
         found = [Hyperparameters(**some) for some in plain["hyperparameters"]]
         fitted = plain["expansions"], plain["log_evidence"]
         return cls(plain["kernel"], ranges, found, observations, *fitted)

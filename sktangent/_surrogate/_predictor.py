@@ -92,9 +92,11 @@ class Predictor:
         return self._summed(RawMap.derivative, X, v=self._along(X, v))
 
     def _deviations(self, f: Functional) -> Array:
-        found = np.empty((len(f.x), f.width, m := len(self.outputs.scale)))
+        shape = len(f.x), f.width, (m := len(self.outputs.scale))
+        check_result_fits(shape, np.dtype(float))
+        found, size = np.empty(shape), (1 + f.width) * min(500 * m, 32_000 + m)
         with one_scipy_thread():
-            for rows in row_chunks(len(found) * bool(f.width), 500 * (1 + f.width) * m):
+            for rows in row_chunks(len(found) * bool(f.width), size + f.x.shape[1]):
                 some = f.take(rows)
                 x = self.inputs.apply(self.logarithms.value(some.x))
                 v = self._along(some.x, some.v) / self.inputs.scale
@@ -108,6 +110,14 @@ class Predictor:
     def derivative_deviation(self, X: Array, v: Array) -> Array:
         """Return those of the derivatives along v, (n, k, m)."""
         return self._deviations(Functional(X, v, has_values=False))
+
+    def jacobian_deviation(self, X: Array) -> Array:
+        """Return those of the partial derivatives, (n, m, d)."""
+        d = X.shape[1]
+        blocks = (np.eye(min(32, d - start), d, start) for start in range(0, d, 32))
+        return np.hstack(
+            [self.derivative_deviation(X, v[None]) for v in blocks]
+        ).swapaxes(1, 2)
 
     def noise_factors(self, X: Array) -> Array:
         """Return the noise's deviation over its root mean square, (n, m)."""

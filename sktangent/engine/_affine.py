@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -40,10 +41,10 @@ class Affine(Layer):
         return z
 
     def derivative(self, theta: Parameters, x: Array, v: Array) -> Array:
-        return _stacked_product(v, theta[0])
+        return stacked_product(v, theta[0])
 
     def adjoint(self, theta: Parameters, x: Array, e: Array) -> Array:
-        return _stacked_product(e, theta[0].T)
+        return stacked_product(e, theta[0].T)
 
     def parameter_adjoint(self, theta: Parameters, x: Array, e: Array) -> Parameters:
         return x.T @ e, e.sum(axis=0)
@@ -146,7 +147,7 @@ class Tied(Layer):
         return self._retied(self._affine.mixed_adjoint(self._untied(theta), x, v, w))
 
 
-def _stacked_product(stack: Array, matrix: Array) -> Array:
+def stacked_product(stack: Array, matrix: Array) -> Array:
     """Multiply every row of a stack by the matrix, in one product."""
     if stack.ndim == 2:
         return stack.dot(matrix)
@@ -155,7 +156,7 @@ def _stacked_product(stack: Array, matrix: Array) -> Array:
 
 def as_rows(stack: Array) -> Array:
     """Return a stack of batches as one matrix."""
-    return stack.reshape(-1, stack.shape[-1])
+    return stack.reshape(math.prod(stack.shape[:-1]), stack.shape[-1])
 
 
 def as_batch(stack: Array) -> Array:
@@ -184,7 +185,30 @@ class FixedAffine(Layer):
         return x.dot(self.matrix) + self.shift
 
     def derivative(self, theta: Parameters, x: Array, v: Array) -> Array:
-        return _stacked_product(v, self.matrix)
+        return stacked_product(v, self.matrix)
 
     def adjoint(self, theta: Parameters, x: Array, e: Array) -> Array:
-        return _stacked_product(e, self.matrix.T)
+        return stacked_product(e, self.matrix.T)
+
+
+@dataclass(frozen=True, eq=False)
+class LowRank(Layer):
+    """The layer x ↦ x + (x·axes ⊙ gains)·axesᵀ, with nothing to train.
+
+    With orthonormal `axes` (d, q), it stretches each of them by one plus its gain.
+    """
+
+    axes: Array
+    gains: Array
+    _broadcasts = True
+
+    def value(self, theta: Parameters, x: Array) -> Array:
+        return x + stacked_product(
+            stacked_product(x, self.axes) * self.gains, self.axes.T
+        )
+
+    def derivative(self, theta: Parameters, x: Array, v: Array) -> Array:
+        return self.value(theta, v)
+
+    def adjoint(self, theta: Parameters, x: Array, e: Array) -> Array:
+        return self.value(theta, e)

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from ._affine import stacked_product
 from ._layer import Array, Layer, Parameters, Shape
 
 # A kernel is f(q), with q half the squared distance. A profile gives f, f′, f″ and f‴.
 Profile: TypeAlias = Callable[[Array], tuple[Array, Array, Array, Array]]
+# Wider rows get their distances from a product, which is quicker but less exact.
+_EXACT_WIDTH = 128
 
 
 def squared_exponential(q: Array) -> tuple[Array, Array, Array, Array]:
@@ -33,8 +37,12 @@ def matern(q: Array) -> tuple[Array, Array, Array, Array]:
 PROFILES: dict[str, Profile] = {"smooth": squared_exponential, "rough": matern}
 
 
-def _half_squares(x: Array, y: Array) -> Array:
-    return cdist(x, y, "sqeuclidean") / 2
+def half_squares(x: Array, y: Array) -> Array:
+    """Return half the squared distance between each two rows."""
+    if x.shape[1] <= _EXACT_WIDTH:
+        return cdist(x, y, "sqeuclidean") / 2
+    sums = (x * x).sum(axis=1, keepdims=True) + (y * y).sum(axis=1)
+    return np.maximum(sums / 2 - x @ y.T, 0)
 
 
 def _along(v: Array, x: Array, y: Array) -> Array:
@@ -52,7 +60,7 @@ class JetCovariance:
         self, profile: Profile, x: Array, v: Array, y: Array, u: Array
     ) -> None:
         self.x, self.v = x, v
-        self.f = f, f1, f2, _ = profile(_half_squares(x, y))
+        self.f = f, f1, f2, _ = profile(half_squares(x, y))
         self.p = p = _along(v, x, y)
         self.mirrored = mirrored = np.ascontiguousarray(
             _along(u, y, x).transpose(2, 0, 1)
@@ -93,47 +101,69 @@ class JetCovariance:
 
 @dataclass(frozen=True, eq=False)
 class KernelExpansion(Layer):
-    """The layer x ↦ offset + Σⱼ aⱼ f(qⱼ) − f′(qⱼ)·⟨cⱼ, x − centreⱼ⟩, of one output.
+    """The layer x ↦ offset + x·plane + Σⱼ aⱼ f(qⱼ) − f′(qⱼ)·⟨cⱼ, x − centreⱼ⟩.
 
-    It is the mean of a Gaussian process that has seen values and derivatives.
+    It is the mean of a Gaussian process that has seen values and derivatives. For m
+    outputs `a` is (n, m), `c` is (n, d, m), and a `plane` is (d, m).
     """
 
     profile: Profile
     centres: Array
     a: Array
     c: Array
-    offset: float
-
-    def output_shape(self, input_shape: Shape) -> Shape:
-        return (1,)
-
-    def _profile(self, x: Array) -> tuple[Array, ...]:
-        p = x @ self.c.T - (self.c * self.centres).sum(axis=1)
-        return p, *self.profile(_half_squares(x, self.centres))
-
-    def _towards(self, shares: Array, x: Array) -> Array:
-        """Return Σⱼ sharesⱼ·(x − centreⱼ)."""
-        return shares.sum(axis=1, keepdims=True) * x - shares @ self.centres
-
-    def _gradient(self, x: Array) -> Array:
-        p, _, f1, f2, _ = self._profile(x)
-        return self._towards(self.a * f1 - f2 * p, x) - f1 @ self.c
-
-    def value(self, theta: Parameters, x: Array) -> Array:
-        p, f, f1, *_ = self._profile(x)
-        return (self.a * f - f1 * p).sum(axis=1, keepdims=True) + self.offset
-
-    def derivative(self, theta: Parameters, x: Array, v: Array) -> Array:
-        return (self._gradient(x) * v).sum(axis=-1, keepdims=True)
-
-    def adjoint(self, theta: Parameters, x: Array, e: Array) -> Array:
-        return self._gradient(x) * e
-
+    offset: Array | float
+    plane: Array | None = None
     _broadcasts = True
 
+    def output_shape(self, input_shape: Shape) -> Shape:
+        return self.a.shape[1:]
+
+    @cached_property
+    def _by_input(self) -> Array:
+        return self.c.swapaxes(0, 1).reshape(self.c.shape[1], -1)
+
+    @cached_property
+    def _levels(self) -> Array:
+        return np.einsum("jd,jdm->jm", self.centres, self.c)
+
+    def _products(self, x: Array) -> Array:
+        """Return ⟨cⱼ, x⟩, (rows, n, m)."""
+        return (x @ self._by_input).reshape(len(x), *self.a.shape)
+
+    def _mixed(self, shares: Array) -> Array:
+        """Return Σⱼ sharesⱼ·cⱼ, (rows, m, d)."""
+        flat = shares @ self.c.reshape(len(self.c), -1)
+        return flat.reshape(len(shares), *self.c.shape[1:]).swapaxes(1, 2)
+
+    def _towards(self, shares: Array, x: Array) -> Array:
+        """Return Σⱼ sharesⱼ·(x − centreⱼ), for shares (rows, m, n)."""
+        pulls = stacked_product(np.ascontiguousarray(shares), self.centres)
+        return shares.sum(axis=2, keepdims=True) * x[:, None] - pulls
+
+    def _jacobian(self, x: Array) -> Array:
+        _, f1, f2, _ = self.profile(half_squares(x, self.centres))
+        p = self._products(x) - self._levels
+        shares = (self.a * f1[..., None] - f2[..., None] * p).swapaxes(1, 2)
+        found = self._towards(shares, x) - self._mixed(f1)
+        return found if self.plane is None else found + self.plane.T
+
+    def value(self, theta: Parameters, x: Array) -> Array:
+        f, f1, *_ = self.profile(half_squares(x, self.centres))
+        slopes = (self._mixed(f1) @ x[..., None])[..., 0] - f1 @ self._levels
+        found = f @ self.a - slopes + self.offset
+        return found if self.plane is None else found + x @ self.plane
+
+    def derivative(self, theta: Parameters, x: Array, v: Array) -> Array:
+        return (self._jacobian(x) @ v[..., None])[..., 0]
+
+    def adjoint(self, theta: Parameters, x: Array, e: Array) -> Array:
+        return (e[..., None, :] @ self._jacobian(x))[..., 0, :]
+
     def second_adjoint(self, theta: Parameters, x: Array, v: Array, w: Array) -> Array:
-        p, _, f1, f2, f3 = self._profile(x)
-        along = _along(v[:, None], x, self.centres)[:, 0]
-        bend = self._towards((self.a * f2 - f3 * p) * along - f2 * (v @ self.c.T), x)
-        bend += (self.a * f1 - f2 * p).sum(axis=1, keepdims=True) * v
-        return (bend - (f2 * along) @ self.c) * w
+        _, f1, f2, f3 = self.profile(half_squares(x, self.centres))
+        along, a = _along(v[:, None], x, self.centres)[:, 0], w @ self.a.T
+        p = ((self._products(x) - self._levels) @ w[..., None])[..., 0]
+        shares = (a * f2 - f3 * p) * along
+        shares -= f2 * (self._products(v) @ w[..., None])[..., 0]
+        bend = self._towards(shares[:, None], x) - w[:, None] @ self._mixed(f2 * along)
+        return bend[:, 0] + (a * f1 - f2 * p).sum(axis=1, keepdims=True) * v

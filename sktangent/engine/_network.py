@@ -9,9 +9,13 @@ from typing import Any
 import numpy as np
 
 from ._activations import Identity
-from ._affine import Affine, Tied, Tying
+from ._affine import Affine, FixedAffine, Tied, Tying
 from ._layer import Array, Layer, Parameters, Shape
 from ._layout import ParameterLayout
+from ._warps import Warp
+
+# A Hessian is found for so many of its entries at a time.
+_AXES_BLOCK = 1 << 20
 
 
 class Network:
@@ -172,19 +176,49 @@ class Network:
         A row of it is the gradient of ⟨DF·v, w⟩, for an axis v and an output w.
         """
         (n, d), (m,) = x.shape, self.shapes[-1]
-        x, v, tape = x.repeat(d, axis=0), np.tile(np.eye(d, dtype=x.dtype), (n, 1)), []
-        for layer, theta in zip(self.layers, parameters, strict=False):
-            tape.append((layer, theta, x, v))
-            x, v = layer.value(theta, x), layer.derivative(theta, x, v)
-        found = np.empty((n, m, d, d), x.dtype)
-        for output, unit in enumerate(np.eye(m, dtype=x.dtype)):
-            e, w = np.zeros((n * d, m), x.dtype), np.tile(unit, (n * d, 1))
-            for layer, theta, x, v in reversed(tape):
-                e = layer.adjoint(theta, x, e) + layer.second_adjoint(theta, x, v, w)
-                w = layer.adjoint(theta, x, w)
-            found[:, output] = e.reshape(n, d, d)
+        if cut := self._basis_position():
+            return self._hessian_past(cut, parameters, x)
+        found, step = np.empty((n, m, d, d), x.dtype), max(_AXES_BLOCK // (n * d), 1)
+        for start in range(0, d, step):
+            axes = np.eye(min(step, d - start), d, start, x.dtype)
+            z, v, tape = x.repeat(len(axes), axis=0), np.tile(axes, (n, 1)), []
+            for layer, theta in zip(self.layers, parameters, strict=False):
+                tape.append((layer, theta, z, v))
+                z, v = layer.value(theta, z), layer.derivative(theta, z, v)
+            for output in range(m):
+                e, w = np.zeros((2, len(z), m), x.dtype)
+                w[:, output] = 1
+                for layer, theta, z, v in reversed(tape):
+                    e = layer.adjoint(theta, z, e) + layer.second_adjoint(
+                        theta, z, v, w
+                    )
+                    w = layer.adjoint(theta, z, w)
+                found[:, output, start : start + step] = e.reshape(n, -1, d)
         # The two halves differ by rounding.
         return (found + found.swapaxes(2, 3)) / 2
+
+    def _basis_position(self) -> int:
+        """Return the position of a last fixed matrix that only warps follow, or 0."""
+        kept = [i for i, layer in enumerate(self.layers) if not isinstance(layer, Warp)]
+        return kept[-1] if kept and type(self.layers[kept[-1]]) is FixedAffine else 0
+
+    def _hessian_past(
+        self, cut: int, parameters: Sequence[Parameters], x: Array
+    ) -> Array:
+        """Return the Hessian from that of a field's few modes, by the chain rule."""
+        modes, basis = Network(self.layers[:cut], self.shapes[0]), self.layers[cut]
+        z = basis.value((), modes.value(parameters, x))
+        first, second = (
+            basis.derivative((), z, np.moveaxis(table, (1, 0), (-1, -2)))
+            for table in (modes.jacobian(parameters, x), modes._hessian(parameters, x))
+        )
+        for warp, theta in zip(
+            self.layers[cut + 1 :], parameters[cut + 1 :], strict=True
+        ):
+            bend = warp.second_adjoint(theta, z, first, first[:, None])
+            first, second = (warp.derivative(theta, z, v) for v in (first, second))
+            z, second = warp.value(theta, z), second + bend
+        return second.transpose(2, 3, 0, 1)
 
 
 def dense_layers(sizes: Sequence[int], activations: Sequence[Layer]) -> list[Layer]:

@@ -5,19 +5,21 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from sktangent.engine._activations import Blend
-from sktangent.engine._affine import FixedAffine
+from sktangent.engine._affine import FixedAffine, LowRank
 from sktangent.engine._kernels import PROFILES, KernelExpansion
 from sktangent.engine._warps import ExpWarp, LogWarp, Stretch
 from sktangent.testing import check_layer
 
 LOW, HIGH = np.array([-1.0, -2, 0]), np.array([1.0, 0.5, 3])
 rng = np.random.default_rng(0)
-CENTRES, SLOPES = rng.standard_normal((2, 5, 3))
+CENTRES, SLOPES = rng.standard_normal((5, 3)), rng.standard_normal((5, 3, 2))
 LAYERS = [LogWarp(LOW, HIGH), ExpWarp(LOW, HIGH), Stretch(), Blend(1, 1)]
 LAYERS += [FixedAffine(rng.standard_normal((3, 2)))]
 LAYERS += [
-    KernelExpansion(f, CENTRES, np.arange(5.0), SLOPES, 1) for f in PROFILES.values()
+    KernelExpansion(f, CENTRES, SLOPES[:, 0] ** 2, SLOPES, 1, SLOPES[0])
+    for f in PROFILES.values()
 ]
+LAYERS += [LowRank(np.linalg.qr(SLOPES[0])[0], np.array([3, 0.5]))]
 
 
 @pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: type(layer).__name__)

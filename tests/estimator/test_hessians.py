@@ -98,7 +98,7 @@ def test_the_layers_of_a_committee(kernel):
     layers = [
         LogWarp(0 * ones, ones),
         Stretch(),
-        KernelExpansion(PROFILES[kernel], centres, a, c, 0.3),
+        KernelExpansion(PROFILES[kernel], centres, a[:, None], c[..., None], 0.3),
         Affine(3),
         Blend(1, 1),
         FixedAffine(turn),

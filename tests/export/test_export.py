@@ -44,7 +44,7 @@ from sktangent._export._program import ExportedModel, Vector
 from sktangent._model._layer_checks import ACTIVATIONS
 from sktangent.engine import Affine, Network, Reshape, SiLU, Softmax, Tanh, Tied
 from sktangent.engine._activations import Blend
-from sktangent.engine._affine import FixedAffine
+from sktangent.engine._affine import FixedAffine, LowRank
 from sktangent.engine._kernels import PROFILES, KernelExpansion
 from sktangent.engine._warps import ExpWarp, LogWarp, Stretch
 from sktangent.export import to_c, to_onnx
@@ -161,15 +161,27 @@ def test_surrogate(m):
     assert_exported(model, rows, tolerance=1e-7)
 
 
+@pytest.mark.parametrize(("d", "m"), [(130, 1), (130, 2), (2, 70)])
+def test_a_surrogate_of_many_inputs_or_outputs(d, m):
+    rng = np.random.default_rng(0)
+    rows, axes = rng.uniform(1, 2, (8, d)), rng.uniform(size=(d, m)) / d
+    values = np.exp(rows**2 @ axes)
+    jacobian = 2 * rows[:, None] * axes.T * values[..., None]
+    model = TangentSurrogate(2, random_state=0)
+    model.fit(rows, values, tangents=Tangents.from_jacobian(rows, values, jacobian))
+    assert_exported(model, rows, tolerance=1e-6)
+
+
 @pytest.mark.parametrize("m", [1, 4], ids=["reverse", "forward"])
 @pytest.mark.parametrize("kernel", PROFILES)
 def test_the_layers_of_a_committee_whichever_members_win(kernel, m):
     rng, ones = np.random.default_rng(0), np.ones(4)
-    centres, c = rng.normal(size=(2, 7, 3))
+    centres, c = rng.normal(size=(7, 3)), rng.normal(size=(7, 3, m))
     layers = [
         LogWarp(-ones[:3], 2 * ones[:3]),
         Stretch(),
-        KernelExpansion(PROFILES[kernel], centres, rng.normal(size=7), c, 0.3),
+        KernelExpansion(PROFILES[kernel], centres, c[:, 0], c, 0.3, c[0] / 1e4),
+        LowRank(np.eye(m, 1), np.ones(1)),
         Affine(6),
         Blend(2, 2),
         FixedAffine(rng.normal(size=(6, m)), 0.5),

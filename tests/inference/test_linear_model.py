@@ -125,7 +125,8 @@ def test_a_committee_weighs_by_the_evidence_and_the_held_out_errors():
     spreads = [np.diag(at @ c @ at.T).mean() for _, c in moments] + 1 / NOISE[
         0
     ] * np.r_[1, 2]
-    scores = 2 * evidence[:2] - np.log(risks) / 2 - np.log(spreads)
+    power = 0.5**0.5 / 2  # Half of the observations are values.
+    scores = 2 * evidence[:2] - power * np.log(risks) - (1.5 - power) * np.log(spreads)
     assert_allclose(weights, [*softmax(scores), 0], rtol=1e-6)
     committee = Committee(members, weights, Calibration.plain(TABLE))
     at, f = np.array([2.0, -1, 1]), Functional.values(np.array([[2.0, -1]]))

@@ -26,11 +26,15 @@ each_kernel = pytest.mark.parametrize("profile", PROFILES.values(), ids=list(PRO
 
 
 @each_kernel
-def test_the_evidences_gradient(profile):
-    def evidence(point):
-        return Process(profile, RANGES, TABLE, POINT.unpacked(point)).log_evidence
+@pytest.mark.parametrize("m", [1, 3])
+def test_the_evidences_gradient(profile, m):
+    table = TABLE._replace(targets=TARGETS ** np.arange(1, m + 1))
+    ranges = WarpRanges.of(table)
 
-    found = Process(profile, RANGES, TABLE, POINT).gradient().packed()
+    def evidence(point):
+        return Process(profile, ranges, table, POINT.unpacked(point)).log_evidence
+
+    found = Process(profile, ranges, table, POINT).gradient().packed()
     assert_allclose(
         found, approx_fprime(POINT.packed(), evidence, 1e-7), rtol=1e-4, atol=1e-4
     )
@@ -61,5 +65,5 @@ def test_without_warps_and_derivatives_it_is_scikit_learns():
         theirs.log_marginal_likelihood_value_,
         rtol=1e-5,
     )
-    found = ours.posterior_variance(Functional.values(new))[:, 0]
+    found = ours.posterior_variance(Functional.values(new))[:, 0, 0]
     assert_allclose(found, theirs.predict(new, return_std=True)[1] ** 2, rtol=1e-4)

@@ -153,8 +153,8 @@ def test_of_many_rows_derivatives_only_a_sample_is_stored():
 @pytest.mark.parametrize(
     ("rows", "values", "words"),
     [
-        (np.ones((5, 129)), np.ones(5), "128 features.*TangentMLPRegressor"),
-        (X, np.ones((20, 65)), "64 outputs.*TangentMLPRegressor"),
+        (np.ones((5, 10_001)), np.ones(5), "10,000 features.*TangentMLPRegressor"),
+        (X, np.ones((20, 100_001)), "100,000 outputs.*TangentMLPRegressor"),
         (X, np.c_[y, y * np.nan], "no known value in column 1"),
         (X, y * np.inf, "inf"),
     ],

@@ -13,6 +13,8 @@ from ._planner import DRAWS, Planner
 
 # So many rows stand for the region.
 _REFERENCES = 400
+# Of more outputs than this, so many stand for all.
+_MOST_OUTPUTS, _FIELD_OUTPUTS = 64, 4
 
 
 class AccuracyPlanner(Planner):
@@ -20,7 +22,12 @@ class AccuracyPlanner(Planner):
 
     @property
     def outputs(self) -> list[int]:
-        return list(range(len(self.model.outputs.scale)))
+        values = self.model.committee.observations.values
+        if values.shape[1] <= _MOST_OUTPUTS:
+            return list(range(values.shape[1]))
+        order = np.random.default_rng(0).permutation(values.shape[1])
+        order = order[np.argsort(np.ptp(values, axis=0)[order] == 0, kind="stable")]
+        return order[:_FIELD_OUTPUTS].tolist()
 
     def in_box(self, n_points: int) -> Array:
         draws = self._drawn(max(DRAWS, 4 * n_points))

@@ -1,0 +1,166 @@
+"""Members for many inputs or outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..._inference._functionals import Functional, split
+from ..._inference._metric import Metric
+from ..._inference._modes import Modes
+from ..._inference._observations import Observations
+from ..._inference._posterior import MeanNetwork
+from ..._inference._wide_process import WidePosterior
+from ...engine._layer import Array
+from ...engine._network import Network
+from .._committee import Committee
+from .._members import StoredMember, restored, stored
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class WideMember(WidePosterior, StoredMember):
+    """The matrix-free process."""
+
+    kind = "wide"
+
+    def to_plain(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)[:-1]}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any], observations: Observations) -> Self:
+        own = {field.name: plain[field.name] for field in fields(cls)[:-1]}
+        return cls(**own, observations=observations)
+
+
+@dataclass(frozen=True, eq=False)
+class ReducedMember(StoredMember):
+    """An `inner` model of some `modes`, in the coordinates of a `metric` if it has one.
+
+    `misfit` is each warped output's variance that the two have dropped. Behind a metric
+    a partial's variance is the value's, but at least `floor`, times its `spreads`
+    squared. `gains` multiply the variances of the values and of the derivatives.
+    """
+
+    kind = "reduced"
+    metric: Metric | None
+    inner: StoredMember
+    modes: Modes
+    misfit: Array
+    spreads: Array
+    floor: float
+    gains: Array
+    value_noise: Array
+    observations: Observations
+
+    @cached_property
+    def networks(self) -> list[MeanNetwork]:
+        ((network, theta, *_),), metric = self.inner.networks, self.metric
+        layers = [
+            *(metric.layers if metric else ()),
+            *network.layers,
+            *self.modes.layers,
+        ]
+        theta = np.concatenate(
+            [metric.theta if metric else (), theta, self.modes.theta]
+        )
+        whole = Network(layers, self.observations.x.shape[1:])
+        return [MeanNetwork(whole, theta, slice(None))]
+
+    @property
+    def noise(self) -> Array:
+        return self.value_noise[None]
+
+    def _inside(self, f: Functional) -> Functional:
+        return Functional.values(self.metric.apply(f.x)) if self.metric else f
+
+    def _parts(self, f: Functional, outputs: slice) -> tuple[Array, Array]:
+        """Return the inner model's variances of some outputs, and their factors."""
+        inside = self._inside(f)
+        modes = split(self.inner.mean(Functional.values(inside.x))).values
+        slopes = self.modes.slopes(modes)[:, None, outputs]
+        return self.inner.variance(inside) @ self.modes.basis[
+            :, outputs
+        ] ** 2, slopes**2
+
+    def variance(self, f: Functional) -> Array:
+        (found, factors), lengths = self._parts(f, slice(None)), f.squared_lengths()
+        if self.metric:
+            sizes = (self.metric.slopes(f.x) * self.spreads) ** 2
+            lengths = np.c_[np.ones(len(sizes)), (f.v**2 @ sizes[..., None])[..., 0]]
+            least = self.floor * (self.modes.basis**2).sum(axis=0) * f.kinds[:, None]
+            found = np.maximum(found + self.misfit, least) * lengths[:, f.span, None]
+        else:
+            found = found + self.misfit * lengths[..., None]
+        return found * factors * self.gains[f.kinds, None]
+
+    def covariance(self, fs: Sequence[Functional], output: int) -> Array:
+        """Return that of values. All outputs have the first mode's correlations."""
+        f, one = (
+            Functional.values(np.vstack([f.x for f in fs])),
+            slice(output, output + 1),
+        )
+        own, factors = map(np.ravel, self._parts(f, one))
+        found = self.inner.covariance([self._inside(f)], 0)
+        sizes = np.sqrt(own * factors / np.maximum(found.diagonal(), 1e-300))
+        dropped = np.diag(np.broadcast_to(self.misfit[output] * factors, len(found)))
+        return self.gains[0] * (sizes * found * sizes[:, None] + dropped)
+
+    def to_plain(self) -> dict[str, Any]:
+        plain = {field.name: getattr(self, field.name) for field in fields(self)[:-1]}
+        return plain | {
+            "metric": self.metric and list(self.metric),
+            "inner": [stored(self.inner), list(self.inner.observations)],
+            "modes": list(self.modes),
+        }
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any], observations: Observations) -> Self:
+        metric, (inner, seen) = (
+            plain["metric"] and Metric(*plain["metric"]),
+            plain["inner"],
+        )
+        parts = metric, restored(inner, Observations(*seen)), Modes(*plain["modes"])
+        rest = {field.name: plain[field.name] for field in fields(cls)[3:-1]}
+        return cls(*parts, **rest, observations=observations)
+
+
+@dataclass(frozen=True, eq=False)
+class StackedMember(StoredMember):
+    """A committee for each output, or one for all."""
+
+    kind = "stacked"
+    parts: Sequence[Committee]
+    observations: Observations
+
+    @cached_property
+    def networks(self) -> list[MeanNetwork]:
+        return [
+            one._replace(outputs=slice(j, j + part.noise.shape[1]), factors=weight)
+            for j, part in enumerate(self.parts)
+            for member, weight in zip(part.members, part.weights, strict=True)
+            for one in member.networks
+        ]
+
+    @property
+    def noise(self) -> Array:
+        return np.hstack([part.noise for part in self.parts])
+
+    def variance(self, f: Functional) -> Array:
+        return np.dstack([part.variance(f) for part in self.parts])
+
+    def covariance(self, fs: Sequence[Functional], output: int) -> Array:
+        j = output if self.parts[1:] else 0
+        return self.parts[j].covariance(fs, output - j)
+
+    def to_plain(self) -> dict[str, Any]:
+        return {"parts": [part.to_plain() for part in self.parts]}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any], observations: Observations) -> Self:
+        return cls([*map(Committee.from_plain, plain["parts"])], observations)
