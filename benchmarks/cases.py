@@ -101,6 +101,7 @@ def analytic(low, high):
             return Draw(*run(qmc.scale(unit, low, high)), *run(X_test))
 
         source.run, source.bounds = run, np.stack([low, high], axis=1)
+        source.values = evaluate
         return source
 
     return decorate

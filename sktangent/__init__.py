@@ -23,6 +23,7 @@ from ._regressor import TangentMLPRegressor
 from ._signal import SignalInvariance, SignalSmoother
 from ._surrogate import TangentSurrogate
 from ._tangents import Tangents
+from ._uncertainty import propagate_uncertainty
 from ._versions import show_versions
 
 __version__ = "1.0.0"
@@ -51,5 +52,6 @@ __all__ = [
     "convolutional_layers",
     "make_tangent_pipeline",
     "make_tangent_scorer",
+    "propagate_uncertainty",
     "show_versions",
 ]

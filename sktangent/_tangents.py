@@ -208,8 +208,10 @@ class Tangents:
     @property
     def shape(self) -> tuple[int, int, int]:
         """The numbers of rows, of pairs in a row, and of features."""
-        d = len(self._X.spread)
-        return len(self), d if self.directions is None else self.directions.shape[1], d
+        if self.directions is not None:
+            return len(self), *self.directions.shape[1:]  # type: ignore[return-value]
+        assert self.targets is not None
+        return len(self), self.targets.shape[1], self.targets.shape[1]
 
     @property
     def _pairs(self) -> Pairs:
@@ -226,6 +228,12 @@ class Tangents:
             return self
         twin = copy.copy(self)
         twin.targets = self.targets[:, :, order]
+        return twin
+
+    def _with_pairs(self, pairs: Pairs) -> Tangents:
+        """Return other pairs for these rows, which may have other columns."""
+        twin = copy.copy(self)
+        twin.directions, twin.targets, twin.weights = pairs
         return twin
 
     def __len__(self) -> int:

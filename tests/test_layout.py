@@ -9,7 +9,7 @@ PACKAGE = Path(__file__).parents[1] / "sktangent"
 ROWS = [
     "__init__",
     "_displays _export export _diagnostics _metrics testing "
-    "_image _signal _grid _convolutional _versions",
+    "_image _signal _grid _convolutional _versions _uncertainty",
     "_pipeline",
     "_surrogate _manifold _semi_supervised",
     "_regressor _classifier _autoencoder _differential_pca",

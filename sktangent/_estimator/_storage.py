@@ -55,6 +55,8 @@ def _to_format_3(name: str, state: dict[str, Any]) -> None:
     # A regressor or a surrogate, fitted or not.
     if "n_members" in state or ("loss" in state and "tying" not in state):
         state.setdefault("outliers", "drop")
+    if "n_members" in state:
+        state.setdefault("categorical_features", "from_dtype")
     if "_committee" in state:
         runs, names = dict(state["_runs"]), state.get("feature_names_in_")
         n_outputs = len(state["noise_"])
@@ -73,7 +75,8 @@ def _to_format_3(name: str, state: dict[str, Any]) -> None:
         held = {"n_rows": len(runs["X"]), "rows": np.empty(0, int), "X": runs["X"][:0]}
         held["held"] = np.empty((2, 0, n_outputs))
         state |= {"_runs": runs, "_committee": committee, "_held_out": held}
-        state["_race"] = state["_race"] | {"recipes": None}
+        state["_race"] = state["_race"] | {"recipes": None, "levels": []}
+        state["_categories"], runs["types"] = [d, [], []], None
     if filler := state.get("_filler"):
         keys = {"local_say": "local_weight", "network_say": "network_weight"}
         state["_filler"] = {keys.get(key, key): filler[key] for key in filler}

@@ -117,6 +117,11 @@ def _comment(program: ExportedModel, n_bytes: int) -> str:
         "",
         f"x: one row of {d} feature(s), in raw units.",
         *(f"  x[{j}] is {_quoted(name)}" for j, name in enumerate(program.features)),
+        *(
+            f"  x[{j}] = {number!r} stands for {_quoted(level)}"
+            for j, levels in program.categories.items()
+            for level, number in levels.items()
+        ),
         f"y: receives {m} output(s).",
         *(
             f"  y[{i}] is the probability of {_quoted(label)}"

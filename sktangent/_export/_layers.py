@@ -79,6 +79,23 @@ def logarithms(floors: Array, x: Any) -> Jet:
     return _diagonal(size * signs + x * ~is_taken, slope)
 
 
+def indicators(sources: Array, numbers: Array, x: Any) -> Jet:
+    """Return the columns `sources`, or whether they equal their known `numbers`.
+
+    An unknown level makes all NaN, and so does a derivative along a category.
+    """
+    is_level, picks = ~np.isnan(numbers), np.eye(x.width)[:, sources]
+    cells, is_category = x @ picks, picks @ is_level > 0
+    are_equal = (1 - (np.abs(cells - np.nan_to_num(numbers)) > 0)) * is_level
+    none = 0 / (are_equal.sum() > is_category.sum() - 0.5)
+    kept = picks * ~is_level
+    return Jet(
+        cells * ~is_level + are_equal + none,
+        lambda v: v @ kept + 0 / (1 - ((np.abs(v) * is_category).sum() > 0)),
+        lambda e: e @ kept.T + 0 * x / ~is_category,
+    )
+
+
 def _diagonal(value: Vector, slope: Any) -> Jet:
     return Jet(value, lambda v: v * slope, lambda e: e * slope)
 

@@ -25,12 +25,13 @@ from .._model._raw_map import RawMap
 from .._pipeline import TangentPipeline
 from .._regressor import TangentMLPRegressor
 from .._surrogate import TangentSurrogate
-from .._surrogate._fitted import predictor_of
+from .._surrogate._fitted import categories_of, predictor_of
 from ..engine import Logistic
 from ._layers import (
     Map,
     affine,
     chained,
+    indicators,
     known_class,
     layer_map,
     logarithms,
@@ -71,6 +72,8 @@ def _surrogate(model: TangentSurrogate) -> list[Map]:
             placed = partial(affine, np.eye(len(offset))[outputs] * factors[:, None], 0)
         parts.append(partial(chained, [*_raw(raw), placed]))
     first = [partial(logarithms, floors)] if floors.any() else []
+    if (categories := categories_of(model)).columns:
+        first.insert(0, partial(indicators, categories.sources, categories.numbers))
     return [*first, partial(summed, parts), partial(unscaled, offset, 1)]
 
 
@@ -167,4 +170,5 @@ def program_of(model: Any) -> ExportedModel:
         [str(name) for name in getattr(first, "feature_names_in_", [])],
         [str(label) for label in getattr(last, "classes_", [])],
         [str(name) for name in names] if len(names) == y.width else [],
+        categories_of(last).described() if base is TangentSurrogate else {},
     )

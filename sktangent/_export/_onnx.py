@@ -133,6 +133,7 @@ def onnx_model(program: ExportedModel, jacobian: bool) -> ModelProto:
         "feature_names": program.features,
         "output_names": program.outputs,
         "classes": program.classes,
+        "categories": dict(program.categories),
     }
     helper.set_model_props(model, {k: json.dumps(v) for k, v in texts.items() if v})
     return model

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,7 +83,8 @@ class ExportedModel(NamedTuple):
     """A model's prediction `y` at the row `x`, with the names of their entries.
 
     At seed k, `slopes` is the Jacobian's row k if `is_reverse`, or else its column k.
-    `is_flat` tells that the prediction has no axis of outputs.
+    `is_flat` tells that the prediction has no axis of outputs. `categories` has, for a
+    categorical feature, the number that stands for each level.
     """
 
     x: Vector
@@ -93,6 +95,7 @@ class ExportedModel(NamedTuple):
     features: list[str]
     classes: list[str]
     outputs: list[str]
+    categories: Mapping[int, dict[str, float]] = MappingProxyType({})
 
 
 def needed(*results: Vector) -> list[Vector]:

@@ -73,7 +73,7 @@ class Breaks(NamedTuple):
             x, y, g = seen.x[rows], seen.values[rows, j], given[rows, :, j]
             if len(x) < _FEWEST_ROWS:
                 continue
-            pairs, bends, defects = _odd_segments(x, y, g)
+            pairs, bends, defects = _odd_segments(x, y, g, seen.is_switch)
             is_kept = np.ones(len(bends), bool)
             if fit and len(bends):
                 first, step = x[pairs[0]], x[pairs[1]] - x[pairs[0]]
@@ -156,7 +156,9 @@ def off_plateau(seen: Observations) -> Array:
     return np.array(found, int)
 
 
-def _odd_segments(x: Array, y: Array, g: Array) -> tuple[Array, Array, Array]:
+def _odd_segments(
+    x: Array, y: Array, g: Array, is_switch: Array
+) -> tuple[Array, Array, Array]:
     """Return the pairs of rows (2, s) that stand out, their bends and defects."""
     n, d = x.shape
     search = NearestNeighbors(n_neighbors=min(2 * d + 2, 10, n - 1)).fit(x)
@@ -169,6 +171,8 @@ def _odd_segments(x: Array, y: Array, g: Array) -> tuple[Array, Array, Array]:
     calm = np.quantile(rates, 0.25, axis=1)
     is_large = (defects > _LEAST_DEFECT) & (lengths > 0)
     is_odd = is_large & (rates > _CONTRAST * np.maximum(calm[:, None], calm[near]))
+    is_large &= ~steps[..., is_switch].any(axis=2)  # No curve joins two categories.
+    is_odd &= is_large
     if is_odd.any():
         is_large &= defects >= np.median(defects[is_odd]) / 2
         # Noise gives many large defects, of which a few stand out by chance.

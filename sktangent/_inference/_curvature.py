@@ -109,12 +109,12 @@ class Curvature:
         prior = _squares(S.T)
         return np.maximum(prior - _squares(self._whitened(self.A @ S.T)), 1e-15 * prior)
 
-    def covariance(self, S: Array) -> Array:
-        """Return S·H⁻¹·Sᵀ."""
-        half = self._whitened(self.A @ S.T if self.is_dual else S.T)
-        if self.is_dual:
-            return S @ S.T - half.T @ half
-        return self._factor[1] * (half.T @ half)
+    def solve(self, columns: Array) -> Array:
+        """Return H⁻¹ times some columns."""
+        lower, shift = self._factor
+        if not self.is_dual:
+            return shift * linalg.cho_solve((lower, True), columns)
+        return columns - self.A.T @ linalg.cho_solve((lower, True), self.A @ columns)
 
 
 def _squares(matrix: Array) -> Array:

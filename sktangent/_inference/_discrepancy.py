@@ -146,11 +146,10 @@ class Discrepancy:
         left = prior - (self._whitened(f, hf) ** 2).sum(axis=0)
         return np.maximum(left, 1e-12 * prior).reshape(hf.shape)
 
-    def covariance(self, asked: list[tuple[Functional, Array]]) -> Array:
-        """Return the covariance of some functionals, each with h's entries."""
-        half = np.hstack([self._whitened(*one) for one in asked])
-        prior = np.block([[self._prior(*a, *b) for b in asked] for a in asked])
-        return prior - half.T @ half
+    def covariance(self, f: Functional, hf: Array, g: Functional, hg: Array) -> Array:
+        """Return the covariance of two functionals, each with h's entries."""
+        known = self._whitened(f, hf).T @ self._whitened(g, hg)
+        return self._prior(f, hf, g, hg) - known
 
 
 def _cost(logs: Array, terms: Array, r: Array) -> tuple[float, Array]:

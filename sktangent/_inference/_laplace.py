@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,9 +65,9 @@ class LaplacePosterior(FittedPosterior):
         found = self.curvature.variances(self._whitened(f, slice(None)))
         return found.reshape(len(f.x), f.width, -1)
 
-    def covariance(self, fs: Sequence[Functional], output: int) -> Array:
-        S = [self._whitened(f, slice(output, output + 1)) for f in fs]
-        return self.curvature.covariance(np.vstack(S))
+    def covariance(self, f: Functional, g: Functional, output: int) -> Array:
+        one = slice(output, output + 1)
+        return self._whitened(f, one) @ self.curvature.solve(self._whitened(g, one).T)
 
     def settled_residuals(self) -> Array:
         """Return the known residuals over their noise, at the linearised minimum."""

@@ -181,9 +181,23 @@ class Observations(NamedTuple):
         x = self.x
         first, second = x[np.random.default_rng(0).integers(len(x), size=(2, count))]
         rows = x.mean(axis=0) + (first - second) / math.sqrt(2)
-        return Functional.values(rows.clip(x.min(axis=0), x.max(axis=0)))
+        return self._with_switches(rows.clip(x.min(axis=0), x.max(axis=0)))
 
-    def scattered(self, count: int) -> Functional:
+    @property
+    def is_switch(self) -> Array:
+        """The mask of the inputs with two values and no derivative, such as levels."""
+        x, has_slope = self.x, self.is_measured[:, 1:].any(axis=(0, 2))
+        is_end = (x == x.min(axis=0)) | (x == x.max(axis=0))
+        return (
+            is_end.all(axis=0) & ~self.v[:, has_slope].any(axis=(0, 1)) & (len(x) > 2)
+        )
+
+    def _with_switches(self, rows: Array) -> Functional:
+        """Return values at these rows, with the switches of some real rows."""
+        real = self.x[np.random.default_rng(0).integers(self.n_rows, size=len(rows))]
+        return Functional.values(np.where(self.is_switch, real, rows))
+
+    def scattered(self, count: int, reach: Array | float = 1.0) -> Functional:
         """Return values at rows of independent cells, which reach as new ones do."""
         (n, d), centre = self.x.shape, self.x.mean(axis=0)
         rng = np.random.default_rng(0)
@@ -193,7 +207,7 @@ class Observations(NamedTuple):
             np.interp(p, range(n), c)
             for p, c in zip(positions.T, ranked.T, strict=True)
         ]
-        return Functional.values(centre + (1 + 2 / n) * np.transpose(cells))
+        return self._with_switches(centre + reach * (1 + 2 / n) * np.transpose(cells))
 
     def of_outputs(self, outputs: Any) -> Observations:
         """Return the observations of some outputs."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +25,8 @@ class Posterior(ABC):
         """Return the variance of each of its entries."""
 
     @abstractmethod
-    def covariance(self, fs: Sequence[Functional], output: int) -> Array:
-        """Return one output's covariance between all entries of some functionals."""
+    def covariance(self, f: Functional, g: Functional, output: int) -> Array:
+        """Return an output's covariance of their entries. A small g is the quickest."""
 
     @property
     @abstractmethod

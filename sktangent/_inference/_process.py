@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from scipy import linalg
@@ -152,21 +151,19 @@ class Process:
         bent[:, 0] = 0
         return (jet.f_x**2 * variances + bent)[:, f.span]
 
-    def posterior_covariance(self, fs: Sequence[Functional], output: int = 0) -> Array:
-        """Return an output's covariance of all their entries, to first order."""
-        sets = [self._warped(f.x, f.v) for f in fs]
+    def posterior_covariance(self, f: Functional, g: Functional, output: int) -> Array:
+        """Return an output's covariance of their entries, to first order."""
 
         def prior(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
             return self._with_level(JetCovariance(self.profile, *first, *second).matrix)
 
+        sets = [self._warped(some.x, some.v) for some in (f, g)]
         crosses = [prior(some, (self.u, self.v))[:, self.known] for some in sets]
-        half = linalg.solve_triangular(self.lower, np.vstack(crosses).T, lower=True)
-        covariance = np.block([[prior(a, b) for b in sets] for a in sets])
-        covariance -= half.T @ half
-        slopes, is_asked = [], []
-        for f, cross in zip(fs, crosses, strict=True):
-            z = cross[:: 1 + (k := f.v.shape[1])] @ self.alpha
-            slopes += [self._slopes(z).f_x[:, output].repeat(f.width)]
-            is_asked += ([f.has_values] + [True] * k) * len(z)
-        factors = np.concatenate(slopes) / math.sqrt(self.gains[output])
-        return covariance[np.ix_(is_asked, is_asked)] * factors * factors[:, None]
+        solved = linalg.cho_solve((self.lower, True), crosses[1].T, check_finite=False)
+        found = prior(*sets) - crosses[0] @ solved
+        for some, cross in zip((f, g), crosses, strict=True):
+            (n, _), k = some.x.shape, some.v.shape[1]
+            slopes = self._slopes(cross[:: 1 + k] @ self.alpha).f_x[:, output]
+            found = found.reshape(n, 1 + k, -1)[:, some.span] * slopes[:, None, None]
+            found = found.reshape(n * some.width, -1).T
+        return found / self.gains[output]

@@ -164,6 +164,6 @@ class ProcessPosterior(FittedPosterior):
     def variance(self, f: Functional) -> Array:
         return np.dstack([p.posterior_variance(f) for p in self._processes])
 
-    def covariance(self, fs: Sequence[Functional], output: int) -> Array:
+    def covariance(self, f: Functional, g: Functional, output: int) -> Array:
         j = output if self.hyperparameters[1:] else 0
-        return self._processes[j].posterior_covariance(fs, output - j)
+        return self._processes[j].posterior_covariance(f, g, output - j)

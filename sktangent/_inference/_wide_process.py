@@ -6,7 +6,7 @@ need no more (Eriksson and others, 2018; de Roos and others, 2021).
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -116,9 +116,9 @@ class WidePosterior(FittedPosterior):
         found = left.clip(1e-12)[:, None, None] * self._root[1]
         return found * np.ones(len(self.offset))
 
-    def covariance(self, fs: Sequence[Functional], output: int) -> Array:
-        half = self._whitened(x := np.vstack([f.x for f in fs]))
-        return (self._prior(x, x) - half.T @ half) * self._root[1]
+    def covariance(self, f: Functional, g: Functional, output: int) -> Array:
+        known = self._whitened(f.x).T @ self._whitened(g.x)
+        return (self._prior(f.x, g.x) - known) * self._root[1]
 
 
 class _System:

@@ -313,6 +313,23 @@ class TangentPipeline(Stored, Pipeline):
         size = row_size(links, X, order=2)
         return in_chunks(lambda some, _: hessian(links, last, some), X, size)
 
+    @available_if(lambda self: hasattr(self.steps[-1][1], "sample_y"))
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
+        """Return the last step's random functions at some raw rows.
+
+        Parameters
+        ----------
+        X, n_samples, random_state
+            As in :meth:`TangentSurrogate.sample_y`.
+
+        Returns
+        -------
+        ndarray
+            As the last step's.
+        """
+        X = self[:-1].transform(self._raw(X)) if self.steps[1:] else X
+        return self.steps[-1][1].sample_y(X, n_samples, random_state)
+
     def _raw(self, X: Any) -> Any:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)

@@ -17,20 +17,21 @@ from .._inference._screening._screen import Scope
 from .._model._layer_checks import check_sizes
 from .._tangents import Tangents
 from .._utils._checks import check_flag, check_number
-from .._utils._matching import matched, plain_labels_of
-from .._utils._tables import as_table, is_frame, take_rows
+from .._utils._matching import column_order, plain_labels_of
+from .._utils._tables import as_table, is_frame, take_columns, take_rows
 from .._utils._threads import one_scipy_thread
 from ._asking import (
-    as_frame,
-    checked_box,
     checked_goal,
-    frame_library,
+    checked_input_constraints,
+    checked_ranges,
     warn_if_off_the_runs,
 )
 from ._designs import SurrogateOptions
 from ._fitted import FittedSurrogate
 from ._fitting import cold_fit, warm_fit, warn_of_jumps
+from ._frames import as_rows, frame_library, types_of
 from ._goals._planner import Runs
+from ._goals._space import Space
 from ._held_out import held_out_record
 from ._input import is_large, validated
 from ._large._fitting import large_fit
@@ -60,6 +61,10 @@ class TangentSurrogate(FittedSurrogate):
     outliers : {"drop", "warn", "keep"}, default="drop"
         What `fit` does with a value or a derivative that lies far from all the other
         data: set it aside and warn, only warn, or not look.
+    categorical_features : "from_dtype", None or array-like, default="from_dtype"
+        The features whose values are levels, such as materials: those of a DataFrame's
+        categorical dtype, none, or a list of names, of positions or of booleans. Their
+        partials are ignored by `fit`, and NaN in a prediction.
     warm_start : bool, default=False
         Let `fit` continue from the last fit's members, which is quicker after a few
         runs are added. Pass all the runs, old and new. The fit starts anew if they
@@ -112,7 +117,6 @@ class TangentSurrogate(FittedSurrogate):
 
     n_features_in_: int
     _output_names: list[Any] | None
-    _runs: dict[str, Any]
     _race: dict[str, Any]
 
     def __init__(
@@ -121,6 +125,7 @@ class TangentSurrogate(FittedSurrogate):
         *,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         outliers: str = "drop",
+        categorical_features: Any = "from_dtype",
         warm_start: bool = False,
         n_jobs: int | None = None,
         random_state: Any = None,
@@ -129,6 +134,7 @@ class TangentSurrogate(FittedSurrogate):
         self.n_members = n_members
         self.hidden_layer_sizes = hidden_layer_sizes
         self.outliers = outliers
+        self.categorical_features = categorical_features
         self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -165,8 +171,8 @@ class TangentSurrogate(FittedSurrogate):
         self
         """
         options, scope = self._options(), Scope(outlier_policy(self))
-        raw = validated(self, X, y, sample_weight, tangents)
-        job = outline(raw, self.n_members, self.hidden_layer_sizes)
+        raw, categories = validated(self, X, y, sample_weight, tangents)
+        job = outline(raw, categories.levels, self.n_members, self.hidden_layer_sizes)
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
         is_warm = is_warm and is_same_job(job, self._race)
         recipes, earlier = self._race["recipes"] if is_warm else None, None
@@ -185,16 +191,21 @@ class TangentSurrogate(FittedSurrogate):
         attributes = fit.errors | {
             "outliers_": fit.findings.rows,
             "_predictor": fit.predictor,
+            "_categories": categories,
             "_held_out": held_out_record(raw.X, fit.rows, fit.held, earlier),
             "_runs": {
                 "X": np.array(raw.X[is_run]),
                 "counts": fit.counts[is_run],
                 "labels": plain_labels_of(X),
                 "library": frame_library(X),
+                "types": types_of(X),
                 "seed": options.seed,
             },
             "_race": self._race if is_warm else job | {"recipes": fit.recipes},
         }
+        if raw.tangents and raw.tangents[0].directions is None:
+            noises = fit.errors["derivative_noise_"]
+            attributes["derivative_noise_"] = categories.of_features(noises)
         report_findings(fit.findings, fit.data, y)
         warn_of_jumps(fit)
         publish(self, raw.columns | raw.targets.attributes | attributes)
@@ -221,13 +232,15 @@ class TangentSurrogate(FittedSurrogate):
 
     def suggest(
         self,
-        bounds: ArrayLike | Mapping[Any, Any] | None = None,
+        bounds: Any = None,
         n_points: int = 1,
         *,
-        goal: str = "accuracy",
+        goal: str | Mapping[Any, str] = "accuracy",
         output: int | str = 0,
         constraints: Mapping[Any, Any] | None = None,
         candidates: ArrayLike | None = None,
+        input_constraints: Any = None,
+        pending: ArrayLike | None = None,
     ) -> Any:
         """Return the rows to run next.
 
@@ -236,19 +249,28 @@ class TangentSurrogate(FittedSurrogate):
 
         Parameters
         ----------
-        bounds : array-like of shape (d, 2), DataFrame or dict, optional
-            A (low, high) for each feature, or for some by label. The default is the
-            range of the runs that gave a result; with `candidates`, no limit.
+        bounds : array-like of shape (d, 2), list, DataFrame or dict, optional
+            An entry for each feature, or for some by label: (low, high); a frozen
+            distribution such as `scipy.stats.randint` or `loguniform`; or a list of a
+            categorical feature's levels. The default is the range of the runs that
+            gave a result, in whole numbers for a DataFrame's integer column; with
+            `candidates`, no limit.
         n_points : int, default=1
             The number of rows. Times the numbers in one output's run, up to 2,000.
-        goal : {"accuracy", "minimize", "maximize"}, default="accuracy"
-            Lower the error of all outputs over the region, or improve on the best run.
+        goal : {"accuracy", "minimize", "maximize", "boundary"} or dict
+            Lower the error of all outputs over the region (the default); improve on the
+            best run; or learn where the `constraints` begin to fail. A dict from
+            outputs to "minimize" or "maximize" improves their Pareto front.
         output : int or str, default=0
             The output to optimise, by label or position.
         constraints : dict, optional
             A (low, high) for some outputs, where None is no limit.
         candidates : array-like of shape (n, d), optional
             The rows to choose among.
+        input_constraints : LinearConstraint, NonlinearConstraint or list, optional
+            SciPy's constraints, on the vector of the features that are not categorical.
+        pending : array-like of shape (n, d), optional
+            Runs that are under way.
 
         Returns
         -------
@@ -261,28 +283,37 @@ class TangentSurrogate(FittedSurrogate):
         kind, aim = checked_goal(
             goal, output, constraints, self._output_names, counts.shape[1]
         )
-        good = X[counts.any(axis=1)]
-        box = np.c_[good.min(axis=0), good.max(axis=0)]
-        if candidates is not None:
-            box[:] = -np.inf, np.inf
-        box = checked_box(bounds, box, labels)
+        good = self._categories.codes_of(X[counts.any(axis=1)])
+        known = None if candidates is not None else good
+        ranges = checked_ranges(bounds, known, self._categories, labels, runs["types"])
+        limits = checked_input_constraints(input_constraints, self._categories)
+        space = Space(ranges, limits, self._categories, logarithms)
+        is_idle = pending is None or not len(as_table(pending))
+        waiting = X[:0] if is_idle else self._asked_rows(pending, "pending")
         planner = kind(
             self._predictor.after_logarithms(),
-            Runs(logarithms.value(X), counts),
+            Runs(logarithms.value(X), counts, logarithms.value(waiting)),
             aim,
-            logarithms.value(box.T).T,
+            space,
             np.random.default_rng([runs["seed"], len(X)]),
         )
         most = planner.most_points
         n_points = check_number(n_points, "n_points", 1, most + 1, integer=True)
         with one_scipy_thread():
-            if candidates is None:
-                found = logarithms.inverse(planner.in_box(n_points)).clip(*box.T)
-                warn_if_off_the_runs(found, good, labels)
-                names = getattr(self, "feature_names_in_", None)
-                return as_frame(found, runs["library"], names)
-            ordered = candidates
-            if is_frame(candidates) and not hasattr(self, "feature_names_in_"):
-                ordered = matched(candidates, labels, "candidates", "X had")
-            pool = logarithms.value(self._rows(ordered).astype(float))
-            return take_rows(as_table(candidates), planner.in_pool(pool, n_points))
+            if candidates is not None:
+                pool = logarithms.value(self._asked_rows(candidates, "candidates"))
+                return take_rows(as_table(candidates), planner.in_pool(pool, n_points))
+            found = space.codes(planner.in_space(n_points))
+        numeric = self._categories.is_numeric
+        warn_if_off_the_runs(found * numeric, good * numeric, labels)
+        names = getattr(self, "feature_names_in_", None)
+        form = runs["library"], names, runs["types"]
+        return as_rows(found, self._categories, space.is_integer, *form)
+
+    def _asked_rows(self, rows: Any, name: str) -> Any:
+        if is_frame(rows) and not hasattr(self, "feature_names_in_"):
+            order = column_order(
+                plain_labels_of(rows), self._runs["labels"], name, "X had"
+            )
+            rows = rows if order is None else take_columns(rows, order)
+        return self._rows(rows).astype(float)

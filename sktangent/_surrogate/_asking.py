@@ -1,47 +1,34 @@
-"""Check the arguments of `suggest`, and answer in the form of the training rows."""
+"""Check the arguments of `suggest`."""
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy.optimize import LinearConstraint, NonlinearConstraint
 
 from .._utils._checks import check_choice
 from .._utils._matching import position_of
-from .._utils._tables import coded, column_labels, is_frame, reject_text
+from .._utils._tables import coded, column_labels, dense, is_frame, reject_text
 from .._utils._warning import listed, warn
 from ..engine._layer import Array
-from ._goals import GOALS
+from ._categories import Categories
+from ._goals import GOALS, SIGNS
+from ._goals._optimum import OptimumPlanner
+from ._goals._pareto import ParetoPlanner
 from ._goals._planner import Goal, Planner
+from ._goals._space import InputConstraint, Range
 
 # Runs lie on a plane if they are this much thinner than chance would leave them. Typed
 # shares are rounded, so it is never exact.
 _FLAT = 0.2
-_FRAMES = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "table"}
+# A distribution with no end is cut where this much of it lies beyond.
+_TAIL = 1e-7
 
 
-def frame_library(X: Any) -> str | None:
-    """Return the name of the library whose table this is."""
-    libraries = (kind.__module__.partition(".")[0] for kind in type(X).__mro__)
-    return (
-        next((name for name in libraries if name in _FRAMES), None)
-        if is_frame(X)
-        else None
-    )
-
-
-def as_frame(X: Array, library: str | None, names: Any) -> Any:
-    """Return the rows as a table of that library, if they have names."""
-    if library is None or names is None:
-        return X
-    make = getattr(importlib.import_module(library), _FRAMES[library])
-    return make(dict(zip(names, X.T, strict=True)))
-
-
-def _pair(pair: Any, argument: str, is_open: bool) -> tuple[float, float]:
+def checked_pair(pair: Any, argument: str, is_open: bool) -> tuple[float, float]:
     """Return (low, high). In an open pair, None is no limit."""
     try:
         low, high = pair
@@ -76,50 +63,147 @@ def _frame_pairs(frame: Any, names: list[Any] | None, d: int) -> Any:
     return cells if is_plain else dict(zip(index, cells, strict=True))
 
 
-def checked_box(bounds: Any, default: Array, names: list[Any] | None) -> Array:
-    """Return the (low, high) of each feature. A dict replaces some of the default."""
-    box, d = default.copy(), len(default)
-    if bounds is None:
-        return box
+def by_feature(
+    given: Any, names: list[Any] | None, d: int, name: str
+) -> dict[int, Any]:
+    """Return the entries of a dict by label, or of a list for all features."""
+    if hasattr(given, "items"):
+        return {position_of(key, names, d, name): one for key, one in given.items()}
+    if isinstance(given, str) or not hasattr(given, "__len__") or len(given) != d:
+        shape = (
+            np.shape(given)
+            if hasattr(given, "shape")
+            else np.asarray(given, object).shape
+        )
+        raise ValueError(
+            f"{name} has shape {shape}, and the surrogate has {d} feature(s). Give an "
+            "entry for each, or a dict by name."
+        )
+    return dict(enumerate(given))
+
+
+def quantiles_of(entry: Any) -> Any:
+    """Return the quantile function of a SciPy distribution, or else None."""
+    return getattr(entry, "ppf", None) or getattr(entry, "icdf", None)
+
+
+def checked_ends(quantiles: Any, argument: str) -> Array:
+    """Return the ends of a distribution, and those that leave out its far tails."""
+    try:
+        ends = np.asarray(quantiles(np.array([0, 1, _TAIL, 1 - _TAIL])), float)
+    except (TypeError, ValueError):
+        ends = np.array(np.nan)
+    if ends.shape != (4,) or not np.isfinite(ends[2:]).all():
+        raise ValueError(
+            f"{argument} is no valid distribution of one number. Give it its "
+            "parameters, as in scipy.stats.norm(0, 1), and check them."
+        )
+    return ends
+
+
+def _range(entry: Any, argument: str) -> Range:
+    if not (quantiles := quantiles_of(entry)):
+        return Range(*checked_pair(entry, argument, False))
+    ends = checked_ends(quantiles, argument)
+    some = quantiles(np.linspace(0.013, 0.99, 7))
+    is_integer = bool((some == np.round(some)).all())
+    low, high = np.where(np.isfinite(ends[:2]) & (not is_integer), ends[:2], ends[2:])
+    return Range(low, high, is_integer, quantiles)
+
+
+def checked_ranges(
+    bounds: Any,
+    runs: Array | None,
+    categories: Categories,
+    names: list[Any] | None,
+    types: list[Any] | None,
+) -> list[Range]:
+    """Return the range of each feature. The default is that of the `runs`, if given."""
+    d, found = categories.n_features, []
     if is_frame(bounds):
         reject_text(bounds, "bounds")
         bounds = _frame_pairs(bounds, names, d)
-    if hasattr(bounds, "items"):
-        pairs = {
-            position_of(key, names, d, "bounds"): pair for key, pair in bounds.items()
-        }
-    else:
-        table = np.asarray(bounds, object)
-        if table.shape != (d, 2):
+    entries = {} if bounds is None else by_feature(bounds, names, d, "bounds")
+    for j in range(d):
+        argument = f"bounds for column {names[j] if names else j!r}"
+        if j in categories.columns:
+            codes = categories.chosen(j, entries.get(j), argument)
+            found.append(Range(codes.min(), codes.max(), True, codes=codes))
+        elif j in entries:
+            found.append(_range(entries[j], argument))
+        elif runs is None:
+            found.append(Range(-math.inf, math.inf))
+        else:
+            is_whole = types is not None and types[j]["kind"] in "biu"
+            found.append(Range(runs[:, j].min(), runs[:, j].max(), is_whole))
+    return found
+
+
+def checked_input_constraints(
+    given: Any, categories: Categories
+) -> list[InputConstraint]:
+    """Return SciPy's constraints as functions of the rows' numeric features."""
+    found, count = [], int(categories.is_numeric.sum())
+    for one in (
+        given if isinstance(given, list | tuple) else [given] * (given is not None)
+    ):
+        if isinstance(one, NonlinearConstraint):
+            found.append(InputConstraint(one.fun, one.lb, one.ub))
+        elif not isinstance(one, LinearConstraint):
             raise ValueError(
-                f"bounds has shape {table.shape}, and the surrogate has {d} "
-                "feature(s). Give a (low, high) for each, or a dict by name."
+                f"input_constraints holds {one!r}. Give scipy.optimize's "
+                "LinearConstraint or NonlinearConstraint, or a list of them."
             )
-        pairs = dict(enumerate(table))
-    for j, pair in pairs.items():
-        box[j] = _pair(pair, f"bounds for column {names[j] if names else j!r}", False)
-    return box
+        elif (matrix := dense(one.A)).shape[1] == count:
+            found.append(InputConstraint(matrix, one.lb, one.ub))
+        else:
+            raise ValueError(
+                f"input_constraints has a matrix of {matrix.shape[1]} columns, and the "
+                f"surrogate has {count} numeric feature(s). Give a column for each."
+            )
+    return found
+
+
+def checked_limits(
+    limits: Any, names: list[Any] | None, m: int, name: str
+) -> list[tuple[int, float, float]]:
+    """Return the (output, low, high) of a dict of limits."""
+    if not isinstance(limits, Mapping | None):
+        raise ValueError(f"{name} must map outputs to (low, high), not be {limits!r}.")
+    return [
+        (
+            position_of(key, names, m, name),
+            *checked_pair(pair, f"{name}[{key!r}]", True),
+        )
+        for key, pair in (limits or {}).items()
+    ]
 
 
 def checked_goal(
     goal: Any, output: Any, constraints: Any, names: list[Any] | None, m: int
 ) -> tuple[type[Planner], Goal]:
     """Return the goal's planner, and the goal with outputs by position."""
-    planner, sign = GOALS[check_choice(goal, "goal", tuple(GOALS))]
-    if not isinstance(constraints, Mapping | None):
+    limits = checked_limits(constraints, names, m, "constraints")
+    if isinstance(goal, Mapping) and goal:
+        signs = {
+            position_of(key, names, m, "goal"): SIGNS[
+                check_choice(way, f"goal[{key!r}]", SIGNS)
+            ]
+            for key, way in goal.items()
+        }
+        return ParetoPlanner if len(signs) > 1 else OptimumPlanner, Goal(signs, limits)
+    more = ", or a dict from outputs to 'minimize' or 'maximize'"
+    planner = GOALS[check_choice(goal, "goal", GOALS, more)]
+    if goal == "boundary" and not any(
+        map(math.isfinite, np.ravel([a[1:] for a in limits]))
+    ):
         raise ValueError(
-            f"constraints must map outputs to (low, high), not be {constraints!r}."
+            "goal='boundary' needs constraints, such as {'stress': (None, 400)}: the "
+            "boundary is where they begin to fail."
         )
-    limits = [
-        (
-            position_of(key, names, m, "constraints"),
-            *_pair(pair, f"constraints[{key!r}]", True),
-        )
-        for key, pair in (constraints or {}).items()
-    ]
-    is_unused = not sign and isinstance(output, int) and output == 0
+    is_unused = goal not in SIGNS and isinstance(output, int) and output == 0
     position = 0 if is_unused else position_of(output, names, m, "output")
-    return planner, Goal(sign, position, limits)
+    return planner, Goal({position: SIGNS[goal]} if goal in SIGNS else {}, limits)
 
 
 def warn_if_off_the_runs(found: Array, runs: Array, names: list[Any] | None) -> None:

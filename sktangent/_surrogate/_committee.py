@@ -128,17 +128,27 @@ class Committee(Posterior):
         apart = (means - np.tensordot(self.weights, means, 1)) ** 2
         return self.calibration.applied(np.tensordot(self.weights, own + apart, 1), f)
 
-    def covariance(self, fs: Sequence[Functional], output: int) -> Array:
-        total, means = np.zeros(1), []
-        for member, weight in zip(self.members, self.weights, strict=True):
-            total = total + weight * member.covariance(fs, output)
-            means.append(np.hstack([member.mean(f)[..., output].ravel() for f in fs]))
-        apart = (means - self.weights @ means) * np.sqrt(self.weights)[:, None]
-        kinds = np.concatenate([np.tile(f.kinds, len(f.x)) for f in fs])
-        widening = self.calibration.widening[kinds, output]
-        added = [self.calibration.applied(np.zeros(1), f)[..., output] for f in fs]
-        total = widening * (total + apart.T @ apart) * widening[:, None]
-        return total + np.diag(np.concatenate(added, axis=None))
+    def covariance(self, f: Functional, g: Functional, output: int) -> Array:
+        """Return it. What the calibration adds is on the diagonal, if f is g."""
+        pairs = zip(self.members, self.weights, strict=True)
+        total = sum(
+            weight * member.covariance(f, g, output) for member, weight in pairs
+        )
+        if len(self.members) > 1:
+            total = total + self._apart(f, output).T @ self._apart(g, output)
+        left, right = (
+            self.calibration.widening[np.tile(some.kinds, len(some.x)), output]
+            for some in (f, g)
+        )
+        total = left[:, None] * total * right
+        if f is not g:
+            return total
+        added = self.calibration.applied(np.zeros(1), f)[..., output]
+        return (total + total.T) / 2 + np.diag(added.ravel())
+
+    def _apart(self, f: Functional, output: int) -> Array:
+        means = np.array([m.mean(f)[..., output].ravel() for m in self.members])
+        return (means - self.weights @ means) * np.sqrt(self.weights)[:, None]
 
     def to_plain(self) -> dict[str, Any]:
         """Return dicts, lists and arrays alone."""

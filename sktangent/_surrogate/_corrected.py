@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -74,11 +73,11 @@ class CorrectedMember(Member):
             found[..., j] += discrepancy.variance(f, h[..., j])
         return found
 
-    def covariance(self, fs: Sequence[Functional], output: int) -> Array:
-        found = self.sibling.covariance(fs, output) * self._rho[output] ** 2
+    def covariance(self, f: Functional, g: Functional, output: int) -> Array:
+        found = self.sibling.covariance(f, g, output) * self._rho[output] ** 2
         if discrepancy := self.discrepancies.get(output):
-            asked = [(f, self.sibling.mean(f)[..., output]) for f in fs]
-            found += discrepancy.covariance(asked)
+            hf, hg = (self.sibling.mean(some)[..., output] for some in (f, g))
+            found += discrepancy.covariance(f, hf, g, hg)
         return found
 
     def trained(self, observations: Observations, budget: Budget) -> Member:

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._estimator._storage import Stored
 from .._estimator._validation import (
@@ -19,19 +20,24 @@ from .._estimator._validation import (
     scored,
 )
 from .._tangents import as_directions
-from .._utils._tables import as_floats, dense
+from .._utils._checks import check_number
+from .._utils._tables import as_floats, as_table, dense
 from .._utils._warning import warn
 from ..engine._layer import Array
+from ._categories import Categories
+from ._draws import Draws
 from ._predictor import Predictor
 
 
 class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
     """The predictions of a surrogate, and its stored form."""
 
-    __metadata_request__predict: ClassVar = {"return_std": True}
+    __metadata_request__predict: ClassVar = {"return_std": True, "return_cov": True}
 
     _predictor: Predictor
+    _categories: Categories
     _held_out: dict[str, Any]
+    _runs: dict[str, Any]
     _is_flat: bool
     noise_: Array
 
@@ -41,15 +47,25 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
     def _plain(self, state: dict[str, Any]) -> dict[str, Any]:
         if "_predictor" in state:
             state["_committee"] = state.pop("_predictor").to_plain()
+            state["_categories"] = list(state["_categories"])
         return state
 
     def _typed(self, state: dict[str, Any]) -> dict[str, Any]:
         if "_committee" in state:
             state["_predictor"] = Predictor.from_plain(state.pop("_committee"))
+            state["_categories"] = Categories(*state["_categories"])
         return state
 
     def _rows(self, X: Any) -> Array:
-        return dense(query_rows(self, X))
+        """Return checked rows, with an indicator for each level of a category."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        if self._categories.columns:
+            X = as_table(X)
+            if len(X.shape) == 2:  # The columns must be right before their cells count.
+                validate_data(self, X, reset=False, skip_check_array=True)
+                X = self._categories.coded(X)
+        return self._categories.one_hot(dense(query_rows(self, X)))
 
     def _shown(self, outputs: Array, axis: int) -> Array:
         return outputs.squeeze(axis) if self._is_flat else outputs
@@ -71,7 +87,9 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
         """The error bars of `held_out_prediction_`, without the noise."""
         return self._on_all_rows(1)
 
-    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+    def predict(
+        self, X: ArrayLike, return_std: bool = False, return_cov: bool = False
+    ) -> Any:
         """Return the predicted values.
 
         Parameters
@@ -80,6 +98,8 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
             The rows.
         return_std : bool, default=False
             Also return the error bars.
+        return_cov : bool, default=False
+            Also return the covariance of the errors between the rows.
 
         Returns
         -------
@@ -88,12 +108,47 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
         std : ndarray of the same shape
             Only if asked for. The true value is within 1.96 × `std` of the mean in
             about 95% of rows. A new run's noise comes on top.
+        cov : ndarray of shape (n, n) or (n, n, m)
+            Only if asked for. Its diagonal is `std` squared.
         """
+        if return_std and return_cov:
+            raise ValueError(
+                "return_std and return_cov are both set. Ask for one: the deviations "
+                "are the roots of the covariance's diagonal."
+            )
         X = self._rows(X)
         mean = self._shown(self._predictor.value(X), 1)
+        if return_cov:
+            return mean, self._shown(self._predictor.covariance(X), 2)
         if not return_std:
             return mean
         return mean, self._shown(self._predictor.deviation(X), 1)
+
+    def sample_y(
+        self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0
+    ) -> Array:
+        """Return functions that the true one might be, at some rows.
+
+        One seed gives the same functions at any rows. They scatter around the
+        prediction by its error bars, and have no noise.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows.
+        n_samples : int, default=1
+            The number of functions.
+        random_state : int, RandomState instance or None, default=0
+            Picks the functions.
+
+        Returns
+        -------
+        ndarray of shape (n, n_samples) or (n, m, n_samples)
+        """
+        X = self._rows(X)
+        count = check_number(n_samples, "n_samples", 1, integer=True)
+        seed = int(check_random_state(random_state).randint(2**31))
+        return self._shown(draws_of(self, count, seed).at(X), 1)
 
     def predict_noise(self, X: ArrayLike) -> Array:
         """Return the deviation of a new run's noise, at the mean weight.
@@ -131,10 +186,11 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
             Only if asked for.
         """
         X = self._rows(X)
-        mean = self._shown(self._predictor.jacobian(X), 1)
+        own = self._categories.of_features
+        mean = self._shown(own(self._predictor.jacobian(X)), 1)
         if not return_std:
             return mean
-        return mean, self._shown(self._predictor.jacobian_deviation(X), 1)
+        return mean, self._shown(own(self._predictor.jacobian_deviation(X)), 1)
 
     def predict_hessian(self, X: ArrayLike) -> Array:
         """Return the second partial derivatives of the prediction, in raw units.
@@ -150,7 +206,8 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
             Of the prediction's shape, followed by (d, d).
         """
         X = self._rows(X)
-        return self._shown(self._predictor.hessian(X), 1)
+        own = self._categories.of_features
+        return self._shown(own(own(self._predictor.hessian(X)).swapaxes(2, 3)), 1)
 
     def predict_derivative(
         self, X: ArrayLike, directions: ArrayLike, return_std: bool = False
@@ -174,11 +231,15 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
             Only if asked for.
         """
         X = self._rows(X)
-        v = as_directions(directions, *X.shape)
-        mean = self._shown(self._predictor.derivative(X, v), 2)
+        v = as_directions(directions, len(X), self._categories.n_features)
+        v, is_known = self._categories.directions(v)
+        factors = np.where(is_known, 1, np.nan)[..., None]
+        mean = self._shown(self._predictor.derivative(X, v) * factors, 2)
         if not return_std:
             return mean
-        return mean, self._shown(self._predictor.derivative_deviation(X, v), 2)
+        return mean, self._shown(
+            self._predictor.derivative_deviation(X, v) * factors, 2
+        )
 
     def score(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -222,3 +283,25 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
 def predictor_of(surrogate: FittedSurrogate) -> Predictor:
     """Return a fitted surrogate's map from raw rows."""
     return surrogate._predictor
+
+
+def categories_of(surrogate: FittedSurrogate) -> Categories:
+    """Return the levels of its categorical features."""
+    return surrogate._categories
+
+
+def runs_of(surrogate: FittedSurrogate) -> dict[str, Any]:
+    """Return its training rows, with what they count for and the form that they had."""
+    return surrogate._runs
+
+
+def rows_for(surrogate: FittedSurrogate, X: Any) -> Array:
+    """Return a user's rows as its predictor takes them."""
+    return surrogate._rows(X)
+
+
+def draws_of(surrogate: FittedSurrogate, count: int, seed: int) -> Draws:
+    """Return some of its random functions."""
+    model, held = surrogate._predictor, surrogate._held_out
+    errors = np.nan_to_num(held["held"][0] - model.value(held["X"]))
+    return Draws(model, errors, count, seed)

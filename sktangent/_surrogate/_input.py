@@ -31,6 +31,7 @@ from .._tangents import as_tangents
 from .._utils._matching import output_labels
 from .._utils._tables import as_floats, column_label
 from ..engine._layer import Array
+from ._categories import Categories
 from ._predictor import Predictor
 
 _MOST_FEATURES, _MOST_OUTPUTS = 10_000, 100_000
@@ -41,9 +42,16 @@ _MOST_OBSERVATIONS = 3_000_000, 200_000_000
 _WIDE, _FEW_RUNS, _FIELD = 64, 500, 16
 
 
-def validated(surrogate: Any, X: Any, y: Any, weights: Any, tangents: Any) -> Data:
-    """Return the arguments of `fit`, checked."""
-    rows, columns = training_rows(surrogate, X, accept_sparse=False, dtype=np.float64)
+def validated(
+    surrogate: Any, X: Any, y: Any, weights: Any, tangents: Any
+) -> tuple[Data, Categories]:
+    """Return the arguments of `fit`, checked, with an indicator for each level."""
+    categories = Categories.of(X, surrogate.categorical_features)
+    rows, columns = training_rows(
+        surrogate, categories.coded(X), accept_sparse=False, dtype=np.float64
+    )
+    categories = categories._replace(n_features=rows.shape[1])
+    rows = categories.one_hot(rows)
     # A warm start keeps the order of its outputs. With others it starts anew.
     known = getattr(surrogate, "_output_names", None) if surrogate.warm_start else None
     names = output_labels(y)
@@ -67,13 +75,10 @@ def validated(surrogate: Any, X: Any, y: Any, weights: Any, tangents: Any) -> Da
             check_made_with_y(sets[0])
             check_outputs(surrogate, sets[0], m)
             sets[0] = sets[0]._with_outputs(order)
+        sets = [*map(categories.tangents, sets)]
     _check_size(n, d, m, m * (1 + sum(some.shape[1] for some in sets)))
-    return Data(
-        rows,
-        Targets(values, weights, Head(Task.VALUES, m), attributes),
-        sets,
-        columns,
-    )
+    targets = Targets(values, weights, Head(Task.VALUES, m), attributes)
+    return Data(rows, targets, sets, columns), categories
 
 
 def _check_size(n: int, d: int, m: int, per_row: int) -> None:

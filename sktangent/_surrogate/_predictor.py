@@ -14,10 +14,12 @@ from .._data._scaling import Scale
 from .._inference._functionals import Functional, split
 from .._inference._noise_profile import NoiseProfile
 from .._model._raw_map import RawMap
-from .._utils._memory import check_result_fits, row_chunks
+from .._utils._memory import check_fits, check_result_fits, row_chunks
 from .._utils._threads import one_scipy_thread
 from ..engine._layer import Array
 from ._committee import Committee
+
+_USE_DRAWS = "Ask for fewer rows, or use sample_y, which takes any number."
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +100,7 @@ class Predictor:
         with one_scipy_thread():
             for rows in row_chunks(len(found) * bool(f.width), size + f.x.shape[1]):
                 some = f.take(rows)
-                x = self.inputs.apply(self.logarithms.value(some.x))
+                x = self.scaled(some.x)
                 v = self._along(some.x, some.v) / self.inputs.scale
                 found[rows] = self.committee.variance(some._replace(x=x, v=v))
         return np.sqrt(found) * self.outputs.scale
@@ -119,12 +121,29 @@ class Predictor:
             [self.derivative_deviation(X, v[None]) for v in blocks]
         ).swapaxes(1, 2)
 
+    def scaled(self, X: Array) -> Array:
+        """Return rows in the committee's units."""
+        return self.inputs.apply(self.logarithms.value(X))
+
+    def covariance(self, X: Array) -> Array:
+        """Return each output's covariance of the values at some rows, (n, n, m)."""
+        f, scale = Functional.values(self.scaled(X)), self.outputs.scale
+        shape = len(X), len(X), len(scale)
+        check_fits(
+            8.0 * len(X) ** 2 * (len(scale) + 5),
+            f"A covariance of shape {shape}",
+            _USE_DRAWS,
+        )
+        with one_scipy_thread():
+            found = [self.committee.covariance(f, f, j) for j in range(len(scale))]
+        return np.stack(found, axis=2) * scale**2
+
     def noise_factors(self, X: Array) -> Array:
         """Return the noise's deviation over its root mean square, (n, m)."""
         found = np.ones((len(X), len(self.outputs.scale)))
         if self.profile:
             for rows in row_chunks(len(X), 100 * found.shape[1]):
-                x = self.inputs.apply(self.logarithms.value(X[rows]))
+                x = self.scaled(X[rows])
                 found[rows] = self.profile.factors(x, self.committee).values
         return np.sqrt(found)
 

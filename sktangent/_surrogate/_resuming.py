@@ -27,7 +27,7 @@ _MOST_REACH = 0.5
 _PRIOR_ROWS = 10
 
 
-def outline(data: Data, *settings: Any) -> dict[str, Any]:
+def outline(data: Data, levels: list[Any], *settings: Any) -> dict[str, Any]:
     """Return the number of rows, and what a warm start needs unchanged."""
     forms = [
         (t.shape[1], t.directions is None, t.targets is None) for t in data.tangents
@@ -35,13 +35,14 @@ def outline(data: Data, *settings: Any) -> dict[str, Any]:
     columns = {name: np.ravel(value).tolist() for name, value in data.columns.items()}
     m, names = data.targets.head.n_outputs, data.targets.attributes["_output_names"]
     form = [columns, m, forms, tuple(map(str, settings)), names]
-    return {"n_rows": len(data.X), "form": form}
+    return {"n_rows": len(data.X), "form": form, "levels": levels}
 
 
 def is_same_job(now: dict[str, Any], then: dict[str, Any]) -> bool:
     """Tell from two outlines whether the last race's winners may still be right."""
     growth = now["n_rows"] / then["n_rows"]
-    return bool(now["form"] == then["form"] and 1 <= growth <= _MOST_GROWTH)
+    is_alike = all(now[key] == then[key] for key in ("form", "levels"))
+    return bool(is_alike and 1 <= growth <= _MOST_GROWTH)
 
 
 def new_rows(X: Array, old: Array) -> Array:

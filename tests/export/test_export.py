@@ -161,6 +161,25 @@ def test_surrogate(m):
     assert_exported(model, rows, tolerance=1e-7)
 
 
+@pytest.mark.parametrize("m", [1, 4], ids=["reverse", "forward"])
+def test_a_surrogate_with_categories(m):
+    a, codes = np.linspace(0, 1, 12), np.arange(12) % 3
+    sizes, names = np.arange(12) // 6 * 3 + 2, np.array(["alu", "steel", "ti"])
+    frame = pd.DataFrame({"kind": names[codes], "a": a, "size": sizes})
+    model = TangentSurrogate(1, categorical_features=["kind", "size"], random_state=0)
+    model.fit(frame, np.outer(a * sizes + codes, np.arange(1, m + 1)))
+    rows = np.r_[np.c_[codes, a, sizes], [[0, 0.5, 3]]]
+    graph, source = to_onnx(model, jacobian=True), to_c(model)
+    assert 'x[0] = 1.0 stands for "steel"' in source
+    assert '"ti": 2.0' in {p.key: p.value for p in graph.metadata_props}["categories"]
+    for values, slopes in (run_onnx(graph, rows), run_c(compiled(source), rows, m)):
+        np.testing.assert_allclose(values[:-1], model.predict(frame), atol=1e-6)
+        np.testing.assert_allclose(
+            slopes[:-1], model.predict_jacobian(frame), atol=1e-6
+        )
+        assert np.isnan(values[-1]).all()
+
+
 @pytest.mark.parametrize(("d", "m"), [(130, 1), (130, 2), (2, 70)])
 def test_a_surrogate_of_many_inputs_or_outputs(d, m):
     rng = np.random.default_rng(0)

@@ -66,7 +66,10 @@ def test_means_and_covariances_of_values_and_derivatives():
     expected = rows @ covariance @ rows.T
     assert_allclose(fit.mean(slopes).ravel(), rows[:2] @ theta)
     assert_allclose(fit.variance(slopes).ravel(), expected.diagonal()[:2])
-    assert_allclose(fit.covariance([slopes, Functional(x[2:3], v[2:3])], 0), expected)
+    fs = slopes, Functional(x[2:3], v[2:3])
+    assert_allclose(
+        np.block([[fit.covariance(f, g, 0) for g in fs] for f in fs]), expected
+    )
 
 
 def test_the_evidence_is_the_marginal_likelihood():
@@ -134,4 +137,4 @@ def test_a_committee_weighs_by_the_evidence_and_the_held_out_errors():
     assert_allclose(committee.mean(f), mean := weights[:2] @ means, rtol=1e-6)
     variance = weights[:2] @ (variances + means**2) - mean**2
     assert_allclose(committee.variance(f), variance, rtol=1e-6)
-    assert_allclose(committee.covariance([f], 0), variance, rtol=1e-6)
+    assert_allclose(committee.covariance(f, f, 0), variance, rtol=1e-6)

@@ -44,8 +44,11 @@ def test_the_evidences_gradient(profile, m):
 def test_the_covariances_diagonal_holds_the_variances(profile):
     process = Process(profile, RANGES, TABLE, POINT._replace(output_bend=np.zeros(1)))
     fs = [Functional(x + 1, v, has_values=False), Functional(x[:2] / 2, v[:1])]
-    expected = np.concatenate([process.posterior_variance(f).ravel() for f in fs])
-    assert_allclose(process.posterior_covariance(fs).diagonal(), expected, rtol=1e-6)
+    for f in fs:
+        found = process.posterior_covariance(f, f, 0).diagonal()
+        assert_allclose(found, process.posterior_variance(f).ravel(), rtol=1e-6)
+    there, back = (process.posterior_covariance(*pair, 0) for pair in (fs, fs[::-1]))
+    assert_allclose(there, back.T, atol=1e-9)
 
 
 def test_without_warps_and_derivatives_it_is_scikit_learns():

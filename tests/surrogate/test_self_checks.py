@@ -182,7 +182,7 @@ def test_a_corrected_model_is_stored_and_has_its_derivatives(biased):
     assert_allclose(biased.predict_hessian(X), found, atol=0.01)
     for member in biased._predictor.committee.members:
         f = member.observations.functional._replace(x=X)
-        expected = member.covariance([f], 0).diagonal()
+        expected = member.covariance(f, f, 0).diagonal()
         assert_allclose(member.variance(f).ravel(), expected, rtol=0.05, atol=1e-9)
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import linalg
 
 from ...engine._layer import Array
-from ._forecast import Forecast
 from ._planner import DRAWS, Planner
 
 # So many rows stand for the region.
@@ -29,7 +28,7 @@ class AccuracyPlanner(Planner):
         order = order[np.argsort(np.ptp(values, axis=0)[order] == 0, kind="stable")]
         return order[:_FIELD_OUTPUTS].tolist()
 
-    def in_box(self, n_points: int) -> Array:
+    def in_space(self, n_points: int) -> Array:
         draws = self._drawn(max(DRAWS, 4 * n_points))
         return draws[self._chosen(draws, n_points, self._drawn(_REFERENCES))]
 
@@ -41,7 +40,7 @@ class AccuracyPlanner(Planner):
         short = self._shortlist(pool, self._scores(pool), n_points)
         count = int(_REFERENCES / math.sqrt(len(self.outputs)))
         X, references = pool[short], self.rng.permutation(region)[:count]
-        forecasts = [Forecast(self.model, X, references, j) for j in self.outputs]
+        forecasts = [self._forecast(X, references, j) for j in self.outputs]
         weights, chance = np.ones(len(references)), np.exp(self.log_success(X))
         if self.goal.limits:
             logs = (self._log_chance(rows).clip(-1e300) for rows in (references, X))

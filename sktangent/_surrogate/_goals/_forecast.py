@@ -16,9 +16,16 @@ class Forecast:
     def __init__(self, model: Predictor, X: Array, others: Array, output: int) -> None:
         v, noise = next_observations(model.committee, output)
         x, references = model.inputs.apply(X), model.inputs.apply(others)
-        asked = [Functional(x, v), Functional.values(references)]
-        self.matrix = model.committee.covariance(asked, output)
+        f, g, of = Functional(x, v), Functional.values(references), model.committee
+        cross = of.covariance(f, g, output)
+        self.matrix = np.block(
+            [
+                [of.covariance(f, f, output), cross],
+                [cross.T, of.covariance(g, g, output)],
+            ]
+        )
         self.blocks = np.arange(len(X) * len(noise)).reshape(len(X), -1)
+        self._references = slice(self.blocks.size, None)
         # Rounding in the covariance is one more noise.
         self.noise = np.diag(noise + 1e-9 * abs(self.matrix.diagonal()).max())
 
@@ -26,6 +33,15 @@ class Forecast:
     def variances(self) -> Array:
         """The variance of each candidate's value."""
         return self.matrix.diagonal()[self.blocks[:, 0]].clip(1e-300)
+
+    @property
+    def reference_variances(self) -> Array:
+        """The variance of each reference."""
+        return self.matrix.diagonal()[self._references].clip(1e-300)
+
+    def keep(self, count: int) -> None:
+        """Leave only the first candidates."""
+        self.blocks = self.blocks[:count]
 
     def _whitened(self, blocks: Array, columns: slice) -> Array:
         own = self.matrix[blocks[..., None], blocks[..., None, :]] + self.noise
@@ -35,7 +51,7 @@ class Forecast:
 
     def reductions(self) -> Array:
         """Return the variance that each candidate would take from each reference."""
-        half = self._whitened(self.blocks, slice(self.blocks.size, None))
+        half = self._whitened(self.blocks, self._references)
         return (half**2).sum(axis=1)
 
     def add(self, candidate: int) -> None:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
 from scipy.optimize import NonlinearConstraint, minimize
 from scipy.special import erfcx, ndtr
 
+from ..._inference._functionals import split
 from ...engine._layer import Array
 from ._accuracy import AccuracyPlanner
-from ._forecast import Forecast
 from ._planner import DRAWS, Planner
 
 # The rows of a batch are so far apart, if there are such.
@@ -19,6 +20,14 @@ _APART = 0.05
 # A gain below this share of the output's deviation is not worth a run. Nor is a row so
 # near to an earlier one, unless it is predicted to gain.
 _NEGLIGIBLE, _NEAR = 1e-9, 0.01
+# A row with this log chance of meeting the limits is counted on to.
+_LIKELY = math.log(0.4)
+# A trust region reaches so far towards the nearest run, after a gain and after none.
+_GROWTH, _SHRINKING = 2.0, 0.6
+# Noise above this share of the output's deviation is no mere misfit.
+_NOISY = 0.02
+# A step of SLSQP costs the cube of the features. Past so many, a descent is free.
+_MOST_CONSTRAINED = 150
 
 
 def log_improvement(gain: Array, deviation: Array) -> Array:
@@ -35,32 +44,43 @@ class OptimumPlanner(Planner):
     """Improves on the best run that meets the limits."""
 
     def __post_init__(self) -> None:
+        ((self.output, self.sign),) = self.goal.signs.items()
         super().__post_init__()
-        goal, has_run = self.goal, self.runs.counts.any(axis=1)
+        (has_run,) = np.nonzero(self.runs.counts.any(axis=1))
         mean = self.model.value(X := self.runs.X[has_run])
-        costs, is_met = goal.sign * mean[:, goal.output], self._are_met(mean)
-        is_inside, is_rival = self._are_inside(X), is_met & self.is_done[has_run]
-        # A run outside the box is not the one to beat, for no row in it may come near.
+        costs, is_met = self.sign * mean[:, self.output], self._are_met(mean)
+        is_inside, is_rival = self.space.contains(X), is_met & self.is_done[has_run]
+        # A run outside the space is not the one to beat: no row in it may come near.
         self.best = costs[is_rival & is_inside].min(initial=math.inf)
         self._is_feasible = bool(is_rival.any())
-        self.leaders = X[np.lexsort([costs, ~is_inside, ~is_met])[:5]]
+        order = np.lexsort([costs, ~is_inside, ~is_met])
+        self.leaders = self.space.repaired(X[order[:5]])
+        # The runs since the best one, if there is one to beat.
+        self._n_idle = len(self.runs.X) - 1 - has_run[order[0]]
+        self._can_step = self.best == costs[order[0]]
 
     @property
     def outputs(self) -> list[int]:
-        return [self.goal.output]
+        return [self.output]
+
+    def _costs(self, X: Array) -> Array:
+        return self.sign * self.model.value(X)[:, self.output]
 
     def _find_rival(self, pool: Array) -> None:
         """Let a middling row stand in for the best run, if all lie outside the box."""
-        if self.best == math.inf and self._is_feasible:
-            mean = self.model.value(pool)
-            if (is_met := self._are_met(mean)).any():
-                self.best = np.median(self.goal.sign * mean[is_met, self.goal.output])
+        is_lacking = self.best == math.inf and self._is_feasible
+        if is_lacking and (is_met := self._are_met(self.model.value(pool))).any():
+            self.best = np.median(self._costs(pool[is_met]))
+        if len(pending := self.runs.pending):
+            costs, _, chance = self._outlook(pending, is_new=False)
+            self.best = costs[chance > _LIKELY].min(initial=self.best)
 
-    def _outlook(self, X: Array) -> tuple[Array, Array, Array]:
+    def _outlook(self, X: Array, is_new: bool = True) -> tuple[Array, Array, Array]:
         """Return the cost, its deviation, and the log chance of a feasible run."""
-        (sign, output, _), (mean, deviation) = self.goal, self._moments(X)
-        chance = self.log_success(X) + self._log_feasible(mean, deviation)
-        return sign * mean[:, output], deviation[:, output], chance
+        mean, deviation = self._moments(X)
+        chance = self.log_success(X) if is_new else np.zeros(len(X))
+        chance += self._log_feasible(mean, deviation)
+        return self.sign * mean[:, self.output], deviation[:, self.output], chance
 
     def _promise(
         self, cost: Array, deviation: Array, chance: Array, best: float
@@ -75,50 +95,76 @@ class OptimumPlanner(Planner):
     def _scores(self, X: Array) -> Array:
         return self._promise(*self._outlook(X), self.best)
 
-    def in_box(self, n_points: int) -> Array:
-        low, high = (box := self.box).T
-        draws = self._drawn(max(DRAWS, 4 * n_points))
+    def in_space(self, n_points: int) -> Array:
+        space, draws = self.space, self._drawn(max(DRAWS, 4 * n_points))
         self._find_rival(draws)
-        near = self._around(self.leaders.clip(low, high), box, 0.3)
-        pool = np.vstack([draws, near])
-        scores = self._scores(pool)
-        starts = [*self.leaders[:2].clip(low, high), *pool[np.argsort(-scores)[:2]]]
-        more = np.array([self._descended(start, box) for start in starts])
-        for reach in (0.1, 0.03, None):
-            pool, scores = (
-                np.vstack([pool, more]),
-                np.append(scores, self._scores(more)),
-            )
-            if reach:
-                more = self._around(pool[np.argsort(-scores)[:5]], box, reach)
-        if self.best < math.inf:
-            least = _NEGLIGIBLE * self.model.outputs.scale[self.goal.output]
-            costs = self.goal.sign * self.model.value(pool)[:, self.goal.output]
-            gaps = self.done.query(self.model.inputs.apply(pool))[0]
-            is_useful = (gaps > _NEAR) | (costs < self.best - least)
-            pool, scores = pool[is_useful], scores[is_useful]
-            # The optimum in sight has been run, so a better one can only lie unseen.
-            if len(pool) < n_points or scores.max() < math.log(least):
-                explorer = AccuracyPlanner(
-                    self.model, self.runs, self.goal, box, self.rng
-                )
-                return explorer.in_box(n_points)
+        pool = np.vstack([draws, space.around(self.leaders, 0.3, self.rng)])
+        ranked = pool[np.argsort(-self._scores(pool))]
+        # A descent keeps the integers and levels, so each best setting gets one.
+        firsts = np.unique(ranked[:, ~space.is_free], axis=0, return_index=True)[1]
+        starts = [
+            *self.leaders[:2],
+            *ranked[np.union1d([0, 1], firsts)[:5] % len(ranked)],
+        ]
+        ends = [self._descended(start, space.box) for start in starts]
+        pool, scores = self._refined(
+            np.vstack([pool, *ends]), self._scores, (0.1, 0.03)
+        )
+        if self.best == math.inf:
+            return pool[self._chosen(pool, n_points, pool)]
+        least = _NEGLIGIBLE * self.model.outputs.scale[self.output]
+        if len(step := self._local_step(pool[[scores.argmax()]], least)):
+            if n_points == 1:
+                return step
+            runs = self.runs._replace(pending=np.vstack([self.runs.pending, step]))
+            return np.vstack([step, replace(self, runs=runs).in_space(n_points - 1)])
+        gaps = self.done.query(self.model.inputs.apply(pool))[0]
+        is_useful = (gaps > _NEAR) | (self._costs(pool) < self.best - least)
+        pool, scores = pool[is_useful], scores[is_useful]
+        # The optimum in sight has been run, so a better one can only lie unseen.
+        if len(np.unique(pool, axis=0)) < n_points or scores.max() < math.log(least):
+            state = self.model, self.runs, self.goal, space, self.rng
+            return AccuracyPlanner(*state).in_space(n_points)
         return pool[self._chosen(pool, n_points, pool)]
 
     def in_pool(self, pool: Array, n_points: int) -> Array:
-        self._find_rival(pool[self._are_inside(pool)])
+        self._find_rival(pool[self.space.contains(pool)])
         return super().in_pool(pool, n_points)
 
-    def _around(self, centres: Array, box: Array, reach: float) -> Array:
-        """Return random rows at distances from `reach` of the box down to far less."""
-        steps = self.rng.standard_normal((50, *centres.shape)) * np.ptp(box, axis=1)
-        steps *= reach * 10 ** self.rng.uniform(-2, 0, (50, len(centres), 1))
-        return (centres + steps).reshape(-1, len(box)).clip(*box.T)
+    def _local_step(self, rival: Array, least: float) -> Array:
+        """Return a step from the best run within a trust region, or no row.
+
+        Expected improvement goes where the bars are wide, and so never finishes. It
+        gets every third turn after a failure, and any on which its `rival` is surely
+        the better row.
+        """
+        none, unit = rival[:0], self.model.inputs.scale
+        if len(self.runs.pending) or not self._can_step or self._n_idle % 3 == 2:
+            return none
+        start = self.leaders[0]
+        gaps = np.abs((self.runs.X - start) / unit).max(axis=1)
+        reach = gaps[gaps > 1e-9].min(initial=1) * (
+            _SHRINKING if self._n_idle else _GROWTH
+        )
+        ends = np.c_[start - reach * unit, start + reach * unit]
+        steps = self._descended(start, ends.clip(*self.space.box.T[..., None]))
+        cost, deviation, chance = self._outlook(np.vstack([steps, rival]))
+        # A gain that the noise would hide is none.
+        noise = math.sqrt(split(self.model.committee.noise).values[self.output])
+        least += noise * self.model.outputs.scale[self.output] * (noise > _NOISY)
+        bar = min(
+            self.best - least, cost[-1] + deviation[-1] - chance[-1] * deviation[-1]
+        )
+        cost = np.where(chance > _LIKELY, cost, np.inf)[:-1]
+        return steps[[cost.argmin()]] if cost.min(initial=np.inf) <= bar else none
 
     def _descended(self, start: Array, box: Array) -> Array:
-        """Return the prediction's nearest optimum, which random rows would miss."""
-        model, (sign, output, limits) = self.model, self.goal
-        unit, scale = model.inputs.scale, model.outputs.scale
+        """Return the prediction's nearest optimum, which random rows would miss.
+
+        Some rows on the way follow it, since it may lie just past a limit.
+        """
+        model, space, limits = self.model, self.space, self.goal.limits
+        unit, scale = model.inputs.scale * space.is_free, model.outputs.scale
 
         def values(u: Array) -> Array:
             return model.value((start + u * unit)[None])[0] / scale
@@ -134,39 +180,46 @@ class OptimumPlanner(Planner):
                 lambda u, j=j: slopes(u)[j],
             )
             for j, low, high in limits
-        ]
-        level = values(0 * start)[output]
+        ] + space.for_scipy(start, unit)
+        level = values(0 * start)[self.output]
         end = minimize(
-            lambda u: sign * (values(u)[output] - level),
+            lambda u: self.sign * (values(u)[self.output] - level),
             0 * start,
-            jac=lambda u: sign * slopes(u)[output],
-            bounds=(box - start[:, None]) / unit[:, None],
-            constraints=constraints,
-            tol=1e-10,
-            options={"maxiter": 40},
+            jac=lambda u: self.sign * slopes(u)[self.output],
+            bounds=(box - start[:, None]) / np.where(unit, unit, np.inf)[:, None],
+            constraints=constraints if len(start) <= _MOST_CONSTRAINED else (),
+            tol=1e-12,
+            options={"maxiter": 60},
         )
-        return (start + np.nan_to_num(end.x) * unit).clip(*box.T)
+        shares = [1, 0.999, 0.99, 0.9, 0.7, 0.5, 0.3, 0.1] if constraints else [1]
+        return space.repaired(start + np.outer(shares, np.nan_to_num(end.x) * unit))
 
     def _batch(self, pool: Array, n_points: int, region: Array) -> Array:
         """Choose one by one, as if each run had given what was predicted."""
-        scores = self._scores(pool)
-        if n_points == 1:
+        scores, pending = self._scores(pool), self.model.inputs.apply(self.runs.pending)
+        if n_points == 1 and not len(pending):
             return np.array([scores.argmax()])
         X = pool[short := self._shortlist(pool, scores, n_points)]
         cost, deviation, chance = self._outlook(X)
-        forecast = Forecast(self.model, X, X[:1], self.goal.output)
-        x, first = self.model.inputs.apply(X), forecast.variances
-        best = self.best
+        forecast, x = self._forecast(X, X[:1], self.output), self.model.inputs.apply(X)
+        scale, best, taken = (
+            self.model.outputs.scale[self.output],
+            self.best,
+            [*pending],
+        )
         chosen: list[int] = []
         for _ in range(n_points):
-            left = deviation * np.sqrt((forecast.variances / first).clip(1e-12, 1))
-            scores = self._promise(cost, left, chance, best).clip(-1e300)
+            left = (np.sqrt(forecast.variances) * scale).clip(
+                1e-6 * deviation, deviation
+            )
+            # A sure model expects nothing of any row, and would repeat its optimum.
+            n_near = sum(linalg.norm(x - row, axis=1) < _APART for row in taken)
+            scores = self._promise(cost, left, chance - 1e200 * n_near, best)
+            scores = scores.clip(-1e300)
             scores[chosen] = -np.inf
             chosen.append(one := int(scores.argmax()))
             forecast.add(one)
-            if chance[one] > math.log(0.4):
+            taken.append(x[one])
+            if chance[one] > _LIKELY:
                 best = min(best, cost[one])
-            # A sure model expects nothing of any row, and would repeat its optimum.
-            distances = linalg.norm(x - x[one], axis=1)
-            chance = chance + np.where(distances < _APART, -1e200, 0)
         return short[chosen]

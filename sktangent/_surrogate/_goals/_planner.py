@@ -1,10 +1,10 @@
-"""What all goals share: the box, the earlier runs, and the limits on the outputs."""
+"""What all goals share: the space, the earlier runs, and the limits on the outputs."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from scipy.special import log_ndtr
 from ..._utils._warning import warn
 from ...engine._layer import Array
 from .._predictor import Predictor
-from ._forecast import next_observations
+from ._forecast import Forecast, next_observations
+from ._space import Space
 
 # A plan holds the covariance of about so many observations, and at most so many.
 _RESPONSES, _MOST_RESPONSES = 1400, 4000
@@ -28,23 +29,23 @@ _SAME = 1e-6
 _AVOIDED = 15.0
 # If a smaller share of random rows meets the limits, rows are moved to where they do.
 _RARELY_MET = 0.1
-# Rows with less chance than this to meet the limits get a warning.
-_HOPELESS = 1e-3
+# Rows with less log chance than this to meet the limits get a warning.
+_HOPELESS = math.log(1e-3)
 
 
 class Goal(NamedTuple):
-    """`sign` times an `output` is to be least. `limits` lists (output, low, high)."""
+    """Outputs times their `signs` are to be least. A limit is (output, low, high)."""
 
-    sign: int
-    output: int
+    signs: Mapping[int, int]
     limits: Sequence[tuple[int, float, float]]
 
 
 class Runs(NamedTuple):
-    """All rows that were run, and the outputs (n, m) that each `counts` for."""
+    """The rows run, the outputs that each `counts` for, and rows under way."""
 
     X: Array
     counts: Array
+    pending: Array
 
 
 def log_between(low: Array, high: Array) -> Array:
@@ -57,24 +58,25 @@ def log_between(low: Array, high: Array) -> Array:
 
 @dataclass(eq=False)
 class Planner(ABC):
-    """Chooses rows for one goal, inside a box (d, 2). All are after the logarithms."""
+    """Chooses rows for one goal, inside a space. All are after the logarithms."""
 
     model: Predictor
     runs: Runs
     goal: Goal
-    box: Array
+    space: Space
     rng: np.random.Generator
 
     def __post_init__(self) -> None:
-        X, counts = self.runs
+        X, counts, pending = self.runs
         needed = [*self.outputs, *(output for output, *_ in self.goal.limits)]
         has_failed = ~counts.any(axis=1)
         self.is_done = np.asarray(counts[:, needed].all(axis=1))
+        done = X[self.is_done | has_failed]
         self.good, self.failed, self.done = (
-            KDTree(self.model.inputs.apply(X[some]))
-            for some in (~has_failed, has_failed, self.is_done | has_failed)
+            KDTree(self.model.inputs.apply(rows))
+            for rows in (X[~has_failed], X[has_failed], np.vstack([done, pending]))
         )
-        self.width = len(next_observations(self.model.committee, self.goal.output)[1])
+        self.width = len(next_observations(self.model.committee, self.outputs[0])[1])
         self.most_points = _MOST_RESPONSES // (2 * self.width)
 
     @property
@@ -83,8 +85,8 @@ class Planner(ABC):
         """The outputs that the goal is about."""
 
     @abstractmethod
-    def in_box(self, n_points: int) -> Array:
-        """Return rows anywhere in the box."""
+    def in_space(self, n_points: int) -> Array:
+        """Return rows anywhere in the space."""
 
     @abstractmethod
     def _batch(self, pool: Array, n_points: int, region: Array) -> Array:
@@ -92,11 +94,8 @@ class Planner(ABC):
 
     def in_pool(self, pool: Array, n_points: int) -> Array:
         """Return the positions of rows of a pool."""
-        (inside,) = np.nonzero(self._are_inside(pool))
+        (inside,) = np.nonzero(self.space.contains(pool))
         return inside[self._chosen(pool[inside], n_points, pool[inside])]
-
-    def _are_inside(self, X: Array) -> Any:
-        return ((self.box[:, 0] <= X) & (self.box[:, 1] >= X)).all(axis=1)
 
     def _are_met(self, mean: Array) -> Array:
         is_met = np.ones(len(mean), bool)
@@ -131,12 +130,16 @@ class Planner(ABC):
 
     def _drawn(self, count: int) -> Array:
         """Return random rows. If few meet the limits, half are moved until they do."""
-        model, box, limits = self.model, self.box, self.goal.limits
-        rows = self.rng.uniform(box[:, 0], box[:, 1], (count, len(box)))
+        model, box, limits = self.model, self.space.box, self.goal.limits
+        rows = self.space.drawn(count, self.rng)
         if not limits or self._are_met(model.value(rows)).mean() >= _RARELY_MET:
             return rows
         outputs, (low, high) = [j for j, *_ in limits], np.transpose(limits)[1:]
-        moved, sides, scale = rows[::2], np.ptp(box, axis=1), model.outputs.scale
+        moved, sides, scale = (
+            rows[::2].copy(),
+            self.space.free_sides,
+            model.outputs.scale,
+        )
         inset = np.minimum((high - low) / 2, scale[outputs] / 100)
         for _ in range(8):
             values = model.value(moved)[:, outputs]
@@ -145,26 +148,51 @@ class Planner(ABC):
             slopes *= (excess != 0)[..., None] / scale[outputs, None]
             steps = np.linalg.pinv(slopes) @ (excess / scale[outputs])[..., None]
             moved[:] = (moved - steps[..., 0].clip(-0.3, 0.3) * sides).clip(*box.T)
-        return rows
+        return np.vstack([rows[1::2], self.space.repaired(moved)])
+
+    def _refined(
+        self, pool: Array, score: Callable[[Array], Array], reaches: Sequence[float]
+    ) -> tuple[Array, Array]:
+        """Add rows ever nearer to the best ones. Return all, and their scores."""
+        scores = score(pool)
+        for reach in reaches:
+            more = self.space.around(pool[np.argsort(-scores)[:5]], reach, self.rng)
+            if len(more):
+                pool, scores = np.vstack([pool, more]), np.append(scores, score(more))
+        return pool, scores
+
+    def _forecast(self, X: Array, references: Array, output: int) -> Forecast:
+        """Return the forecast of some candidates, after the pending runs."""
+        pending = self.runs.pending[-self.most_points :]
+        forecast = Forecast(self.model, np.vstack([X, pending]), references, output)
+        for row in range(len(X), len(X) + len(pending)):
+            forecast.add(row)
+        forecast.keep(len(X))
+        return forecast
 
     def _chosen(self, pool: Array, n_points: int, region: Array) -> Array:
         """Return the positions of the chosen rows, and warn if they are hopeless."""
         kept = np.sort(np.unique(pool, axis=0, return_index=True)[1])
-        kept = kept[np.isfinite(self.log_success(pool[kept]))]
+        kept = kept[np.isfinite(self.log_success(pool[kept]))] if len(kept) else kept
         if len(kept) < n_points:
             raise ValueError(
-                f"n_points={n_points}, but bounds and candidates leave {len(kept)} "
-                "row(s) that have not been run. Ask for fewer, or offer more."
+                f"n_points={n_points}, but bounds, input_constraints and candidates "
+                f"leave {len(kept)} row(s) that have not been run. Ask for fewer, or "
+                "offer more."
             )
         chosen = kept[self._batch(pool[kept], n_points, region)]
-        if self.goal.limits:
-            chances = self._log_feasible(*self._moments(pool[chosen]))
-            if chances.max() < math.log(_HOPELESS):
-                warn(
-                    "By the surrogate, no suggested row is likely to meet the "
-                    "constraints. Check their units, or widen them or the bounds."
-                )
+        self._warn_if_hopeless(pool[chosen])
         return chosen
+
+    def _warn_if_hopeless(self, X: Array) -> None:
+        if (
+            self.goal.limits
+            and np.max(self._log_feasible(*self._moments(X))) < _HOPELESS
+        ):
+            warn(
+                "By the surrogate, no suggested row is likely to meet the "
+                "constraints. Check their units, or widen them or the bounds."
+            )
 
     def _shortlist(self, pool: Array, scores: Array, n_points: int) -> Array:
         """Return the best rows, and as many that lie far from those and each other."""

@@ -79,17 +79,19 @@ class ReducedMember(StoredMember):
     def _inside(self, f: Functional) -> Functional:
         return Functional.values(self.metric.apply(f.x)) if self.metric else f
 
-    def _parts(self, f: Functional, outputs: slice) -> tuple[Array, Array]:
-        """Return the inner model's variances of some outputs, and their factors."""
+    def _parts(self, f: Functional, outputs: slice) -> tuple[Array, Array, Array]:
+        """Return the inner variances of the modes and of some outputs, and factors."""
         inside = self._inside(f)
         modes = split(self.inner.mean(Functional.values(inside.x))).values
-        slopes = self.modes.slopes(modes)[:, None, outputs]
-        return self.inner.variance(inside) @ self.modes.basis[
-            :, outputs
-        ] ** 2, slopes**2
+        slopes, own = self.modes.slopes(modes), self.inner.variance(inside)
+        return (
+            own,
+            own @ self.modes.basis[:, outputs] ** 2,
+            slopes[:, None, outputs] ** 2,
+        )
 
     def variance(self, f: Functional) -> Array:
-        (found, factors), lengths = self._parts(f, slice(None)), f.squared_lengths()
+        (_, found, factors), lengths = self._parts(f, slice(None)), f.squared_lengths()
         if self.metric:
             sizes = (self.metric.slopes(f.x) * self.spreads) ** 2
             lengths = np.c_[np.ones(len(sizes)), (f.v**2 @ sizes[..., None])[..., 0]]
@@ -99,17 +101,17 @@ class ReducedMember(StoredMember):
             found = found + self.misfit * lengths[..., None]
         return found * factors * self.gains[f.kinds, None]
 
-    def covariance(self, fs: Sequence[Functional], output: int) -> Array:
+    def covariance(self, f: Functional, g: Functional, output: int) -> Array:
         """Return that of values. All outputs have the first mode's correlations."""
-        f, one = (
-            Functional.values(np.vstack([f.x for f in fs])),
-            slice(output, output + 1),
-        )
-        own, factors = map(np.ravel, self._parts(f, one))
-        found = self.inner.covariance([self._inside(f)], 0)
-        sizes = np.sqrt(own * factors / np.maximum(found.diagonal(), 1e-300))
-        dropped = np.diag(np.broadcast_to(self.misfit[output] * factors, len(found)))
-        return self.gains[0] * (sizes * found * sizes[:, None] + dropped)
+        found = self.inner.covariance(self._inside(f), self._inside(g), 0)
+        for some in (f, g):
+            modes, own, factors = self._parts(some, slice(output, output + 1))
+            found = (
+                found.T * np.sqrt(own * factors / modes[..., :1].clip(1e-300)).ravel()
+            )
+        if f is g:
+            np.einsum("ii->i", found)[:] += self.misfit[output] * factors.ravel()
+        return self.gains[0] * found
 
     def to_plain(self) -> dict[str, Any]:
         plain = {field.name: getattr(self, field.name) for field in fields(self)[:-1]}
@@ -154,9 +156,9 @@ class StackedMember(StoredMember):
     def variance(self, f: Functional) -> Array:
         return np.dstack([part.variance(f) for part in self.parts])
 
-    def covariance(self, fs: Sequence[Functional], output: int) -> Array:
+    def covariance(self, f: Functional, g: Functional, output: int) -> Array:
         j = output if self.parts[1:] else 0
-        return self.parts[j].covariance(fs, output - j)
+        return self.parts[j].covariance(f, g, output - j)
 
     def to_plain(self) -> dict[str, Any]:
         return {"parts": [part.to_plain() for part in self.parts]}

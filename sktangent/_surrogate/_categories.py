@@ -1,0 +1,193 @@
+"""Categorical features, which the models see as an indicator for each level."""
+
+from __future__ import annotations
+
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._tangents import Tangents
+from .._utils._matching import plain_labels_of, position_of
+from .._utils._tables import (
+    as_table,
+    check_cells,
+    column,
+    column_label,
+    column_types,
+    is_frame,
+    with_column,
+)
+from .._utils._warning import listed
+from ..engine._batch import Pairs
+from ..engine._layer import Array
+
+_MOST_LEVELS = 100
+
+
+def as_level(value: Any) -> Any:
+    """Return a cell as a level that can be stored: a number, a boolean or text."""
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    return value if isinstance(value, int | float) else str(value)
+
+
+def is_categorical(dtype: Any) -> bool:
+    """Tell whether this is the categorical type of pandas, polars or pyarrow."""
+    return str(dtype).lower().startswith(("categor", "enum", "dictionary"))
+
+
+def _columns(X: Any, features: Any) -> list[int]:
+    """Return the positions that the parameter `categorical_features` means."""
+    if features is None or (isinstance(features, str) and features == "from_dtype"):
+        types = column_types(X) if features and is_frame(X) else []
+        return [j for j, dtype in enumerate(types) if is_categorical(dtype)]
+    shape = as_table(X).shape
+    if np.ndim(features) != 1:
+        raise ValueError(
+            f"categorical_features={features!r} is not valid. Use 'from_dtype', None, "
+            "or a list of names, of positions or of booleans."
+        )
+    if len(shape) != 2 or sparse.issparse(X):  # The check of X says what is wrong.
+        return []
+    if np.asarray(features).dtype != bool:
+        labels, name = plain_labels_of(X), "categorical_features"
+        return sorted({position_of(key, labels, shape[1], name) for key in features})
+    if len(features) != shape[1]:
+        raise ValueError(
+            f"categorical_features has {len(features)} booleans, and X has {shape[1]} "
+            "columns. Give one for each."
+        )
+    return np.flatnonzero(features).tolist()
+
+
+def _cells(X: Any, j: int) -> list[Any]:
+    cells = np.array(column(X, j), object)
+    check_cells(cells, f"Column {column_label(X, j)} of X", remedy="Give it a level.")
+    return [*map(as_level, cells)]
+
+
+class Categories(NamedTuple):
+    """The `levels` of some `columns`. A level's code is its position among them.
+
+    The first level's indicator takes the column's place, and the others come last.
+    """
+
+    n_features: int
+    columns: list[int]
+    levels: list[list[Any]]
+
+    @classmethod
+    def of(cls, X: Any, features: Any) -> Categories:
+        """Read the levels of some training rows. `n_features` is yet to be set."""
+        columns, levels = _columns(X, features), []
+        for j in columns:
+            found = set(_cells(as_table(X), j))
+            if len(found) > _MOST_LEVELS:
+                raise ValueError(
+                    f"Column {column_label(X, j)} of X has {len(found):,} levels, and "
+                    f"the limit is {_MOST_LEVELS}. Describe them by numbers, such as a "
+                    "material's properties."
+                )
+            levels.append(sorted(found, key=lambda a: (isinstance(a, str), a)))
+        return cls(0, columns, levels)
+
+    @property
+    def is_numeric(self) -> Array:
+        """The mask of the other features."""
+        return ~np.isin(np.arange(self.n_features), self.columns)
+
+    @property
+    def sources(self) -> Array:
+        """For each of the models' columns, the feature that it comes from."""
+        counts = [len(some) - 1 for some in self.levels]
+        return np.r_[: self.n_features, np.repeat(self.columns, counts)].astype(int)
+
+    @property
+    def _codes(self) -> Array:
+        """For each, the code that it indicates, or −1."""
+        more = [code for some in self.levels for code in range(1, len(some))]
+        return np.array([*np.where(self.is_numeric, -1, 0), *more])
+
+    def described(self) -> dict[int, dict[str, float]]:
+        """Return the number for each level in an export: its own, or else its code."""
+        found = {}
+        for j, levels in zip(self.columns, self.levels, strict=True):
+            are_numbers = all(isinstance(level, Real) for level in levels)
+            numbers = levels if are_numbers else range(len(levels))
+            found[j] = dict(zip(map(str, levels), map(float, numbers), strict=True))
+        return found
+
+    @property
+    def numbers(self) -> Array:
+        """For each of the models' columns, that number, or NaN."""
+        numbers = {j: list(some.values()) for j, some in self.described().items()}
+        pairs = zip(self.sources.tolist(), self._codes, strict=True)
+        return np.array(
+            [numbers[j][code] if code >= 0 else np.nan for j, code in pairs]
+        )
+
+    def _coded(self, j: int, cells: list[Any], where: str) -> Array:
+        levels = self.levels[self.columns.index(j)]
+        codes = {level: code for code, level in enumerate(levels)}
+        if unknown := [repr(a) for a in dict.fromkeys(cells) if a not in codes]:
+            raise ValueError(
+                f"{where} has the level {listed(unknown, 3, ', ')}, which the fit has "
+                f"not seen. Use one of {levels}, or fit again with runs of it."
+            )
+        return np.array([codes[cell] for cell in cells], float)
+
+    def coded(self, X: Any) -> Any:
+        """Return a table of the same kind, with codes in place of the levels."""
+        for j in self.columns:
+            X, where = as_table(X), f"Column {column_label(X, j)} of X"
+            X = with_column(X, j, self._coded(j, _cells(X, j), where))
+        return X
+
+    def chosen(self, j: int, levels: Any, argument: str) -> Array:
+        """Return the codes of a level or a list of them. None stands for all."""
+        if levels is None:
+            return np.arange(len(self.levels[self.columns.index(j)]), dtype=float)
+        is_one = isinstance(levels, str) or not hasattr(levels, "__len__")
+        if not (cells := [*map(as_level, [levels] if is_one else levels)]):
+            raise ValueError(f"{argument} is empty. List at least one level.")
+        return np.unique(self._coded(j, cells, argument))
+
+    def one_hot(self, codes: Array) -> Array:
+        """Return rows of codes as the models take them."""
+        if not self.columns:
+            return codes
+        cells = codes[:, self.sources]
+        return np.where(self._codes < 0, cells, cells == self._codes)
+
+    def codes_of(self, rows: Array) -> Array:
+        """Undo `one_hot`. Of mixed indicators, the greatest counts."""
+        found = rows[:, : self.n_features].copy()
+        for j in self.columns:
+            found[:, j] = rows[:, self.sources == j].argmax(axis=1)
+        return found
+
+    def of_features(self, partials: Array) -> Array:
+        """Return partials for the features, on a last axis, with NaN for a category."""
+        if not self.columns:
+            return partials
+        return np.where(self.is_numeric, partials[..., : self.n_features], np.nan)
+
+    def directions(self, v: Array) -> tuple[Array, Array]:
+        """Return directions for the models, and which of them move no level."""
+        is_known = np.count_nonzero(v[..., self.columns], axis=2) == 0
+        if self.columns:
+            v = v[..., self.sources] * (self._codes < 0) * is_known[..., None]
+        return v, is_known
+
+    def tangents(self, given: Tangents) -> Tangents:
+        """Return tangents for the models, without what they say along a category."""
+        v, targets, weights = given._pairs
+        if not self.columns:
+            return given
+        if v is not None:
+            return given._with_pairs(Pairs(self.directions(v)[0], targets, weights))
+        assert targets is not None
+        targets = np.where(np.c_[self._codes < 0], targets[:, self.sources], np.nan)
+        weights = None if weights is None else weights[:, self.sources]
+        return given._with_pairs(Pairs(None, targets, weights))
