@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
+from scipy.spatial import KDTree
 
 from .._data._problem import FAINT, Balance, Problem
 from .._utils._memory import check_fits
@@ -132,6 +133,20 @@ class Observations(NamedTuple):
         # An input with no known derivative gets the usual size.
         usual = squares.sum() / max(len(squares), 1) + 1e-12
         return np.sqrt((squares @ along + 0.01 * usual) / (along.sum(axis=0) + 0.01))
+
+    def misses(self, x: Array, output: int, jets: Array) -> Array:
+        """Return what was observed at some rows, less these values and partials.
+
+        `jets` and the result are (n, 1 + d). What was not observed gives zero.
+        """
+        distances, rows = KDTree(self.x).query(x)
+        width = jets.shape[1] if self.is_jacobian else 1
+        known = self.is_measured[rows, :width, output] & (distances < 1e-6)[:, None]
+        found = np.zeros(jets.shape)
+        found[:, :width] = known * (
+            self.targets[rows, :width, output] - jets[:, :width]
+        )
+        return found
 
     def active_basis(self) -> Array:
         """Return the eigenvectors of Σ JᵀJ, as columns."""

@@ -142,8 +142,9 @@ def test_a_warm_start_refreshes_the_members_unless_the_job_changed(monkeypatch):
     y, slopes = run(more)
     warm = fit(more, y, slopes, copy.copy(first))
     assert stages == [WARM]
-    before, after = (abs(m.predict(more) - y)[-1, 0] for m in (first, warm))
-    assert after < before / 2
+    assert_allclose(warm.held_out_prediction_[-1], first.predict(more)[-1], rtol=1e-6)
+    assert warm._predictor.committee.observations.n_rows == len(more)
+    assert_allclose(warm.predict(more), y, atol=1e-3)
     other = fit(more, 50 - 9 * y, -9 * slopes, warm)
     assert stages[1] == FIRST and WARM not in stages[1:]
     assert_allclose(other.predict(more), 50 - 9 * y, rtol=1e-3, atol=1e-2)

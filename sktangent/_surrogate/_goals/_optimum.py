@@ -25,7 +25,7 @@ _LIKELY = math.log(0.4)
 # A trust region reaches so far towards the nearest run, after a gain and after none.
 _GROWTH, _SHRINKING = 2.0, 0.6
 # Noise above this share of the output's deviation is no mere misfit.
-_NOISY = 0.02
+_NOISY = 0.03
 # A step of SLSQP costs the cube of the features. Past so many, a descent is free.
 _MOST_CONSTRAINED = 150
 
@@ -53,11 +53,32 @@ class OptimumPlanner(Planner):
         # A run outside the space is not the one to beat: no row in it may come near.
         self.best = costs[is_rival & is_inside].min(initial=math.inf)
         self._is_feasible = bool(is_rival.any())
-        order = np.lexsort([costs, ~is_inside, ~is_met])
-        self.leaders = self.space.repaired(X[order[:5]])
-        # The runs since the best one, if there is one to beat.
-        self._n_idle = len(self.runs.X) - 1 - has_run[order[0]]
-        self._can_step = self.best == costs[order[0]]
+        # The model's misfit would hide the last digits of a gain.
+        leading = np.lexsort([costs, ~is_inside, ~is_met])[:20]
+        misses = self._misses(X[leading])
+        order = np.lexsort(
+            [costs[leading] + misses[:, 0], ~(is_rival & is_inside)[leading]]
+        )
+        self.leaders = self.space.repaired(X[leading[order[:5]]])
+        self._tilt = misses[order[0], 1:]
+        # The runs since the best one.
+        self._n_idle = len(self.runs.X) - 1 - has_run[leading[order[0]]]
+        self._can_step = (is_rival & is_inside)[leading].any() and len(self.leaders)
+
+    @property
+    def _noise(self) -> float:
+        """The deviation of the output's noise, or zero if it is mere misfit."""
+        noise = math.sqrt(split(self.model.committee.noise).values[self.output])
+        return noise * self.model.outputs.scale[self.output] * (noise > _NOISY)
+
+    def _misses(self, X: Array) -> Array:
+        """Return the exact runs' costs and their partials, less the model's."""
+        model, j = self.model, self.output
+        units = model.outputs.scale[j] / np.append(1, model.inputs.scale)
+        jets = np.c_[model.value(X)[:, j] - model.outputs.offset[j]]
+        jets = np.c_[jets, [model.jacobian(row[None])[0, j] for row in X]] / units
+        found = model.committee.observations.misses(model.inputs.apply(X), j, jets)
+        return self.sign * found * units * (not self._noise)
 
     @property
     def outputs(self) -> list[int]:
@@ -119,7 +140,8 @@ class OptimumPlanner(Planner):
             runs = self.runs._replace(pending=np.vstack([self.runs.pending, step]))
             return np.vstack([step, replace(self, runs=runs).in_space(n_points - 1)])
         gaps = self.done.query(self.model.inputs.apply(pool))[0]
-        is_useful = (gaps > _NEAR) | (self._costs(pool) < self.best - least)
+        # A gain so near to a run would have been the local step's, unless it is large.
+        is_useful = (gaps > _NEAR) | (self._costs(pool) < self.best - 1e5 * least)
         pool, scores = pool[is_useful], scores[is_useful]
         # The optimum in sight has been run, so a better one can only lie unseen.
         if len(np.unique(pool, axis=0)) < n_points or scores.max() < math.log(least):
@@ -147,21 +169,22 @@ class OptimumPlanner(Planner):
             _SHRINKING if self._n_idle else _GROWTH
         )
         ends = np.c_[start - reach * unit, start + reach * unit]
-        steps = self._descended(start, ends.clip(*self.space.box.T[..., None]))
+        box = ends.clip(*self.space.box.T[..., None])
+        steps = self._descended(start, box, self._tilt)
         cost, deviation, chance = self._outlook(np.vstack([steps, rival]))
-        # A gain that the noise would hide is none.
-        noise = math.sqrt(split(self.model.committee.noise).values[self.output])
-        least += noise * self.model.outputs.scale[self.output] * (noise > _NOISY)
-        bar = min(
-            self.best - least, cost[-1] + deviation[-1] - chance[-1] * deviation[-1]
+        cost -= self._costs(start[None])
+        tilted = (
+            np.where(chance > _LIKELY, cost, np.inf)[:-1] + (steps - start) @ self._tilt
         )
-        cost = np.where(chance > _LIKELY, cost, np.inf)[:-1]
-        return steps[[cost.argmin()]] if cost.min(initial=np.inf) <= bar else none
+        # A gain that the noise would hide is none.
+        bar = min(-least - self._noise, cost[-1] + deviation[-1] * (2 - chance[-1]))
+        return steps[[tilted.argmin()]] if tilted.min(initial=np.inf) <= bar else none
 
-    def _descended(self, start: Array, box: Array) -> Array:
+    def _descended(self, start: Array, box: Array, tilt: Array | float = 0.0) -> Array:
         """Return the prediction's nearest optimum, which random rows would miss.
 
-        Some rows on the way follow it, since it may lie just past a limit.
+        A `tilt` is added to the cost's gradient. Some rows on the way follow the
+        optimum, since it may lie just past a limit.
         """
         model, space, limits = self.model, self.space, self.goal.limits
         unit, scale = model.inputs.scale * space.is_free, model.outputs.scale
@@ -181,11 +204,11 @@ class OptimumPlanner(Planner):
             )
             for j, low, high in limits
         ] + space.for_scipy(start, unit)
-        level = values(0 * start)[self.output]
+        level, lean = values(0 * start)[self.output], tilt * unit / scale[self.output]
         end = minimize(
-            lambda u: self.sign * (values(u)[self.output] - level),
+            lambda u: self.sign * (values(u)[self.output] - level) + lean @ u,
             0 * start,
-            jac=lambda u: self.sign * slopes(u)[self.output],
+            jac=lambda u: self.sign * slopes(u)[self.output] + lean,
             bounds=(box - start[:, None]) / np.where(unit, unit, np.inf)[:, None],
             constraints=constraints if len(start) <= _MOST_CONSTRAINED else (),
             tol=1e-12,
