@@ -26,7 +26,7 @@ from ._inference._screening._findings import Findings
 from ._invariance import Invariance
 from ._model._architecture import Architecture
 from ._model._fitted import FittedModel
-from ._model._heads import Head, Task, real_head
+from ._model._heads import Task, real_head
 from ._model._layer_checks import check_sizes, checked_activation, checked_activations
 from ._selection._linear import from_pca
 from ._selection._plan import Plan
@@ -398,10 +398,9 @@ class TiedAutoencoder(BaseTangentNetwork):
         tying = None if self.tying == Transpose() else copy.deepcopy(self.tying)
         return Targets(None, weights, replace(head, tying=tying), {})
 
-    def _architecture_for(
-        self, n_features: int, head: Head, sizes: tuple[int, ...]
-    ) -> Architecture:
-        architecture = super()._architecture_for(n_features, head, sizes)
+    def _architecture_for(self, data: Data, sizes: tuple[int, ...]) -> Architecture:
+        architecture = super()._architecture_for(data, sizes)
+        head = architecture.head
         if head.tying is not None:
             fan_ins = (*architecture.front.shapes[-1], *sizes)
             for shape in zip(fan_ins, sizes, strict=False):
@@ -457,9 +456,9 @@ class TiedAutoencoder(BaseTangentNetwork):
         return problem
 
     def _choose(
-        self, problem: Problem, head: Head, request: Request, earlier: Earlier | None
+        self, problem: Problem, data: Data, request: Request, earlier: Earlier | None
     ) -> tuple[Plan, Findings]:
-        plan, findings = super()._choose(problem, head, request, earlier)
+        plan, findings = super()._choose(problem, data, request, earlier)
         return plan if earlier else from_pca(plan, request), findings
 
     def _attributes(self, fit: Fit, state: State) -> dict[str, Any]:

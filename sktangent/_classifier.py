@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,21 +13,23 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from ._data._problem import Problem
+from ._data._problem import Balance, Problem
 from ._data._stream import Stream
 from ._estimator._attributes import model_of
 from ._estimator._base import BaseTangentNetwork, Fit, has_steps
 from ._estimator._docs import with_shared_docs
 from ._estimator._labels import as_labels, class_factors, encode, warn_if_unlabelled
-from ._estimator._validation import Targets, query_rows, require_y, scored
+from ._estimator._logits import distilling, warn_if_not_of_probabilities
+from ._estimator._validation import Data, Targets, query_rows, require_y, scored
 from ._inference._screening._findings import Findings
 from ._invariance import Invariance
 from ._model._heads import Head, Task
 from ._selection._plan import Plan
-from ._selection._request import Earlier, Request
+from ._selection._request import Choices, Earlier, Request
 from ._tangents import Tangents
 from ._training._state import State
 from ._utils._checks import check_choice
+from ._utils._matching import check_row_order
 from .engine import Layer
 from .engine._layer import Array
 
@@ -54,6 +56,10 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         The norm of the tangent term: Euclidean on the probabilities, or Fisher's on
         the logits, which does not reward saturation. "auto" takes Fisher's for
         invariances and the Euclidean for pairs with targets.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        For two classes: 1 where the second's probability rises with a feature, −1 where
+        it falls, and 0 where that is unknown; or a dict by name. It holds for all rows.
+        SiLU is not monotone, so softplus takes its place: see `activation_`.
     {input_layers}
     {training}
 
@@ -64,7 +70,8 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     temperature_ : float
         The trained logits were divided by this, to make the probabilities match the
         errors on held-out rows. It is folded into the last of `coefs_` and
-        `intercepts_`. It is 1 if the fit cross-validated nothing.
+        `intercepts_`. It is 1 if the fit cross-validated nothing. With `logits` it only
+        undoes their scaling.
     step_scale_ : float
         The size of the invariance's finite steps over their usual size; 0 for none.
     {attributes}
@@ -77,6 +84,9 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     >>> TangentMLPClassifier(random_state=0).fit(X, y).predict(X[[0, 50, 100]])
     array([0, 1, 2])
     """
+
+    __metadata_request__fit: ClassVar = {"tangents": True, "logits": True}
+    __metadata_request__partial_fit: ClassVar = {"tangents": True, "logits": True}
 
     class_weight: Any
     tangent_metric: str
@@ -94,6 +104,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         *,
         class_weight: Any = None,
         tangent_metric: str = "auto",
+        monotonic_cst: Any = None,
         input_layers: Sequence[Layer] | None = None,
         invariance: Invariance = None,
         mu: float | str = "auto",
@@ -120,6 +131,37 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         tags.classifier_tags.multi_label = True
         return tags
 
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        tangents: Tangents | ArrayLike | None = None,
+        logits: ArrayLike | None = None,
+    ) -> Self:
+        """Train on labels and more. If this fails, the model stays as it was.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows, in raw units.
+        y : array-like of shape (n,) or (n, n_labels)
+            The labels.
+        sample_weight : array-like of shape (n,), optional
+            The weight of each row, in all terms.
+        tangents : Tangents or array-like of shape (n, k, d) or (1, k, d), optional
+            Known derivatives of the probabilities, or of the `logits` if those are
+            given. An array gives directions of invariance.
+        logits : array-like of shape (n, n_classes), or (n,) for two classes, optional
+            A teacher's logits, in the order of the sorted classes. The fit matches them
+            by the squared error, and each label pulls its row's by at most one.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, y, sample_weight, tangents, partial=False, logits=logits)
+
     @available_if(has_steps)
     def partial_fit(
         self,
@@ -128,6 +170,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         tangents: Tangents | ArrayLike | None = None,
+        logits: ArrayLike | None = None,
     ) -> Self:
         """Train for one epoch on these rows, as one part of a stream.
 
@@ -137,14 +180,15 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
             As in :meth:`fit`.
         classes : array-like, optional
             All the classes. The first call needs them, unless y is multilabel.
-        sample_weight, tangents
+        sample_weight, tangents, logits
             As in :meth:`fit`.
 
         Returns
         -------
         self
         """
-        return self._fit(X, y, sample_weight, tangents, partial=True, classes=classes)
+        options = {"classes": classes, "logits": logits}
+        return self._fit(X, y, sample_weight, tangents, partial=True, **options)
 
     @property
     def _is_binary(self) -> bool:
@@ -224,6 +268,27 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         np.moveaxis(both, axis, 0)[0] *= -1
         return both
 
+    def _validate(
+        self, X: Any, y: Any, weights: Any, tangents: Any, resumes: bool, **options: Any
+    ) -> Data:
+        logits = options.pop("logits", None)
+        if logits is not None and isinstance(tangents, Tangents):
+            tangents = tangents._unbound_from(logits)
+        check_row_order(X=X, logits=logits)
+        data = super()._validate(X, y, weights, tangents, resumes, **options)
+        head, known = data.targets.head, data.targets.attributes
+        if data.shape and head.n_outputs > 1:
+            raise ValueError(
+                "monotonic_cst needs two classes, and y has "
+                f"{len(known['classes_'])} classes or labels. Leave it out."
+            )
+        if logits is not None:
+            return distilling(data, logits, self.temperature_ if resumes else None)
+        if data.tangents and (first := data.tangents[0]).targets is not None:
+            is_whole = data.targets.strata is not None and first.targets.shape[2] > 1
+            warn_if_not_of_probabilities(first, is_whole)
+        return data
+
     def _read_targets(
         self, X: Any, y: Any, weights: Array | None, resumes: bool, **options: Any
     ) -> Targets:
@@ -295,18 +360,29 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         # Training goes on from the logits that it left.
         arrays = self._architecture.layout.split(earlier.state.theta)
         _scale_logits(arrays, self.temperature_)
-        return earlier._replace(step_scale=self.step_scale_)
+        return earlier._replace(step_scale=self.step_scale_, balance=Balance())
 
     def _choose(
-        self, problem: Problem, head: Head, request: Request, earlier: Earlier | None
+        self, problem: Problem, data: Data, request: Request, earlier: Earlier | None
     ) -> tuple[Plan, Findings]:
-        plan, findings = super()._choose(problem, head, request, earlier)
+        if temperature := data.targets.attributes.get("temperature_"):
+            # Logits are real values, so the fit is a regressor's.
+            head = Head(Task.VALUES, data.targets.head.n_outputs)
+            data = data._replace(targets=data.targets._replace(head=head))
+            request = replace(request, outliers="keep", is_fisher=False)
+            plan, findings = super()._choose(problem, data, request, earlier)
+            return plan, findings._replace(temperature=temperature)
+        if earlier and earlier.choices.solver and earlier.choices.solver.has_curvature:
+            earlier = earlier._replace(choices=Choices())  # Those were for logits.
+        plan, findings = super()._choose(problem, data, request, earlier)
         if earlier and findings.temperature is None:
             findings = findings._replace(temperature=self.temperature_)
         return plan, findings
 
     def _attributes(self, fit: Fit, state: State) -> dict[str, Any]:
         attributes, plan = super()._attributes(fit, state), fit.plan
+        if (trained := plan.settings.architecture).head.task is Task.VALUES:
+            attributes["_architecture"] = replace(trained, head=fit.data.targets.head)
         temperature = fit.findings.temperature or 1.0
         last = attributes["coefs_"][-1], attributes["intercepts_"][-1]
         _scale_logits(last, 1 / temperature)

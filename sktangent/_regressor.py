@@ -62,6 +62,13 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     outliers : {"drop", "warn", "keep"}, default="drop"
         What `fit` does with a value or a derivative that lies far from all the other
         data: set it aside and warn, only warn, or not look. `partial_fit` never looks.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        1 where y rises with a feature, −1 where it falls, and 0 where that is
+        unknown; or a dict by name. It is guaranteed for all rows. It holds for all
+        outputs, or is a dict of such by output.
+        SiLU is not monotone, so softplus takes its place: see `activation_`.
+    convex_cst : the same form, default=None
+        1 where y is convex along a feature, and −1 where it is concave.
     {input_layers}
     {training}
 
@@ -99,6 +106,8 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         loss: str | Loss = "squared_error",
         output_activation: Any = "auto",
         outliers: str = "drop",
+        monotonic_cst: Any = None,
+        convex_cst: Any = None,
         input_layers: Sequence[Layer] | None = None,
         invariance: Invariance = None,
         mu: float | str = "auto",

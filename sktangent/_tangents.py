@@ -230,6 +230,14 @@ class Tangents:
         twin.targets = self.targets[:, :, order]
         return twin
 
+    def _unbound_from(self, values: Any) -> Tangents:
+        """Return tangents that take any y, if they were made for these values."""
+        if self._y is None or self._y.difference(values):
+            return self
+        twin = copy.copy(self)
+        twin._y = None
+        return twin
+
     def _with_pairs(self, pairs: Pairs) -> Tangents:
         """Return other pairs for these rows, which may have other columns."""
         twin = copy.copy(self)

@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 
 from .._data._problem import Balance, Problem
 from .._data._scaling import Scaling
+from .._data._shape import ShapeConstraints
 from .._data._source import Source
 from .._data._stream import Stream
 from .._inference._screening._findings import Findings
@@ -20,9 +21,10 @@ from .._invariance import has_one_unit
 from .._model._architecture import Architecture
 from .._model._fitted import FittedModel
 from .._model._frozen import fixed_inputs
-from .._model._heads import Head, Task
+from .._model._heads import Task
 from .._model._layer_checks import check_input_layers, check_sizes, checked_activations
 from .._model._probe import check_for_training, has_own_layers
+from .._model._signs import check_can_keep, hidden_activation
 from .._selection._choose import choose
 from .._selection._plan import Plan
 from .._selection._request import Choices, Earlier, Request, first_of
@@ -31,7 +33,7 @@ from .._tangents import Tangents, as_tangents
 from .._training._solvers import ADAM, SOLVERS
 from .._training._state import State
 from .._training._train import Result, train
-from .._utils._matching import output_labels
+from .._utils._matching import output_labels, plain_labels_of
 from .._utils._warning import warn
 from ..engine._layer import Array
 from ._attributes import (
@@ -44,6 +46,7 @@ from ._channels import n_channels, warn_if_shapes_differ
 from ._fitted import FittedNetwork
 from ._parameters import request_of, warn_of_unused
 from ._resuming import Resumption, check_unchanged
+from ._shape_check import check_shape
 from ._storage import publish
 from ._units import Units, measured, with_late_columns
 from ._validation import (
@@ -188,7 +191,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         scaling, stream = self._scaling(data, request, resumes)
         problem = self._build_problem(data, scaling, request, resumes)
         earlier = self._earlier(problem, stream) if resumes else None
-        plan, findings = self._choose(problem, data.targets.head, request, earlier)
+        plan, findings = self._choose(problem, data, request, earlier)
         warn_of_unused(request, plan.settings)
         fit = Fit(data, request, plan, findings, stream)
         attributes = functools.partial(self._attributes, fit)
@@ -199,6 +202,8 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             if not self._is_quiet:
                 _warn_if_unfinished(result, request)
             report_findings(findings, data, y)
+            if data.shape and not partial:
+                check_shape(plan.problem, data)
             publish(self, attributes(result.state) | record)
         return self
 
@@ -213,13 +218,18 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         weights = row_weights(weights, rows)
         targets = self._read_targets(rows, matched, weights, resumes, **options)
         targets.attributes["_output_names"] = names
+        features = columns.get("feature_names_in_", plain_labels_of(X))
+        features = None if features is None else list(features)
+        sizes = targets.head.n_outputs, rows.shape[1]
+        shape = ShapeConstraints.of(self, features, names, sizes)
+        data = Data(rows, targets, [], columns, shown, shape=shape)
         if tangents is None:
-            return Data(rows, targets, [], columns, shown)
+            return data
         tangents = as_tangents(tangents, X, given)
         if tangents.targets is not None and tangents.shape[1]:
             self._check_targets(tangents, targets)
             tangents = tangents._with_outputs(order)
-        return Data(rows, targets, tangents._sets, columns, shown)
+        return data._replace(tangents=tangents._sets)
 
     def _build_problem(
         self, data: Data, scaling: Scaling, request: Request, resumes: bool
@@ -272,19 +282,24 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     def _kept_scaling(self, data: Data, partial: bool) -> Scaling:
         model, last = model_of(self), self._resumption
         sizes = first_of(check_sizes(self.hidden_layer_sizes), self._architecture.sizes)
-        asked = self._architecture_for(self.n_features_in_, data.targets.head, sizes)
+        asked = self._architecture_for(data, sizes)
         standardize = last.standardize, bool(self.standardize)
         check_unchanged(self._architecture, asked, standardize)
         scaling = Scaling(model.inputs, model.outputs, last.constant, last.standardize)
         idle = np.count_nonzero(self.coefs_[0], axis=1) == 0
         return with_late_columns(scaling, data, idle, last.checks or not partial)
 
-    def _architecture_for(
-        self, n_features: int, head: Head, sizes: tuple[int, ...]
-    ) -> Architecture:
+    def _architecture_for(self, data: Data, sizes: tuple[int, ...]) -> Architecture:
         layers = check_input_layers(self.input_layers)
         activations = self._activations(len(sizes))
-        return Architecture(n_features, sizes, tuple(activations), head, tuple(layers))
+        if shape := data.shape:
+            activations = [*map(hidden_activation, activations)]
+        parts = sizes, tuple(activations), data.targets.head, tuple(layers)
+        found = Architecture(data.X.shape[1], *parts, shape)
+        if shape:
+            last = {"output_activation": found.head.activation, "loss": found.loss.link}
+            check_can_keep(shape, activations, last, layers)
+        return found
 
     def _earlier(self, problem: Problem, stream: Stream | None) -> Earlier:
         """Return the fit to continue, less what a stream's small start got wrong."""
@@ -305,9 +320,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         return Earlier(state, choices, balance, last.n_rows)
 
     def _choose(
-        self, problem: Problem, head: Head, request: Request, earlier: Earlier | None
+        self, problem: Problem, data: Data, request: Request, earlier: Earlier | None
     ) -> tuple[Plan, Findings]:
-        d, sizes = problem.source.X.shape[1], request.sizes
+        sizes = request.sizes
         if earlier:
             seed = self._resumption.seed
             sizes = first_of(sizes, self._architecture.sizes)
@@ -318,12 +333,12 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             if isinstance(self.activation, list | tuple):
                 depth = len(self.activation)
                 sizes = (sizes + sizes[-1:] * depth)[:depth]
-            return self._architecture_for(d, head, sizes)
+            return self._architecture_for(data, sizes)
 
         if sizes is None:
             architecture = default_architecture(problem, request, of_sizes)
         else:
-            architecture = self._architecture_for(d, head, sizes)
+            architecture = self._architecture_for(data, sizes)
         if not (earlier and request.is_partial) or self._resumption.checks:
             _check_own_layers(problem, architecture, seed)
         return choose(problem, architecture, request, seed, earlier)

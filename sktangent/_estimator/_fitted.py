@@ -76,6 +76,12 @@ class FittedNetwork(
         """The arrays of each layer of `network_`, as its methods take them."""
         return self.network_._layout.by_layer(model_of(self).arrays)
 
+    @property
+    def activation_(self) -> list[Any]:
+        """The activation of each hidden layer. Under constraints, SiLU is softplus."""
+        check_is_fitted(self)
+        return list(self._architecture.activations)
+
     def frozen_layers(self, n_layers: int | None = None) -> list[Layer]:
         """Return fitted layers as `input_layers` that another model will not train.
 

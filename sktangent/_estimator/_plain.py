@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data._shape import ShapeConstraints
 from .._data._stream import Stream
 from .._model._architecture import Architecture
 from .._model._heads import Head, Task
@@ -31,6 +32,7 @@ def to_plain(state: dict[str, Any]) -> dict[str, Any]:
         "n_outputs": head.n_outputs,
         "output_activation": head.activation,
         "loss": head.loss,
+        "shape": architecture.shape and list(architecture.shape),
     }
     *moments, n_steps = last.solver or [0]
     resumption = {name: getattr(last.choices, name) for name in _CHOICES} | {
@@ -68,6 +70,7 @@ def to_typed(state: dict[str, Any], task: Task) -> dict[str, Any]:
         tuple(said["activations"]),
         head,
         tuple(said["input_layers"]),
+        said["shape"] and ShapeConstraints(*said["shape"]),
     )
     solver = SOLVERS.get(last["solver"])
     choices = Choices(**{name: last[name] for name in _CHOICES})._replace(solver=solver)

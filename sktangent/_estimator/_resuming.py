@@ -42,6 +42,7 @@ def check_unchanged(
         ("output_activation", old.head.activation, new.head.activation),
         ("tying", old.head.tying, new.head.tying),
         ("input_layers", list(old.input_layers), list(new.input_layers)),
+        ("monotonic_cst or convex_cst", _signs(old), _signs(new)),
         ("activations", list(old.activations), list(new.activations)),
         ("standardize", *standardize),
     ]:
@@ -51,6 +52,10 @@ def check_unchanged(
                 f"Training cannot continue, because {name} changed from {before} to "
                 f"{after}. Change it back, or start anew with fit and warm_start=False."
             )
+
+
+def _signs(architecture: Architecture) -> list[Any] | None:
+    return architecture.shape and [signs.tolist() for signs in architecture.shape]
 
 
 def _shapes(architecture: Architecture) -> list[Any]:

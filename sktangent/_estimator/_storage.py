@@ -57,6 +57,11 @@ def _to_format_3(name: str, state: dict[str, Any]) -> None:
         state.setdefault("outliers", "drop")
     if "n_members" in state:
         state.setdefault("categorical_features", "from_dtype")
+        state.setdefault("output_bounds", None)
+    if "outliers" in state:
+        state.setdefault("convex_cst", None)
+    if "outliers" in state or "tangent_metric" in state:
+        state.setdefault("monotonic_cst", None)
     if "_committee" in state:
         runs, names = dict(state["_runs"]), state.get("feature_names_in_")
         n_outputs = len(state["noise_"])
@@ -69,6 +74,8 @@ def _to_format_3(name: str, state: dict[str, Any]) -> None:
         committee |= {
             "calibration": [widening, 0 * widening, np.zeros(d, bool)],
             "profile": None,
+            "corrections": [],
+            "bounds": None,
         }
         committee["breaks"] = [np.empty((2, 0, d)), np.empty(0, int)]
         committee["breaks"] += [np.empty((0, 1 + d)), np.empty(0), np.empty((0, d))]
@@ -82,6 +89,7 @@ def _to_format_3(name: str, state: dict[str, Any]) -> None:
         state["_filler"] = {keys.get(key, key): filler[key] for key in filler}
     if "_description" in state:
         state["_resumption"] = state["_resumption"] | {"has_free_intercept": False}
+        state["_description"] = state["_description"] | {"shape": None}
 
 
 # MIGRATIONS[v](class name, state) changes a state of format v, in place, into v + 1.

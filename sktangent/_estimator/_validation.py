@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._data._shape import ShapeConstraints
 from .._inference._screening._findings import Findings
 from .._model._filler import Gaps
 from .._model._heads import Head
@@ -49,7 +50,7 @@ class Data(NamedTuple):
     """A fit's checked arguments. `columns` are the attributes that describe X.
 
     `y` is as the user gave it, with its columns in the model's order. If there are
-    `gaps`, X has guesses in them.
+    `gaps`, X has guesses in them. `shape` has a network's constraints.
     """
 
     X: Any
@@ -58,6 +59,7 @@ class Data(NamedTuple):
     columns: dict[str, Any]
     y: Any = None
     gaps: Gaps | None = None
+    shape: ShapeConstraints | None = None
 
 
 def read_rows(estimator: Any, X: Any, allow_nan: bool = False, **options: Any) -> Any:

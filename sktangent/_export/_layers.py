@@ -96,6 +96,13 @@ def indicators(sources: Array, numbers: Array, x: Any) -> Jet:
     )
 
 
+def clipped(low: Array, high: Array, x: Any) -> Jet:
+    """Return x within some bounds, which may be infinite."""
+    most = np.finfo(float).max
+    value = np.minimum(np.maximum(x, low.clip(-most)), high.clip(max=most))
+    return _diagonal(value, 1 - (np.abs(value - x) > 0))
+
+
 def _diagonal(value: Vector, slope: Any) -> Jet:
     return Jet(value, lambda v: v * slope, lambda e: e * slope)
 

@@ -31,6 +31,7 @@ from ._layers import (
     Map,
     affine,
     chained,
+    clipped,
     indicators,
     known_class,
     layer_map,
@@ -74,7 +75,8 @@ def _surrogate(model: TangentSurrogate) -> list[Map]:
     first = [partial(logarithms, floors)] if floors.any() else []
     if (categories := categories_of(model)).columns:
         first.insert(0, partial(indicators, categories.sources, categories.numbers))
-    return [*first, partial(summed, parts), partial(unscaled, offset, 1)]
+    last = [] if predictor.bounds is None else [partial(clipped, *predictor.bounds)]
+    return [*first, partial(summed, parts), partial(unscaled, offset, 1), *last]
 
 
 def _standard_scaler(step: StandardScaler) -> list[Map]:

@@ -49,6 +49,11 @@ METRIC_RANK, PROJECTION_RANK = 64, 8
 ITERATIONS, ITERATION_WORK, WIDE_ROWS = 80, 5e8, (200, 1500)
 # Its search sees so many outputs, and as many folds as keep an iteration under this.
 SEARCH_OUTPUTS, SEARCH_WORK = 16, 8e6
+# A search for failed constraints draws so many rows, and so many to be sure. A round
+# adds so many sites for a constraint, up to so many in all.
+ONE_SIDED_ROWS, ONE_SIDED_SITES = (1000, 10_000), (15, 300)
+# The rounds in which the members, and then a loose process, mend the mean and a draw.
+ONE_SIDED_ROUNDS, DRAW_ROUNDS = (20, 20), (5, 8)
 
 
 class Budget(NamedTuple):

@@ -48,14 +48,29 @@ class Energy:
         return float(misfit + self.prior.precisions @ theta**2) / 2
 
     def curvature(
-        self, theta: Array, rows: Any = slice(None), is_dual: bool | None = None
+        self,
+        theta: Array,
+        rows: Any = slice(None),
+        is_dual: bool | None = None,
+        is_free: Array | None = None,
     ) -> Curvature:
-        """Return the curvature, from some rows that stand for all."""
+        """Return the curvature, from some rows that stand for all.
+
+        It is that along the parameters that `is_free` marks: by default, those that no
+        constraint holds at zero.
+        """
         some = self.observations.take(rows)
         factors = self.factors[rows] * math.sqrt(len(self.factors) / some.n_rows)
         A = some.functional.gradients(self.network, theta, factors)
         A /= self.root
+        if cone := self.network._cone:
+            A *= cone.is_inside(theta) if is_free is None else is_free
         return Curvature(A, is_dual)
+
+    def is_free(self, theta: Array) -> Array | None:
+        """Return the mask of the parameters that can move downhill, if any cannot."""
+        cone = self.network._cone
+        return cone and cone.is_free(theta, self.with_gradient()(theta)[1])
 
     def with_gradient(self) -> Callable[[Array], tuple[float, Array]]:
         """Return a function that gives E and ∇E."""

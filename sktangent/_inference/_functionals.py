@@ -89,7 +89,8 @@ class Functional(NamedTuple):
         width = max(math.prod(shape) for shape in network.shapes)
         for rows in row_chunks(len(found), 4 * width * (1 + min(k, m))):
             x, v, _ = self.take(rows)
-            found[rows, 0] = network.value(parameters, x)
+            if self.has_values:
+                found[rows, 0] = network.value(parameters, x)
             if m < k:
                 found[rows, 1:] = v @ network.jacobian(parameters, x).swapaxes(1, 2)
             elif k:

@@ -16,6 +16,9 @@ from ._functionals import Functional
 from ._observations import Observations
 from ._posterior import FittedPosterior, MeanNetwork
 
+# The largest step of a parameter in a difference.
+_DIFFERENCE = 1e-4
+
 
 @dataclass(frozen=True, eq=False)
 class LaplacePosterior(FittedPosterior):
@@ -68,6 +71,20 @@ class LaplacePosterior(FittedPosterior):
     def covariance(self, f: Functional, g: Functional, output: int) -> Array:
         one = slice(output, output + 1)
         return self._whitened(f, one) @ self.curvature.solve(self._whitened(g, one).T)
+
+    def response(self, f: Functional, factors: Array, output: int) -> list[MeanNetwork]:
+        """Return it, as a central difference between two networks."""
+        one, theta = slice(output, output + 1), self.mode.theta
+        step = self.curvature.solve(factors.ravel() @ self._whitened(f, one))
+        step /= self.energy.root
+        size = np.abs(step).max() / _DIFFERENCE + 1e-100
+        picks = np.eye(1, self.observations.n_outputs, output)[0] * size / 2
+        return [
+            MeanNetwork(
+                self.network, theta + side * step / size, slice(None), side * picks
+            )
+            for side in (1, -1)
+        ]
 
     def settled_residuals(self) -> Array:
         """Return the known residuals over their noise, at the linearised minimum."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg
 
+from ..engine._cone import Cone
 from ..engine._layer import Array
 from ._budget import EXACT_STEPS, SAMPLE_SIZE, WHITENED_PARAMETERS
 from ._energy import Energy
@@ -44,13 +45,15 @@ class NewtonSteps:
             lambda gradient: scale * gradient / prior,
             self.theta,
             n_iterations,
+            energy.network._cone,
         )
         return fall > 1e-5
 
     def _levenberg_marquardt(self, energy: Energy) -> bool:
         """Take a damped step with geodesic acceleration (Transtrum and Sethna)."""
         theta, known, root = self.theta, energy.known, energy.root
-        r, curvature = energy.residuals(theta)[known], energy.curvature(theta)
+        r, cone = energy.residuals(theta)[known], energy.network._cone
+        curvature = energy.curvature(theta, is_free=energy.is_free(theta))
         before = energy.value(theta, r)
         for growth in 2.0 ** np.arange(2, 11):
             factor = curvature.factor(self.damping)
@@ -60,6 +63,7 @@ class NewtonSteps:
             trial = (
                 theta + (velocity + curvature.step(factor, bend, 0 * root) / 2) / root
             )
+            trial = cone.projected(trial) if cone else trial
             after = energy.value(trial, energy.residuals(trial))
             if after < before:
                 self.theta, self.damping = trial, self.damping / 4
@@ -72,7 +76,9 @@ class NewtonSteps:
         """Run L-BFGS in the coordinates that one curvature whitens."""
         start, root = self.theta, energy.root
         rows = energy.observations.sample(int(SAMPLE_SIZE * len(start)))
-        curvature = energy.curvature(start, rows, is_dual=False)
+        curvature = energy.curvature(
+            start, rows, False, is_free := energy.is_free(start)
+        )
         lower, _ = curvature.factor(
             _FLOOR * (1 + self.damping) * curvature.trace / len(start)
         )
@@ -86,10 +92,11 @@ class NewtonSteps:
             return linalg.blas.strsv(whitening, vector, lower=True, trans=trans)
 
         def precondition(gradient: Array) -> Array:
-            return times(times(gradient / root, 0), 1) / root
+            free = 1 if is_free is None else is_free
+            return times(times(free * gradient / root, 0), 1) / root
 
         self.theta, fall = preconditioned_lbfgs(
-            evaluate, precondition, start, _ITERATIONS * n_steps
+            evaluate, precondition, start, _ITERATIONS * n_steps, energy.network._cone
         )
         self.damping *= 0.3
         return fall > 1e-5
@@ -100,13 +107,15 @@ def preconditioned_lbfgs(
     precondition: Callable[[Array], Array],
     theta: Array,
     n_iterations: int,
+    cone: Cone | None = None,
 ) -> tuple[Array, float]:
     """Return the end of a quasi-Newton run, and the share by which the value fell.
 
     SciPy's L-BFGS takes no first guess of the inverse Hessian, and `precondition`
-    is one.
+    is one. Each step is projected on the `cone`, if there is one.
     """
     value, gradient = evaluate(theta)
+    gradient *= cone.is_free(theta, gradient) if cone else 1
     first, scale, n_pairs = value, 1.0, 0
     # The two loops of L-BFGS solve with R, which holds sᵢ·yⱼ where i is not the later.
     # With its inverse at hand they are a few products, and the pairs can lie in a ring.
@@ -117,15 +126,21 @@ def preconditioned_lbfgs(
         shares = inverse @ (steps @ gradient)
         direction = scale * (guess - shares @ guessed)
         direction += (diagonal * shares - changes @ direction) @ inverse @ steps
-        slope, length = gradient @ direction, 1.0
+        if cone:  # What the gradient holds on a face stays there.
+            direction *= cone.is_free(theta, gradient)
+        length = 1.0
         for _ in range(20):
-            after, new = evaluate(theta - length * direction)
-            if after < value - 1e-4 * length * slope:
+            s = -length * direction
+            s = cone.projected(theta + s) - theta if cone else s
+            after, new = evaluate(theta + s)
+            if after < value + 1e-4 * min(float(gradient @ s), 0):
                 break
             length *= 0.3
         else:
             break
-        s, y, new_guess = -length * direction, new - gradient, precondition(new)
+        if cone:
+            new *= cone.is_free(theta + s, new)
+        y, new_guess = new - gradient, precondition(new)
         if s @ y > 0 and (size := y @ (new_guess - guess)) > 0:
             i, n_pairs = n_pairs % _MEMORY, n_pairs + 1
             steps[i], changes[i], guessed[i], diagonal[i] = (

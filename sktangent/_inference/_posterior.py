@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -41,6 +41,16 @@ class MeanNetwork(NamedTuple):
     theta: Array
     outputs: slice
     factors: Array | float = 1.0
+
+
+class Responsive(Protocol):
+    """A posterior whose mean can follow one more observation."""
+
+    def covariance(self, f: Functional, g: Functional, output: int) -> Array:
+        """As `Posterior.covariance`."""
+
+    def response(self, f: Functional, factors: Array, output: int) -> list[MeanNetwork]:
+        """Return networks that sum to about the covariance with Σ factors·f."""
 
 
 class FittedPosterior(Posterior):

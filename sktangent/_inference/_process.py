@@ -128,6 +128,22 @@ class Process:
         alpha = self._table(self.alpha)
         return np.hstack([alpha[:, :1], self.v.swapaxes(1, 2) @ alpha[:, 1:]])
 
+    def response(self, f: Functional, factors: Array) -> tuple[Array, Array, Array]:
+        """Return the centres, a and c of the covariance with a sum of f's entries.
+
+        It is for one output, inside its warp. The runs are the first centres.
+        """
+        u, v = self._warped(f.x, f.v)
+        cross = JetCovariance(self.profile, u, v, self.u, self.v).matrix
+        cross = self._with_level(cross)[:, self.known]
+        factors = factors * self._slopes(cross[:: f.width] @ self.alpha).f_x
+        own = -self._table(
+            linalg.cho_solve((self.lower, True), factors.ravel() @ cross)
+        )
+        c = np.vstack([own[:, None, 1:] @ self.v, factors[:, None, 1:] @ v])
+        a = np.append(own[:, 0], factors[:, 0])[:, None]
+        return np.vstack([self.u, u]), a, c.swapaxes(1, 2)
+
     def _slopes(self, z: Array) -> WarpJet:
         return self.ranges.output_unwarp.jet(self.at.output_bend, z)
 

@@ -129,20 +129,37 @@ class ProcessPosterior(FittedPosterior):
             log_evidence=evidence,
         )
 
+    def _network(self, j: int, centres: Array, a: Array, c: Array) -> MeanNetwork:
+        """Return the network of an expansion with the j-th hyperparameters."""
+        at, one, front = (
+            self.hyperparameters[j],
+            self._outputs(j),
+            front_of(self.ranges),
+        )
+        size, profile = math.exp(at.amplitude[0]), PROFILES[self.kernel]
+        mean = KernelExpansion(profile, centres, size * a, size * c, a.sum(axis=0))
+        layers = [*front.layers, mean, self.ranges.of_outputs(one).output_unwarp]
+        theta = np.concatenate(
+            [at.bends, at.stretches, at.output_bend.repeat(a.shape[1])]
+        )
+        return MeanNetwork(Network(layers, centres.shape[1:]), theta, one)
+
     @cached_property
     def networks(self) -> list[MeanNetwork]:
         x, found, front = self.observations.x, [], front_of(self.ranges)
         for j, at in enumerate(self.hyperparameters):
-            expansion, one = np.atleast_3d(self.expansions[j]), self._outputs(j)
-            scaled = expansion * math.exp(at.amplitude[0])
+            expansion = np.atleast_3d(self.expansions[j])
             centres = front.value([[at.bends], [at.stretches]], x)
-            profile, level = PROFILES[self.kernel], expansion[:, 0].sum(axis=0)
-            mean = KernelExpansion(profile, centres, scaled[:, 0], scaled[:, 1:], level)
-            layers = [*front.layers, mean, self.ranges.of_outputs(one).output_unwarp]
-            bends = at.output_bend.repeat(len(level))
-            theta = np.concatenate([at.bends, at.stretches, bends])
-            found.append(MeanNetwork(Network(layers, x.shape[1:]), theta, one))
+            found.append(self._network(j, centres, expansion[:, 0], expansion[:, 1:]))
         return found
+
+    def response(self, f: Functional, factors: Array, output: int) -> list[MeanNetwork]:
+        centres, a, c = self._processes[output].response(f, factors)
+        expansion = np.atleast_3d(self.expansions[output])
+        a[: len(expansion)] += expansion[:, 0]
+        c[: len(expansion)] += expansion[:, 1:]
+        old = self.networks[output]._replace(factors=-1.0)
+        return [self._network(output, centres, a, c), old]
 
     @property
     def noise(self) -> Array:

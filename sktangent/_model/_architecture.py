@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data._shape import ShapeConstraints
 from ..engine import Affine, Identity, Layer, Network, Reshape, Transpose
 from ..engine._layer import Array
 from ..engine._layout import ParameterLayout
@@ -25,6 +26,7 @@ from ..engine._mirror import mirrored_layers
 from ..engine._network import dense_layers, tied_layers
 from ._heads import Head, Task
 from ._layer_checks import as_layer
+from ._signs import cone_of, start_inside
 
 LOSSES: dict[str, Loss] = {
     "squared_error": SquaredError(),
@@ -40,7 +42,8 @@ class Architecture:
     """The user's `input_layers`, hidden layers of some `sizes`, and a head.
 
     There is one activation, a name or a layer, for each size. For a reconstruction the
-    sizes are the encoder's, and the decoder is tied to it.
+    sizes are the encoder's, and the decoder is tied to it. A `shape` holds the weights
+    to signs that guarantee it.
     """
 
     n_features: int
@@ -48,6 +51,7 @@ class Architecture:
     activations: tuple[str | Layer, ...]
     head: Head
     input_layers: tuple[Layer, ...] = ()
+    shape: ShapeConstraints | None = None
 
     @property
     def loss(self) -> Loss:
@@ -79,7 +83,9 @@ class Architecture:
             rest = [Affine(head.n_outputs)]
         if type(last := as_layer(head.activation)) is not Identity:
             rest.append(last)
-        return Network([*body, *rest], (d,))
+        network = Network([*body, *rest], (d,))
+        network._cone = self.shape and cone_of(self.shape, self.sizes)
+        return network
 
     def _tied_decoder(self) -> list[Layer]:
         """Return the encoder's mirror image, without the output's activation."""
@@ -135,7 +141,9 @@ class Architecture:
         theta = self.trained.initial_parameters(rng)
         arrays = self.layout.split(theta)
         dense = [some for some in self.dense(arrays) if len(some) == 2]
-        if is_gentle:
+        if self.shape:
+            theta[:] = start_inside(self.trained, theta, rng)
+        elif is_gentle:
             dense[0][0] *= 0.5
             dense[-1][0] *= 0.3
             for _, bias in dense[:-1]:

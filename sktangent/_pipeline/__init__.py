@@ -139,7 +139,7 @@ class TangentPipeline(Stored, Pipeline):
             Derivatives with respect to the raw X, for the last step.
         **params
             As in :meth:`sklearn.pipeline.Pipeline.fit`. With metadata routing off, a
-            plain ``sample_weight`` goes to the last step.
+            plain ``sample_weight`` or ``logits`` goes to the last step.
 
         Returns
         -------
@@ -177,8 +177,9 @@ class TangentPipeline(Stored, Pipeline):
             return fit(X, y, **params)
         check_row_order(X=X, y=y, sample_weight=params.get("sample_weight"))
         X, (name, last) = unmasked(X), self.steps[-1]
-        if not get_config()["enable_metadata_routing"] and "sample_weight" in params:
-            params[f"{name}__sample_weight"] = params.pop("sample_weight")
+        if not get_config()["enable_metadata_routing"]:
+            for key in params.keys() & {"sample_weight", "logits"}:
+                params[f"{name}__{key}"] = params.pop(key)
         if tangents is None:
             tangents = params.pop(f"{name}__tangents", None)
         sets = self._tangent_sets(X, y, tangents)

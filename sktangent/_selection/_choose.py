@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 
 from .._data._problem import Balance, Problem
@@ -13,7 +15,7 @@ from .._model._heads import Task
 from .._training._settings import Settings
 from .._training._solvers import ADAM
 from .._training._train import first_state
-from ._classes import blend_temperature, choose_for_classes
+from ._classes import blend_temperature, choose_for_classes, derivatives_harm
 from ._ensemble import Ensemble, can_blend
 from ._folds import Training, by_loss, folds_of
 from ._plan import Plan
@@ -64,6 +66,12 @@ def choose(
         return plan, findings
     if task is Task.VALUES:
         return choose_for_values(plan, request, screening, earlier, rng), findings
+    if request.mu is None and not earlier and derivatives_harm(plan, request, rng):
+        plan, findings = choose(_without_targets(given), architecture, request, seed)
+        rest = plan.settings.invariance_mu * bool(plan.problem.terms)
+        return plan._replace(
+            settings=plan.settings.but(mu=0.0, invariance_mu=rest)
+        ), findings
     rows = problem.expanded()
     blends = request.alpha is None and can_blend(rows, architecture, request)
     if blends and (folds := folds_of(rows, rng)):
@@ -83,6 +91,12 @@ def choose(
     start = start if earlier else first_state(problem, best.settings)
     plan = Plan(problem.of_source(source), best.settings, start, validation)
     return plan, Findings(temperature=temperature)
+
+
+def _without_targets(problem: Problem) -> Problem:
+    source = copy.copy(problem.source)
+    source.tangents = [some for some in source.tangents if some.targets is None]
+    return Problem(source, problem.index, problem.weights)
 
 
 def _scope(problem: Problem, settings: Settings, request: Request) -> Scope:

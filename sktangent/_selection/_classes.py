@@ -16,9 +16,12 @@ from ._calibration import HeldOutLogits
 from ._comparison import FoldComparison
 from ._ensemble import Ensemble
 from ._folds import Training, folds_of
-from ._request import Request
+from ._plan import Plan
+from ._request import Request, first_of
 
 _N_FOLDS = 5
+# Target derivatives must lead by this: without them, the labels also get a blend.
+_PROOF = 0.5
 # Faultless folds cannot tell λs apart, so another λ must lead by this.
 _MARGIN = 0.25
 # No more folds are run once so many rows have been held out: to test an invariance,
@@ -82,6 +85,24 @@ def _tested_invariance(
         longer = replace(_weighted(full, 4), settings=full.settings)
         return comparison.best(full, [longer])
     return full
+
+
+def derivatives_harm(plan: Plan, request: Request, rng: np.random.Generator) -> bool:
+    """Tell whether the labels are better learned without the probabilities' slopes.
+
+    A label says nothing of how sure its row is, and a slope cannot be met without that.
+    """
+    problem, settings = plan.problem, plan.settings
+    if Term.TARGETS not in problem.terms:
+        return False
+    given = Training.shortened(problem, settings, plan.validation)
+    if not (
+        folds := given.affordable(folds_of(problem, rng, _N_FOLDS), _ENOUGH_ROWS[0])
+    ):
+        return False
+    alpha = first_of(request.alpha, 0.1 / problem.n_values)
+    plain = given.but(mu=0.0, alpha=alpha, has_free_intercept=True)
+    return _by_brier(problem, folds).beats(plain, given, -_PROOF)
 
 
 def choose_for_classes(

@@ -19,6 +19,7 @@ from .._data._source import Source
 from .._inference._ridge import RidgeFit
 from .._model._architecture import Architecture
 from .._model._heads import Task
+from .._model._signs import n_kinds
 from .._training._settings import Settings
 from .._training._solvers import ADAM
 from .._training._state import State
@@ -114,6 +115,7 @@ class Ensemble:
         """Train the members: the best λ with its neighbours, kinked too, and a line."""
         given = settings.architecture
         width = min(max(_WIDTH, 4 * given.head.n_outputs), 4 * _WIDTH)
+        width *= n_kinds(given.shape) if given.shape else 1
         smooth, kinked = (
             replace(given, sizes=(width, width), activations=(activation,) * 2)
             for activation in (given.activations[0], "relu")
@@ -178,15 +180,17 @@ class Ensemble:
         )
         theta = first_state(problem, run).theta
         first, *_, last, bias = settings.architecture.layout.split(theta)
-        # Among collinear columns, descent would take long to find the linear model.
-        units = self._outputs(self.linear, np.eye(d + 1, d))
-        slopes = units[:d] - units[d]
-        slopes /= math.sqrt((x @ slopes).var(axis=0).sum()) + 1e-12
-        first[:] = 0.3 * first + slopes @ rng.normal(0, 0.5, (z.shape[1], len(first.T)))
-        first[problem.source.scaling.constant] = 0
-        last *= 0.3
-        if settings.architecture.head.activation == "identity":
-            bias[:] = z.mean(axis=0)
+        if not settings.architecture.shape:
+            # Among collinear columns, descent would take long to find the linear model.
+            units = self._outputs(self.linear, np.eye(d + 1, d))
+            slopes = units[:d] - units[d]
+            slopes /= math.sqrt((x @ slopes).var(axis=0).sum()) + 1e-12
+            mixture = rng.normal(0, 0.5, (z.shape[1], len(first.T)))
+            first[:] = 0.3 * first + slopes @ mixture
+            first[problem.source.scaling.constant] = 0
+            last *= 0.3
+            if settings.architecture.head.activation == "identity":
+                bias[:] = z.mean(axis=0)
         return Problem(source, np.arange(count), None), run, State(theta)
 
 

@@ -43,7 +43,7 @@ class Plane:
         layers = [*map(as_layer, net.activations)]
         is_plain = (
             (net.head.loss, net.head.activation) == ("squared_error", "identity")
-            and not net.input_layers
+            and not (net.input_layers or net.shape)
             and min(net.sizes, default=2) > 1
             and all(isinstance(f, Activation) and _gain(f) > 1e-3 for f in layers)
         )

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._estimator._parameters import outlier_policy
 from .._estimator._storage import publish
-from .._estimator._validation import report_findings
+from .._estimator._validation import Data, report_findings
 from .._inference._screening._screen import Scope
 from .._model._layer_checks import check_sizes
 from .._tangents import Tangents
@@ -28,12 +28,13 @@ from ._asking import (
 )
 from ._designs import SurrogateOptions
 from ._fitted import FittedSurrogate
-from ._fitting import cold_fit, warm_fit, warn_of_jumps
+from ._fitting import Fit, cold_fit, warm_fit, warn_of_jumps
 from ._frames import as_rows, frame_library, types_of
 from ._goals._planner import Runs
 from ._goals._space import Space
 from ._held_out import held_out_record
 from ._input import is_large, validated
+from ._knowledge import Knowledge
 from ._large._fitting import large_fit
 from ._resuming import is_expected, is_same_job, outline
 
@@ -65,6 +66,15 @@ class TangentSurrogate(FittedSurrogate):
         The features whose values are levels, such as materials: those of a DataFrame's
         categorical dtype, none, or a list of names, of positions or of booleans. Their
         partials are ignored by `fit`, and NaN in a prediction.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        1 where y rises with a feature, −1 where it falls, and 0 where that is unknown;
+        or a dict by name. It holds for all outputs, or is a dict of such by output. It
+        is imposed over the box of the runs, wherever a search finds it to fail.
+    convex_cst : the same form, default=None
+        1 where y is convex along a feature, and −1 where it is concave.
+    output_bounds : (low, high) or dict, default=None
+        Limits that the outputs keep everywhere, where None is no limit; or a dict of
+        such by output.
     warm_start : bool, default=False
         Let `fit` continue from the last fit's members, which is quicker after a few
         runs are added. Pass all the runs, old and new. The fit starts anew if they
@@ -126,6 +136,9 @@ class TangentSurrogate(FittedSurrogate):
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         outliers: str = "drop",
         categorical_features: Any = "from_dtype",
+        monotonic_cst: Any = None,
+        convex_cst: Any = None,
+        output_bounds: Any = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
         random_state: Any = None,
@@ -135,6 +148,9 @@ class TangentSurrogate(FittedSurrogate):
         self.hidden_layer_sizes = hidden_layer_sizes
         self.outliers = outliers
         self.categorical_features = categorical_features
+        self.monotonic_cst = monotonic_cst
+        self.convex_cst = convex_cst
+        self.output_bounds = output_bounds
         self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -172,21 +188,14 @@ class TangentSurrogate(FittedSurrogate):
         """
         options, scope = self._options(), Scope(outlier_policy(self))
         raw, categories = validated(self, X, y, sample_weight, tangents)
+        knowledge = Knowledge.of(self, raw, categories, plain_labels_of(X))
         job = outline(raw, categories.levels, self.n_members, self.hidden_layer_sizes)
-        is_warm = self.warm_start and self.__sklearn_is_fitted__()
-        is_warm = is_warm and is_same_job(job, self._race)
-        recipes, earlier = self._race["recipes"] if is_warm else None, None
-        if is_large(raw):
-            is_warm = bool(recipes) and is_expected(
-                raw, self._predictor, self._runs["X"]
-            )
-            fit = large_fit(raw, scope.outliers, options, recipes if is_warm else None)
-        else:
-            warm = None
-            if is_warm and not recipes:
-                warm = warm_fit(raw, scope, options, self._predictor, self._runs["X"])
-            is_warm, earlier = bool(warm), self._held_out if warm else None
-            fit = warm or cold_fit(raw, scope, options)
+        fit, is_warm = self._unconstrained(
+            raw, scope, options, job, knowledge.is_curved
+        )
+        fit = knowledge.imposed(fit)
+        # A fit of many inputs or outputs holds all rows out again.
+        earlier = self._held_out if is_warm and not fit.recipes else None
         is_run = slice(None) if raw.targets.weights is None else raw.targets.weights > 0
         attributes = fit.errors | {
             "outliers_": fit.findings.rows,
@@ -210,6 +219,29 @@ class TangentSurrogate(FittedSurrogate):
         warn_of_jumps(fit)
         publish(self, raw.columns | raw.targets.attributes | attributes)
         return self
+
+    def _unconstrained(
+        self,
+        raw: Data,
+        scope: Scope,
+        options: SurrogateOptions,
+        job: dict[str, Any],
+        is_raw: Any,
+    ) -> tuple[Fit, bool]:
+        """Return the fit, and whether it has gone on from the last one."""
+        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        is_warm = is_warm and is_same_job(job, self._race)
+        recipes = self._race["recipes"] if is_warm else None
+        if is_large(raw):
+            if recipes and not is_expected(raw, self._predictor, self._runs["X"]):
+                recipes = None
+            return large_fit(raw, scope.outliers, options, recipes), bool(recipes)
+        warm = None
+        if is_warm and not (
+            recipes or np.any(self._predictor.logarithms.floors * is_raw)
+        ):
+            warm = warm_fit(raw, scope, options, self._predictor, self._runs["X"])
+        return warm or cold_fit(raw, scope, options, is_raw), bool(warm)
 
     def _options(self) -> SurrogateOptions:
         check_flag(self.warm_start, "warm_start")

@@ -12,7 +12,7 @@ from scipy.special import softmax
 from .._inference._breaks import Breaks
 from .._inference._functionals import Functional, split
 from .._inference._observations import Observations
-from .._inference._posterior import Posterior
+from .._inference._posterior import MeanNetwork, Posterior
 from .._selection._comparison import FoldComparison
 from ..engine._layer import Array
 from ._calibration import Calibration
@@ -111,6 +111,15 @@ class Committee(Posterior):
 
     def mean(self, f: Functional) -> Array:
         return np.tensordot(self.weights, [m.mean(f) for m in self.members], 1)
+
+    @property
+    def networks(self) -> list[MeanNetwork]:
+        """The networks whose sum is the mean."""
+        return [
+            one._replace(factors=weight * one.factors)
+            for member, weight in zip(self.members, self.weights, strict=True)
+            for one in member.networks
+        ]
 
     @property
     def observations(self) -> Observations:

@@ -80,6 +80,10 @@ class CorrectedMember(Member):
             found += discrepancy.covariance(f, hf, g, hg)
         return found
 
+    def response(self, f: Functional, factors: Array, output: int) -> list[MeanNetwork]:
+        """Return the sibling's. The discrepancy stays as it is."""
+        return self.sibling.response(f, factors * self._rho[output] ** 2, output)
+
     def trained(self, observations: Observations, budget: Budget) -> Member:
         return self.sibling.trained(observations, budget)
 

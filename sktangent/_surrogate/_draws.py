@@ -31,12 +31,16 @@ _MOST_PATTERNS = 40
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """So many functions of a model, whose held-out `errors` are (rows, m)."""
+    """So many functions of a model, whose held-out `errors` are (rows, m).
+
+    Unless they `keep_shape`, which takes a search, they keep only its bounds.
+    """
 
     model: Predictor
     errors: Array
     count: int
     seed: int
+    keep_shape: bool = True
 
     @cached_property
     def _anchors(self) -> Functional:
@@ -101,7 +105,10 @@ class Draws:
             ]
             unit = (features @ normal).reshape(len(x), self.count, -1)
             found[:, outputs] = (unit @ patterns).swapaxes(1, 2)
-        return found * np.sqrt(variances)[..., None]
+        found *= np.sqrt(variances * self.model.variance_shares(x))[..., None]
+        for correction in self.model.corrections if self.keep_shape else ():
+            found[:, correction.output] = correction.errors(x, self.count, self.seed)
+        return found
 
     def at(self, X: Array) -> Array:
         """Return the functions at some rows, (n, m, count)."""
@@ -117,5 +124,7 @@ class Draws:
             for start in range(0, len(X), step):
                 rows = X[start : start + step]
                 errors = self._errors(model.scaled(rows)) * scale[:, None]
-                found[start : start + step] = model.value(rows)[..., None] + errors
+                found[start : start + step] = model.unbounded(rows)[..., None] + errors
+        if model.bounds is not None:
+            found.clip(model.bounds[0, :, None], model.bounds[1, :, None], found)
         return found

@@ -84,10 +84,14 @@ def _finished(
     return Fit(model, data, findings, counts_of(data, findings), rows, held, errors)
 
 
-def cold_fit(raw: Data, scope: Scope, options: SurrogateOptions) -> Fit:
-    """Race new members, weigh them, and size their error bars."""
+def cold_fit(raw: Data, scope: Scope, options: SurrogateOptions, is_raw: Any) -> Fit:
+    """Race new members, weigh them, and size their error bars.
+
+    The features that a mask marks as `is_raw` take no logarithm.
+    """
     values = np.asarray(raw.targets.values)
     logarithms = Logarithms.chosen(raw.X, values, counts_of(raw))
+    logarithms = Logarithms(np.where(is_raw, 0, logarithms.floors))
     data = in_logarithms(raw, logarithms)
     problem = scaled_problem(data, scope.outliers == "drop", None)
     problem, screening, findings = _screened(problem, scope, None)

@@ -10,10 +10,11 @@ import numpy as np
 
 from .._inference._budget import Budget
 from .._inference._evidence import Mode, maximize_evidence
+from .._inference._functionals import Functional
 from .._inference._laplace import LaplacePosterior
 from .._inference._likelihood import NormalLikelihood
 from .._inference._observations import Observations, WarpRanges
-from .._inference._posterior import FittedPosterior
+from .._inference._posterior import FittedPosterior, MeanNetwork
 from .._inference._priors import Hyperparameters, ProcessPrior, WeightPrior
 from .._inference._process_posterior import ProcessPosterior
 from ..engine._activations import Blend, SiLU
@@ -78,6 +79,10 @@ class Member(StoredMember):
     @abstractmethod
     def trained(self, observations: Observations, budget: Budget) -> Member:
         """Return the member after one more stage."""
+
+    @abstractmethod
+    def response(self, f: Functional, factors: Array, output: int) -> list[MeanNetwork]:
+        """As `Responsive.response`."""
 
     @abstractmethod
     def resumed(self, observations: Observations, noise: NormalLikelihood) -> Member:

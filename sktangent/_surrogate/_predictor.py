@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -18,19 +18,25 @@ from .._utils._memory import check_fits, check_result_fits, row_chunks
 from .._utils._threads import one_scipy_thread
 from ..engine._layer import Array
 from ._committee import Committee
+from ._constraints import Correction, censored_share
 
 _USE_DRAWS = "Ask for fewer rows, or use sample_y, which takes any number."
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """Raw rows go through `logarithms` and `inputs`, the committee, and `outputs`."""
+    """Raw rows go through `logarithms` and `inputs`, the committee, and `outputs`.
+
+    `corrections` hold some outputs to a shape, and `bounds`, (2, m), cut the result.
+    """
 
     logarithms: Logarithms
     inputs: Scale
     committee: Committee
     outputs: Scale
     profile: NoiseProfile | None
+    corrections: Sequence[Correction] = ()
+    bounds: Array | None = None
 
     def after_logarithms(self) -> Predictor:
         """Return the predictor of rows whose logarithms have been taken."""
@@ -39,15 +45,14 @@ class Predictor:
     @cached_property
     def maps(self) -> list[tuple[RawMap, slice, Array]]:
         """Each network after the logarithms, its outputs, and their factors."""
-        found, committee = [], self.committee
-        size = 8 * (committee.observations.n_rows + len(self.inputs.scale))
-        for member, weight in zip(committee.members, committee.weights, strict=True):
-            for network, theta, outputs, factors in member.networks:
-                parameters = network.unpack(theta)
-                raw = RawMap(network, parameters, self.inputs, None, theta.dtype, size)
-                found.append(
-                    (raw, outputs, weight * factors * self.outputs.scale[outputs])
-                )
+        found, terms = [], self.committee.networks
+        terms += [one for some in self.corrections for one in some.networks]
+        size = 8 * (self.committee.observations.n_rows + len(self.inputs.scale))
+        size += 2000 * bool(self.corrections)
+        for network, theta, outputs, factors in terms:
+            parameters = network.unpack(theta)
+            raw = RawMap(network, parameters, self.inputs, None, theta.dtype, size)
+            found.append((raw, outputs, factors * self.outputs.scale[outputs]))
         return found
 
     def _summed(
@@ -68,15 +73,34 @@ class Predictor:
         is_plain = not self.logarithms.floors.any()
         return v if is_plain else v * self.logarithms.slopes(X)[:, None]
 
+    def unbounded(self, X: Array) -> Array:
+        """Return the prediction before the bounds cut it."""
+        return self._summed(RawMap.value, X) + self.outputs.offset
+
     def value(self, X: Array) -> Array:
         """Return the prediction, (n, m)."""
-        return self._summed(RawMap.value, X) + self.outputs.offset
+        found = self.unbounded(X)
+        return found if self.bounds is None else found.clip(*self.bounds)
+
+    def _flattened(self, X: Array, slopes: Array) -> Array:
+        """Return derivatives (n, m, …) with zeros where a bound cuts the prediction."""
+        if self.bounds is not None:
+            values = self.unbounded(X)
+            slopes[values != values.clip(*self.bounds)] = 0
+        return slopes
+
+    def variance_shares(self, x: Array) -> Array:
+        """Return the factor that the shape puts on each variance, at scaled rows."""
+        found = np.ones((len(x), len(self.outputs.scale)))
+        for correction in self.corrections:
+            found[:, correction.output] = correction.variance_share(x)
+        return found
 
     def jacobian(self, X: Array) -> Array:
         """Return its partial derivatives, (n, m, d)."""
         found = self._summed(RawMap.jacobian, X, X.shape[1])
         found *= self.logarithms.slopes(X)[:, None]
-        return found
+        return self._flattened(X, found)
 
     def hessian(self, X: Array) -> Array:
         """Return its second partial derivatives, (n, m, d, d)."""
@@ -87,11 +111,12 @@ class Predictor:
             found *= slopes[..., None] * slopes[..., None, :]
             inner = self._summed(RawMap.jacobian, X, d)
             found[..., range(d), range(d)] += inner * bends[:, None]
-        return found
+        return self._flattened(X, found)
 
     def derivative(self, X: Array, v: Array) -> Array:
         """Return its derivatives along directions (n or 1, k, d), as (n, k, m)."""
-        return self._summed(RawMap.derivative, X, v=self._along(X, v))
+        found = self._summed(RawMap.derivative, X, v=self._along(X, v))
+        return self._flattened(X, found.swapaxes(1, 2)).swapaxes(1, 2)
 
     def _deviations(self, f: Functional) -> Array:
         shape = len(f.x), f.width, (m := len(self.outputs.scale))
@@ -103,11 +128,16 @@ class Predictor:
                 x = self.scaled(some.x)
                 v = self._along(some.x, some.v) / self.inputs.scale
                 found[rows] = self.committee.variance(some._replace(x=x, v=v))
+                if self.corrections:
+                    found[rows] *= self.variance_shares(x)[:, None]
         return np.sqrt(found) * self.outputs.scale
 
     def deviation(self, X: Array) -> Array:
         """Return the error bars of the values, (n, m)."""
-        return split(self._deviations(Functional.values(X))).values
+        found = split(self._deviations(Functional.values(X))).values
+        if self.bounds is None:
+            return found
+        return found * np.sqrt(censored_share(self.value(X), found**2, self.bounds))
 
     def derivative_deviation(self, X: Array, v: Array) -> Array:
         """Return those of the derivatives along v, (n, k, m)."""
@@ -136,7 +166,13 @@ class Predictor:
         )
         with one_scipy_thread():
             found = [self.committee.covariance(f, f, j) for j in range(len(scale))]
-        return np.stack(found, axis=2) * scale**2
+        covariance = np.stack(found, axis=2) * scale**2
+        if self.corrections or self.bounds is not None:
+            factors = self.deviation(X) / np.sqrt(
+                np.diagonal(covariance).T.clip(1e-300)
+            )
+            covariance *= factors * factors[:, None]
+        return covariance
 
     def noise_factors(self, X: Array) -> Array:
         """Return the noise's deviation over its root mean square, (n, m)."""
@@ -152,7 +188,11 @@ class Predictor:
         units = {"inputs": list(self.inputs), "outputs": list(self.outputs)}
         profile = self.profile and list(self.profile)
         rest = {"floors": self.logarithms.floors, "profile": profile}
-        return self.committee.to_plain() | units | rest
+        known = {
+            "corrections": [c.to_plain() for c in self.corrections],
+            "bounds": self.bounds,
+        }
+        return self.committee.to_plain() | units | rest | known
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Predictor:
@@ -160,4 +200,8 @@ class Predictor:
         inputs, outputs = Scale(*plain["inputs"]), Scale(*plain["outputs"])
         committee = Committee.from_plain(plain)
         profile = plain["profile"] and NoiseProfile(*plain["profile"])
-        return cls(Logarithms(plain["floors"]), inputs, committee, outputs, profile)
+        corrections = [
+            Correction.from_plain(c, committee) for c in plain["corrections"]
+        ]
+        units = Logarithms(plain["floors"]), inputs, committee, outputs
+        return cls(*units, profile, corrections, plain["bounds"])

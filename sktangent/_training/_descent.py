@@ -36,7 +36,8 @@ class Epochs:
         self.order = np.arange(len(problem), dtype=np.intp)
         self.rates = np.zeros(n_full + bool(n_left))
         self.parts: list[tuple[Passes, int]] = []
-        if not update.is_compiled or (table := problem.fixed) is None:
+        self.cone = update.objective.network._cone
+        if self.cone or not update.is_compiled or (table := problem.fixed) is None:
             return
         for first, n_passes, n_rows in (0, n_full, size), (n_full, 1, n_left):
             if n_passes and n_rows:
@@ -67,6 +68,8 @@ class Epochs:
             sizes.append(len(batch.y))
             values.append(self.update.objective(batch, 1 / sizes[-1]))
             self.update.step(rate)
+            if self.cone:
+                self.update.theta[:] = self.cone.projected(self.update.theta)
         return np.dot(sizes, values).tolist()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 
 from .._data._problem import Problem
 from .._utils._threads import one_scipy_thread
@@ -32,13 +32,13 @@ def lbfgs(
 ) -> State:
     """Iterate until the monitor, `max_iter` or the line search ends the run."""
     theta, chunks = objective.theta, chunks_of(problem, settings)
-    accepted = theta.copy()
+    accepted, cone = theta.copy(), objective.network._cone
     terms: list[float] = []
     done = 0
 
     def function(point: Array) -> tuple[float, Array]:
         nonlocal terms
-        theta[:] = point
+        theta[:] = cone.projected(point) if cone else point
         terms, gradient = evaluate(objective, chunks(), len(problem))
         return sum(terms), gradient
 
@@ -63,6 +63,7 @@ def lbfgs(
                 accepted.astype(float),
                 method="L-BFGS-B",
                 jac=True,
+                bounds=cone and Bounds(*cone),
                 callback=callback,
                 options=options,
             )
@@ -72,6 +73,7 @@ def lbfgs(
     has_given_up = outcome.status == _ABNORMAL and not monitor.is_stopped
     if has_given_up or not done:
         loss, gradient = function(accepted)
+        gradient *= cone.is_free(accepted, gradient) if cone else 1
         # A line search also fails at a minimum, where round-off hides any descent.
         floor = max(_FLAT, 10 * np.finfo(theta.dtype).eps ** 0.5) * max(loss, 1) ** 0.5
         if has_given_up and (steepest := np.abs(gradient).max()) > floor:

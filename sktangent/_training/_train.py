@@ -57,6 +57,8 @@ def train(
     iteration.
     """
     start = start or first_state(problem, settings)
+    if cone := settings.architecture.trained._cone:
+        start = start._replace(theta=cone.projected(start.theta))
     theta = start.theta.copy()
     objective = objective_for(problem, settings, theta)
     monitor = Monitor(problem, settings, theta, validation, watch)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,9 @@ from ._inputs import UncertainInputs
 from ._result import Interval, Uncertainty
 
 _N_SCRAMBLINGS, _N_DRAWS = 8, 200
+# The error bars hold row by row. A sum over rows also needs the errors' correlations,
+# which held-out rows have not tested, so the draws' scatter is widened by this.
+_TAILS = 1.4
 # The rows of a scrambling's Sobol design, and of the draws'; and their most numbers.
 _ROWS, _DRAWN_ROWS, _MOST_NUMBERS = 25_000, 8000, 30_000_000
 # A scrambling has so many rows for a probability, and more while so few of all lie on
@@ -88,6 +92,7 @@ def propagate_uncertainty(
     bounds = checked_limits(limits, names, m, "limits")
     rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
     draws = draws_of(space.surrogate, _N_DRAWS, int(rng.integers(2**31)))
+    draws = replace(draws, keep_shape=False)
     check_fits(
         500.0 * (k + 2) * m * _N_DRAWS,
         f"The indices of {m:,} outputs and {k:,} inputs",
@@ -158,7 +163,9 @@ def _interval(sampled: Array, shifts: Array, rng: np.random.Generator) -> Interv
     count = sampled.shape[-1]
     estimate, error = sampled.mean(axis=-1), sampled.std(axis=-1, ddof=1) / count**0.5
     noise = stats.t.ppf((rng.permutation(_N_DRAWS) + 0.5) / _N_DRAWS, count - 1)
-    low, high = np.quantile(shifts + error[..., None] * noise, [0.025, 0.975], axis=-1)
+    low, high = np.quantile(
+        _TAILS * shifts + error[..., None] * noise, [0.025, 0.975], axis=-1
+    )
     # A rough draw has more variance than the mean, but the truth may have less.
     return Interval(
         estimate,

@@ -10,6 +10,7 @@ import numpy as np
 
 from ._activations import Identity
 from ._affine import Affine, FixedAffine, Tied, Tying
+from ._cone import Cone
 from ._layer import Array, Layer, Parameters, Shape
 from ._layout import ParameterLayout
 from ._warps import Warp
@@ -37,6 +38,9 @@ class Network:
     shapes : list of tuple
         The shape of the input, then of each layer's output.
     """
+
+    # The signs that training must keep θ to, if any.
+    _cone: Cone | None = None
 
     def __init__(self, layers: Sequence[Layer], input_shape: Shape) -> None:
         self.layers = tuple(layers)

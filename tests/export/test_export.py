@@ -180,6 +180,16 @@ def test_a_surrogate_with_categories(m):
         assert np.isnan(values[-1]).all()
 
 
+@pytest.mark.filterwarnings("ignore:The data clearly contradict")
+def test_constrained_models():
+    known = {"monotonic_cst": [1, 0, 1], "convex_cst": [0, 0, 1]}
+    assert_exported(small(**known).fit(X, y))
+    model = TangentSurrogate(1, hidden_layer_sizes=(4,), random_state=0, **known)
+    assert_exported(
+        model.set_params(output_bounds=(2, None)).fit(X[:8], y[:8]), X, 1e-6
+    )
+
+
 @pytest.mark.parametrize(("d", "m"), [(130, 1), (130, 2), (2, 70)])
 def test_a_surrogate_of_many_inputs_or_outputs(d, m):
     rng = np.random.default_rng(0)

@@ -143,10 +143,9 @@ class StackedMember(StoredMember):
     @cached_property
     def networks(self) -> list[MeanNetwork]:
         return [
-            one._replace(outputs=slice(j, j + part.noise.shape[1]), factors=weight)
+            one._replace(outputs=slice(j, j + part.noise.shape[1]))
             for j, part in enumerate(self.parts)
-            for member, weight in zip(part.members, part.weights, strict=True)
-            for one in member.networks
+            for one in part.networks
         ]
 
     @property

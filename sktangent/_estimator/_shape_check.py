@@ -1,0 +1,48 @@
+"""Test a network's constraints against its data."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._data._problem import Problem
+from .._data._scaling import Columns
+from .._data._source import Source
+from .._inference._contradictions import contradictions, warn_of_contradictions
+from .._inference._observations import Observations
+from .._inference._screening._screen import SmallFit
+from .._utils._memory import some_rows
+from .._utils._threads import one_scipy_thread
+from ._validation import Data
+
+_MOST_ROWS, _MOST_OBSERVATIONS, _MOST_COLUMNS = 600, 5000, 150
+# A small network's bars have not been calibrated, so a wrong slope must be this steep.
+_LEAST_SLOPE = 0.15
+
+
+def check_shape(problem: Problem, data: Data) -> None:
+    """Warn where a small, free network clearly goes against a constraint."""
+    source, m = problem.source, data.targets.head.n_outputs
+    if data.X.shape[1] + m > _MOST_COLUMNS:
+        return
+    assert data.shape is not None and source.Y is not None
+    per_row = m * (1 + sum(some.shape[1] for some in source.tangents))
+    count = min(_MOST_ROWS, _MOST_OBSERVATIONS // per_row)
+    some = some_rows(len(problem), max(count, 50))
+    index, weights = problem.index[some], problem.value_weights[some] + 1e-9
+    # Whatever the loss and the scaling, the test is on standardised values.
+    units = (
+        Columns.of(a[index], weights).separate_scale() for a in (source.X, source.Y)
+    )
+    inputs, outputs = units
+    scaling = source.scaling._replace(inputs=inputs, outputs=outputs, standardize=True)
+    plain = Source(source.X, 1.0 * source.Y, scaling, float, source.tangents)
+    seen = Observations.of(Problem(plain, index, weights))
+    with one_scipy_thread(), np.errstate(over="ignore", invalid="ignore"):
+        found = contradictions(
+            SmallFit(seen).posterior, seen.x, index, data.shape, _LEAST_SLOPE
+        )
+    names = (
+        data.columns.get("feature_names_in_"),
+        data.targets.attributes["_output_names"],
+    )
+    warn_of_contradictions(found, *names, m)

@@ -1,0 +1,208 @@
+"""A surrogate's constraints: terms that mend its shape, and bounds on its outputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from .._inference import _budget
+from .._inference._functionals import Functional
+from .._inference._observations import Observations, WarpRanges
+from .._inference._one_sided import Condition, OneSided, Sites, Solution, summed
+from .._inference._posterior import MeanNetwork
+from .._inference._priors import Hyperparameters
+from .._inference._process_posterior import ProcessPosterior
+from .._utils._memory import some_rows
+from ..engine._layer import Array
+from ._committee import Committee
+
+# One-sided observations leave this share of a variance that exact ones would remove.
+_LEFT = 0.6
+# Draws are blends of so many functions that keep the constraints, of so many anchors.
+_N_FEASIBLE, _N_ANCHORS = 16, 120
+# The loose process has this variance of noise, and sees so many runs.
+_LOOSE_NOISE, _LOOSE_ROWS = 0.03, 100
+
+
+class _Members(NamedTuple):
+    """A committee's members, each of which follows an observation by its weight."""
+
+    members: Sequence[Any]
+    weights: Array
+
+    def covariance(self, f: Functional, g: Functional, output: int) -> Array:
+        found = [member.covariance(f, g, output) for member in self.members]
+        return np.tensordot(self.weights, found, 1)
+
+    def response(self, f: Functional, factors: Array, output: int) -> list[MeanNetwork]:
+        return [
+            one._replace(factors=weight * one.factors)
+            for member, weight in zip(self.members, self.weights, strict=True)
+            for one in member.response(f, factors, output)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """What mends one output of a committee, over the box of some scaled `rows`.
+
+    It has two `solutions`. In the first the members follow the constraints, as far as
+    their runs let them. In the second a loose process, which any shape suits, does.
+    """
+
+    committee: Committee
+    output: int
+    conditions: Sequence[Condition]
+    rows: Array
+    solutions: Sequence[Solution] = ()
+
+    def solved(self, is_contradicted: bool) -> Correction:
+        """Return it with its one-sided observations."""
+        first, second = _budget.ONE_SIDED_ROUNDS
+        n_rounds = first * (not is_contradicted), second
+        return replace(self, solutions=self._solutions([], n_rounds, 0))
+
+    @cached_property
+    def _stages(self) -> list[OneSided]:
+        seen = self.committee.observations
+        is_switch = seen.is_switch.copy()
+        is_switch[[one.feature for one in self.conditions if one.order]] = False
+        own = _Members(self.committee.members, self.committee.weights)
+        return [
+            OneSided(posterior, self.output, self.conditions, self.rows, is_switch)
+            for posterior in (own, _loose_process(seen))
+        ]
+
+    def _solutions(
+        self, added: list[MeanNetwork], n_rounds: Sequence[int], seed: int
+    ) -> list[Solution]:
+        terms, found = [*self.committee.networks, *added], []
+        for stage, count in zip(self._stages, n_rounds, strict=True):
+            if found and not found[-1].lacking.any():
+                return [*found, found[-1]._replace(factors=0 * found[-1].factors)]
+            found.append(solution := stage.solved(terms, count, seed))
+            terms += stage.response(*solution[:2])
+            seed += 1000
+        return found
+
+    def _terms(self, solutions: Sequence[Solution]) -> list[MeanNetwork]:
+        pairs = zip(self._stages, solutions, strict=True)
+        found = [one for stage, some in pairs for one in stage.response(*some[:2])]
+        return found + self._stages[-1].ramps(solutions[-1].lacking)
+
+    @cached_property
+    def networks(self) -> list[MeanNetwork]:
+        """The terms that it adds to the mean."""
+        return self._terms(self.solutions)
+
+    @cached_property
+    def _active(self) -> tuple[Functional, Array]:
+        """The sites' entries, and the map that whitens a covariance with those."""
+        sites = self.solutions[0].sites.take(self.solutions[0].factors > 0)
+        (f, matrix), covariance = sites.functional(), self._stages[0].covariance(sites)
+        return f, matrix.T @ _inverse_root(covariance, 1.0)
+
+    def variance_share(self, x: Array) -> Array:
+        """Return the calibrated variance at some scaled rows, over the committee's.
+
+        The observations lower it. What the runs were against, and so the loose process
+        had to do, is error.
+        """
+        f, j, share = Functional.values(x), self.output, np.ones(len(x))
+        variances = self.committee.variance(f)[:, 0, j] + 1e-300
+        if self.solutions[0].factors.any():
+            sites, root = self._active
+            known = (
+                (self._stages[0].posterior.covariance(f, sites, j) @ root) ** 2
+            ).sum(1)
+            known *= self.committee.calibration.widening[0, j] ** 2
+            share -= (1 - _LEFT) * (known / variances).clip(0, 1)
+        return share + summed(self._forced, f, j)[:, 0] ** 2 / variances
+
+    @cached_property
+    def _forced(self) -> list[MeanNetwork]:
+        first, second = self.solutions
+        return self._terms([first._replace(factors=0 * first.factors), second])
+
+    @cached_property
+    def _feasible(self) -> list[list[MeanNetwork]]:
+        """Random terms with which the mean still keeps the constraints."""
+        rng, stage, found = np.random.default_rng(0), self._stages[0], []
+        values = np.tile(Condition(0, 0, 1), (_N_ANCHORS, 1))
+        anchors = Sites(stage.drawn(_N_ANCHORS, rng), values)
+        normal = rng.standard_normal((_N_FEASIBLE // 2, _N_ANCHORS))
+        normal *= self.committee.calibration.widening[0, self.output]
+        root = _inverse_root(stage.covariance(anchors), 1e-4)
+        for seed, factors in enumerate(np.vstack([normal, -normal]) @ root.T):
+            terms = [*self.networks, *stage.response(anchors, factors)]
+            found.append(
+                terms + self._terms(self._solutions(terms, _budget.DRAW_ROUNDS, seed))
+            )
+        return found
+
+    def errors(self, x: Array, count: int, seed: int) -> Array:
+        """Return draws less the mean, (n, count). A blend keeps what its parts keep."""
+        f, rng = Functional.values(x), np.random.default_rng([seed, self.output])
+        mean, *parts = (
+            summed(terms, f, self.output)[:, 0]
+            for terms in (self.networks, *self._feasible)
+        )
+        shares = rng.uniform(size=(count, _N_FEASIBLE)) ** 40
+        return (np.array(parts) - mean).T @ (shares.T / shares.sum(axis=1))
+
+    def to_plain(self) -> list[Any]:
+        """Return all but the committee as plain data."""
+        solutions = [[*sites, *rest] for sites, *rest in self.solutions]
+        return [self.output, [*map(list, self.conditions)], self.rows, solutions]
+
+    @classmethod
+    def from_plain(cls, plain: list[Any], committee: Committee) -> Correction:
+        """Undo `to_plain`."""
+        output, conditions, rows, solutions = plain
+        found = [Solution(Sites(*some[:2]), *some[2:]) for some in solutions]
+        return cls(committee, output, [Condition(*c) for c in conditions], rows, found)
+
+
+def _loose_process(seen: Observations) -> ProcessPosterior:
+    """Return a rough process of mean zero, which the runs hold only loosely."""
+    x, (d, m) = (
+        seen.x[some_rows(seen.n_rows, _LOOSE_ROWS)],
+        (seen.x.shape[1], seen.n_outputs),
+    )
+    zeros = np.zeros((len(x), 1, m))
+    runs = Observations(x, np.empty((1, 0, d)), zeros, zeros + 1, np.empty(0, bool))
+    stretches, noises = np.full(d, -math.log(2 * d) / 2), np.log([_LOOSE_NOISE])
+    at = Hyperparameters(np.zeros(d), stretches, np.zeros(1), np.zeros(1), noises)
+    # So wide a range leaves the output's warp straight.
+    ranges = WarpRanges.of(runs)._replace(
+        least=np.full(m, -50.0), most=np.full(m, 50.0)
+    )
+    return ProcessPosterior(
+        "rough", ranges, [at] * m, runs, [np.zeros((len(x), 1 + d))] * m
+    )
+
+
+def _inverse_root(covariance: Array, ridge: float) -> Array:
+    """Return R with R·Rᵀ the inverse, once a ridge is added to the correlations."""
+    sizes = np.sqrt(np.abs(covariance.diagonal()) + 1e-100)
+    values, axes = np.linalg.eigh(covariance / sizes / sizes[:, None])
+    return axes / np.sqrt(values.clip(0) + ridge) @ axes.T / sizes[:, None]
+
+
+def censored_share(mean: Array, variance: Array, bounds: Array) -> Array:
+    """Return the share of a normal error's square that is left when bounds cut it."""
+    low, high = ((bounds[:, None] - mean) / np.sqrt(variance + 1e-300)).clip(-40, 40)
+    parts = [
+        ndtr(z)
+        - 0.5
+        - z * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+        + z**2 * ndtr(-z)
+        for z in (-low, high)
+    ]
+    return np.add(*parts).clip(0)

@@ -1,0 +1,116 @@
+"""A surrogate that is monotone, convex or bounded."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.integrate import quad
+from scipy.stats import norm
+from support import numerical_jacobian
+
+from sktangent import Tangents, TangentSurrogate
+from sktangent._surrogate._constraints import censored_share
+
+X = np.array([[0, 0.1, 0.3, 0.55, 0.8, 1]]).T
+GRID = np.linspace(0, 1, 500)[:, None]
+KNOWN = {"monotonic_cst": [1], "convex_cst": [1], "output_bounds": (0, None)}
+
+
+def hinge(X):
+    """Flat at first, so that a smooth fit wiggles there."""
+    excess = (X[:, 0] - 0.6).clip(0)
+    return excess**2, 2 * excess[:, None]
+
+
+def fit(X, y, slopes, **params):
+    model = TangentSurrogate(2, hidden_layer_sizes=(6,), random_state=0, **params)
+    return model.fit(X, y, tangents=Tangents.from_jacobian(X, y, slopes))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit(X, *hinge(X), **KNOWN)
+
+
+def test_the_mean_keeps_what_a_free_fit_breaks(model):
+    free = fit(X, *hinge(X))
+    assert free.predict_hessian(GRID).min() < -0.01
+    assert model.predict(np.linspace(-50, 50, 99)[:, None]).min() >= 0
+    assert model.predict_jacobian(GRID).min() >= 0
+    assert np.diff(model.predict(GRID[::10]), 2).min() >= -1e-7
+    mean, std = model.predict(GRID, return_std=True)
+    assert_allclose(mean, hinge(GRID)[0], atol=0.01)
+    assert std.mean() < free.predict(GRID, return_std=True)[1].mean()
+    assert_allclose(
+        model.predict(GRID[::50], return_cov=True)[1].diagonal(), std[::50] ** 2
+    )
+    rows = GRID[330::40]
+    expected = numerical_jacobian(model.predict, rows, 1e-4)
+    assert_allclose(model.predict_jacobian(rows), expected, atol=1e-3)
+
+
+def test_draws_keep_them_too(model):
+    draws = model.sample_y(GRID[::10], 20)
+    assert draws.min() >= 0 and np.diff(draws, axis=0).min() >= -1e-7
+    assert np.diff(draws, 2, axis=0).min() >= -1e-6
+    assert draws.std(axis=1).mean() > 0.1 * model.predict(GRID, True)[1].mean()
+
+
+def test_they_are_stored_and_imposed_again_by_a_warm_start(model):
+    copy = pickle.loads(pickle.dumps(model))
+    assert_allclose(copy.predict(GRID, True), model.predict(GRID, True), atol=1e-7)
+    y, slopes = hinge(rows := np.vstack([X, [[0.2]]]))
+    copy.set_params(warm_start=True).fit(
+        rows, y, tangents=Tangents.from_jacobian(rows, y, slopes)
+    )
+    assert copy.predict_jacobian(GRID).min() >= 0
+
+
+def test_a_contradiction_is_named_and_the_constraint_kept():
+    rows = np.linspace(0, 1, 12)[:, None]
+    y, slopes = np.sin(2.2 * rows[:, 0]), 2.2 * np.cos(2.2 * rows)
+    with pytest.warns(
+        UserWarning, match="monotonic_cst along column 0, at rows .*10, 11"
+    ):
+        model = fit(rows, y, slopes, monotonic_cst=[1])
+    assert model.predict_jacobian(GRID).min() >= 0
+    assert_allclose(model.predict(rows), y, atol=0.3)
+
+
+def test_bounds_are_by_output_and_cut_means_slopes_and_draws():
+    y = pd.DataFrame({"share": X[:, 0], "other": -X[:, 0]})
+    slopes = np.tile([[1.0], [-1]], (6, 1, 1))
+    model, far = fit(X, y, slopes, output_bounds={"share": (0, 1)}), [[-0.3], [1.3]]
+    assert_array_equal(model.predict(far)[:, 0], [0, 1])
+    assert_allclose(model.predict(far)[:, 1], [0.3, -1.3], atol=0.05)
+    assert_array_equal(model.predict_jacobian(far)[:, 0], 0)
+    assert 0 <= (draws := model.sample_y(far, 50)[:, 0]).min() <= draws.max() <= 1
+    with pytest.warns(
+        UserWarning, match="output_bounds of output 'other', at rows 1, 2"
+    ):
+        fit(X, y, slopes, output_bounds=(0, None))
+
+
+def test_a_bound_leaves_this_share_of_the_squared_error():
+    expected = quad(lambda e: np.clip(e, -0.5, 2) ** 2 * norm.pdf(e), -9, 9)[0]
+    found = censored_share(
+        np.ones((1, 1)), np.full((1, 1), 4.0), np.array([[0.0], [5]])
+    )
+    assert_allclose(found, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("params", "words"),
+    [
+        ({"monotonic_cst": {"kind": 1}}, "column 'kind', which is categorical"),
+        ({"convex_cst": {"b": 1}}, "convex_cst names 'b'"),
+        ({"output_bounds": (1, 0)}, "output_bounds.*reversed"),
+        ({"output_bounds": {"z": (0, 1)}}, "output_bounds names 'z'"),
+    ],
+)
+def test_a_bad_constraint_is_named(params, words):
+    frame = pd.DataFrame({"a": X[:, 0], "kind": pd.Categorical([*"uvuvuv"])})
+    with pytest.raises(ValueError, match=words):
+        TangentSurrogate(**params).fit(frame, X[:, 0])
