@@ -5,6 +5,9 @@ Option prices and deltas from Monte Carlo paths
 Each row is a single simulated path: a very noisy price, and its pathwise delta. The
 regressor averages the noise away, and the deltas tell it the shape. Black and Scholes'
 formula gives the truth to compare with.
+
+A call's price is never negative, rises with the spot and is convex in it. A model that
+is told so leaves no arbitrage between spots, however far from the paths.
 """
 
 import matplotlib.pyplot as plt
@@ -22,12 +25,18 @@ end = spot * np.exp(volatility * rng.standard_normal(spot.shape) - volatility**2
 payoff = np.maximum(end[:, 0] - strike, 0)
 tangents = Tangents.from_jacobian(spot, payoff, (end > strike) * end / spot)
 
+known = {"monotonic_cst": [1], "convex_cst": [1], "output_activation": "relu"}
 models = {
-    "payoffs alone": TangentMLPRegressor(random_state=0).fit(spot, payoff),
-    "payoffs and deltas": TangentMLPRegressor(random_state=0).fit(
+    "payoffs alone": TangentMLPRegressor(random_state=0, **known).fit(spot, payoff),
+    "payoffs and deltas": TangentMLPRegressor(random_state=0, **known).fit(
         spot, payoff, tangents=tangents
     ),
 }
+
+wide, model = np.linspace(0, 500, 1000)[:, None], models["payoffs and deltas"]
+greeks = model.predict(wide), model.predict_jacobian(wide), model.predict_hessian(wide)
+least = [float(values.min()) for values in greeks]
+print("The least price, delta and gamma for spots up to 500:", least)
 
 # %%
 

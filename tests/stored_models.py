@@ -65,6 +65,8 @@ MIXED = np.array(
     [["a", 1e9 + 1, 0.1], ["b", 1e9 + 2, np.nan], ["a", 1e9, -0.0]], object
 )
 
+WIDE = np.c_[X[:, 0] > 0.5, np.sin(X @ np.arange(520).reshape(4, 130) / 99)]
+
 
 def gradients():
     return Tangents.from_jacobian(X, y, np.cos(X))
@@ -179,6 +181,9 @@ def other_objects():
         ),
         "unfitted": [kind() for kind in (*KINDS, TangentSurrogate, DifferentialPCA)],
         "variants": variants(),
+        "wide": TangentSurrogate(3, categorical_features=[0], random_state=0).fit(
+            WIDE, y, tangents=Tangents.from_jacobian(WIDE, y, np.cos(3 * WIDE) / 50)
+        ),
         "displays": [
             ParityDisplay(y, y + 1, X, X + 1),
             SensitivityDisplay(X[0], list("abcd")),
@@ -211,6 +216,7 @@ def variants():
     slopes = np.zeros((60, 3, 4))
     slopes[:, 0, :2], slopes[:, 1, 0] = np.c_[a**0, 2 * b], np.sign(a - 0.5)
     slopes[:, 2] = [0, 1, 0, 0] + 0.01 * 30 ** a[:, None] * rng.normal(size=(60, 4))
+    field = np.outer(noisy, np.linspace(1, 2, 70)) + np.outer(noise, np.arange(70) % 2)
     return [
         TangentSurrogate(hidden_layer_sizes=(4,), random_state=0).fit(X, both),
         TangentSurrogate(3, hidden_layer_sizes=(4,), random_state=0).fit(
@@ -227,6 +233,12 @@ def variants():
         TangentSurrogate(1, hidden_layer_sizes=(8,), random_state=0).fit(
             rows, odd, tangents=Tangents.from_jacobian(rows, odd, slopes)
         ),
+        small(monotonic_cst=[1, 0, 1, 0], convex_cst=[0, -1, 0, 0]).fit(X, y),
+        small(TangentMLPClassifier).fit(X, y > 1.8, logits=9 * (y - 1.8)),
+        TangentSurrogate(
+            1, monotonic_cst=[0, 0, 1, 0], output_bounds=(0.5, None), random_state=0
+        ).fit(X[:12], X[:12, 0] + noise[:12] ** 2),
+        TangentSurrogate(2, random_state=0).fit(X[:12], field[:12]),
     ]
 
 
@@ -252,6 +264,8 @@ def behaviour(name, thing, model):
         ]
     if name == "unfitted":
         return [[len(clone(one).get_params()) > 0 for one in thing]]
+    if name == "wide":
+        return [*thing.predict(WIDE[:5], True), thing.predict_jacobian(WIDE[:1])[:, 1:]]
     if name == "variants":
         return [answer for model in thing for answer in answers(model)]
     if name == "displays":

@@ -28,7 +28,26 @@ EXAMPLES = {
     ),
     "option_prices": (
         {"N_PATHS": 1000},
-        lambda found: found["errors"]["payoffs and deltas"][1] < 0.06,
+        lambda found: (
+            found["errors"]["payoffs and deltas"][1] < 0.06 and min(found["least"]) >= 0
+        ),
+    ),
+    "random_medium": ({"N_RUNS": 12, "SIDE": 12}, improves),
+    "field": (
+        {"SIDE": 9},
+        lambda found: found["error"].max() < 0.2 * found["mean"].max(),
+    ),
+    "pareto": (
+        {"N_BATCHES": 1, "N_MEMBERS": 2},
+        lambda found: found["front"].index.max() >= 12,
+    ),
+    "reliability": (
+        {"N_BATCHES": 2, "N_MEMBERS": 2},
+        lambda found: 0.4 < found["estimates"][-1] / found["truth"] < 2.5,
+    ),
+    "distillation": (
+        {"N_ROWS": 30, "SETTINGS": {"alpha": 1e-4, "mu": 1, "solver": "adam"}},
+        improves,
     ),
     "error_bars": ({"N_MEMBERS": 2}, improves),
     "design_loop": (

@@ -15,8 +15,9 @@ from .._utils._threads import one_scipy_thread
 from ._validation import Data
 
 _MOST_ROWS, _MOST_OBSERVATIONS, _MOST_COLUMNS = 600, 5000, 150
-# A small network's bars have not been calibrated, so a wrong slope must be this steep.
-_LEAST_SLOPE = 0.15
+# A small network's bars have not been calibrated, so a wrong slope must be this steep,
+# at this share of the rows.
+_LEAST_SLOPE, _LEAST_SHARE = 0.15, 0.03
 
 
 def check_shape(problem: Problem, data: Data) -> None:
@@ -45,4 +46,5 @@ def check_shape(problem: Problem, data: Data) -> None:
         data.columns.get("feature_names_in_"),
         data.targets.attributes["_output_names"],
     )
+    found = [one for one in found if len(one.rows) >= _LEAST_SHARE * len(index)]
     warn_of_contradictions(found, *names, m)

@@ -24,6 +24,8 @@ from ._layer_checks import as_layer
 
 # The activations that rise and are convex, and the others that rise.
 _CONVEX, _RISING = (Identity, Ramp, Softplus, Exponential), (Tanh, Logistic)
+# The deviation of a hidden unit's input at the start.
+_SPREAD = 3.0
 
 
 class Role(enum.IntEnum):
@@ -149,7 +151,7 @@ def start_inside(network: Network, theta: Array, rng: np.random.Generator) -> Ar
             # A few large weights make the units differ.
             arrays[0][:] *= np.abs(arrays[0]) ** (0 < i < last)
             z = x @ arrays[0]
-            factors = (0.3 if i == last else 1.5) / z.std(axis=0).clip(1e-3)
+            factors = (0.3 if i == last else _SPREAD) / z.std(axis=0).clip(1e-3)
             arrays[0][:] *= factors
             arrays[1][:] = (
                 rng.normal(0, i < last, len(factors)) - z.mean(axis=0) * factors

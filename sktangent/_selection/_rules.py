@@ -22,7 +22,7 @@ from ._weights import OWN_PARAMETERS, has_evidence
 # Past this many multiplications in one sweep over all rows, Adam gets further than
 # L-BFGS in the same time.
 LBFGS_SWEEP = 1.5e7
-_SMALL_WIDTH, _SHAPED_WIDTH = 20, 40
+_SMALL_WIDTH, _SHAPED_WIDTH = 20, 30
 # "auto" decays by this over the number of rows.
 _DECAY = 0.1
 # A stream repeats rows, so it is taken to have no more than so many, or than its
@@ -38,8 +38,8 @@ def default_architecture(
     """Return the network that suits the data and the solver."""
     first = min(max(2 * problem.source.X.shape[1], _SMALL_WIDTH), 64)
     small = of_sizes((first, *[_SMALL_WIDTH] * 3))
-    if small.shape:  # Its units have roles, so a layer needs more; depth trains badly.
-        return of_sizes((_SHAPED_WIDTH * n_kinds(small.shape),) * 2)
+    if small.shape:  # Its units have roles, so a layer needs more.
+        return of_sizes((_SHAPED_WIDTH * n_kinds(small.shape),) * 3)
     if (request.solver or default_solver(problem, small, request)).has_curvature:
         return small
     if small.input_layers and small.head.task is Task.CLASSES:

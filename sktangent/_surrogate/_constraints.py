@@ -82,7 +82,8 @@ class Correction:
     def _solutions(
         self, added: list[MeanNetwork], n_rounds: Sequence[int], seed: int
     ) -> list[Solution]:
-        terms, found = [*self.committee.networks, *added], []
+        terms = [*self.committee.networks, *added]
+        found: list[Solution] = []
         for stage, count in zip(self._stages, n_rounds, strict=True):
             if found and not found[-1].lacking.any():
                 return [*found, found[-1]._replace(factors=0 * found[-1].factors)]
