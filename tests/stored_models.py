@@ -7,6 +7,7 @@ pickles, but not the other way round. It never replaces a file.
 import copy
 import operator
 import pickle
+from functools import cache
 from pathlib import Path
 from zipfile import ZIP_DEFLATED
 
@@ -65,7 +66,7 @@ MIXED = np.array(
     [["a", 1e9 + 1, 0.1], ["b", 1e9 + 2, np.nan], ["a", 1e9, -0.0]], object
 )
 
-WIDE = np.c_[X[:, 0] > 0.5, np.sin(X @ np.arange(520).reshape(4, 130) / 99)]
+WIDE = np.c_[X[:, 0] > 0.5, np.sin(X @ np.arange(520).reshape(4, 130) / 99)][:12]
 
 
 def gradients():
@@ -161,6 +162,7 @@ def resumed(name, model):
     return [*warm, *answers(model), np.array(network.loss_curve_)]
 
 
+@cache
 def other_objects():
     scorer = make_tangent_scorer(gradients())
     search = GridSearchCV(small(), {"mu": [0, 1]}, scoring=scorer, cv=2)
@@ -181,9 +183,6 @@ def other_objects():
         ),
         "unfitted": [kind() for kind in (*KINDS, TangentSurrogate, DifferentialPCA)],
         "variants": variants(),
-        "wide": TangentSurrogate(3, categorical_features=[0], random_state=0).fit(
-            WIDE, y, tangents=Tangents.from_jacobian(WIDE, y, np.cos(3 * WIDE) / 50)
-        ),
         "displays": [
             ParityDisplay(y, y + 1, X, X + 1),
             SensitivityDisplay(X[0], list("abcd")),
@@ -194,6 +193,7 @@ def other_objects():
             TrainingCurveDisplay(curves.loss_terms_),
             SpectrumDisplay(pca.explained_variance_ratio_, 2),
         ],
+        "surrogates": surrogates(),
     }
 
 
@@ -216,7 +216,6 @@ def variants():
     slopes = np.zeros((60, 3, 4))
     slopes[:, 0, :2], slopes[:, 1, 0] = np.c_[a**0, 2 * b], np.sign(a - 0.5)
     slopes[:, 2] = [0, 1, 0, 0] + 0.01 * 30 ** a[:, None] * rng.normal(size=(60, 4))
-    field = np.outer(noisy, np.linspace(1, 2, 70)) + np.outer(noise, np.arange(70) % 2)
     return [
         TangentSurrogate(hidden_layer_sizes=(4,), random_state=0).fit(X, both),
         TangentSurrogate(3, hidden_layer_sizes=(4,), random_state=0).fit(
@@ -235,10 +234,23 @@ def variants():
         ),
         small(monotonic_cst=[1, 0, 1, 0], convex_cst=[0, -1, 0, 0]).fit(X, y),
         small(TangentMLPClassifier).fit(X, y > 1.8, logits=9 * (y - 1.8)),
-        TangentSurrogate(
-            1, monotonic_cst=[0, 0, 1, 0], output_bounds=(0.5, None), random_state=0
-        ).fit(X[:12], X[:12, 0] + noise[:12] ** 2),
-        TangentSurrogate(2, random_state=0).fit(X[:12], field[:12]),
+    ]
+
+
+def surrogates():
+    """Return one of many inputs and a category, one of a field, and a monotone one."""
+    noise, quick = np.cos(np.arange(12) ** 2), {"random_state": 0}
+    field = np.outer(y[:12], np.linspace(1, 2, 70)) + np.outer(noise, np.arange(70) % 2)
+    known = {"monotonic_cst": [0, 0, 1, 0], "output_bounds": (0.5, None)}
+    slopes = Tangents.from_jacobian(WIDE, y[:12], np.cos(3 * WIDE) / 50)
+    return [
+        TangentSurrogate(2, categorical_features=[0], **quick).fit(
+            WIDE, y[:12], tangents=slopes
+        ),
+        TangentSurrogate(2, **quick).fit(X[:12], field),
+        TangentSurrogate(1, hidden_layer_sizes=(4,), **known, **quick).fit(
+            X[:12], X[:12, 0] + noise**2
+        ),
     ]
 
 
@@ -264,8 +276,9 @@ def behaviour(name, thing, model):
         ]
     if name == "unfitted":
         return [[len(clone(one).get_params()) > 0 for one in thing]]
-    if name == "wide":
-        return [*thing.predict(WIDE[:5], True), thing.predict_jacobian(WIDE[:1])[:, 1:]]
+    if name == "surrogates":
+        pairs = zip(thing, [0.9 ** (WIDE % 1 > 0) * WIDE, X[20:], X[20:]], strict=True)
+        return [answer for one, rows in pairs for answer in one.predict(rows, True)]
     if name == "variants":
         return [answer for model in thing for answer in answers(model)]
     if name == "displays":

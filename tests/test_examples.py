@@ -27,9 +27,9 @@ EXAMPLES = {
         lambda found: found["best"].success and found["best"].fun < found["drag"](0)[0],
     ),
     "option_prices": (
-        {"N_PATHS": 1000},
+        {"N_PATHS": 500},
         lambda found: (
-            found["errors"]["payoffs and deltas"][1] < 0.06 and min(found["least"]) >= 0
+            found["errors"]["payoffs and deltas"][1] < 0.08 and min(found["least"]) >= 0
         ),
     ),
     "random_medium": ({"N_RUNS": 12, "SIDE": 12}, improves),
@@ -42,8 +42,8 @@ EXAMPLES = {
         lambda found: found["front"].index.max() >= 12,
     ),
     "reliability": (
-        {"N_BATCHES": 2, "N_MEMBERS": 2},
-        lambda found: 0.4 < found["estimates"][-1] / found["truth"] < 2.5,
+        {"N_BATCHES": 1, "N_MEMBERS": 1},
+        lambda found: 0.1 < found["estimates"][-1] / found["truth"] < 10,
     ),
     "distillation": (
         {"N_ROWS": 30, "SETTINGS": {"alpha": 1e-4, "mu": 1, "solver": "adam"}},

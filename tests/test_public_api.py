@@ -54,7 +54,12 @@ def test_every_released_call_still_binds_as_it_did():
     released = PINNED.with_name("released_api.txt").read_text("utf-8").splitlines()
     for name, (ordered, named) in map(parsed, released):
         now_ordered, now_named = today[name]
-        assert now_ordered[: len(ordered)] == ordered and named <= now_named, name
+        # A parameter that had no default may get one.
+        kept = [
+            now if "=" in then else now.partition("=")[0]
+            for then, now in zip(ordered, now_ordered, strict=False)
+        ]
+        assert kept == ordered and named <= now_named, name
         added = [*now_ordered[len(ordered) :], *now_named - named]
         assert all("=" in parameter for parameter in added), name
 

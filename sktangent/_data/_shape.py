@@ -29,6 +29,8 @@ class ShapeConstraints(NamedTuple):
         sizes: tuple[int, int],
     ) -> ShapeConstraints | None:
         """Read an estimator's parameters, for (m, d) outputs and features."""
+        if all(getattr(estimator, name, None) is None for name in PARAMETERS):
+            return None
         tables = np.zeros((2, *sizes), int)
         for table, name in zip(tables, PARAMETERS, strict=True):
             given: Any = getattr(estimator, name, None)

@@ -66,7 +66,10 @@ def designs_for(
     if observations.size <= _budget.EXACT_STEPS and not options.n_members:
         designs.remove(deep)  # It needs many observations to earn its time.
     networks = [design for design in designs if design not in processes]
-    designs = designs if _affords_processes(observations) else networks
+    # A process learns each output alone, so cheap runs would teach it nothing.
+    n_values = observations.has_value.sum(axis=0)
+    is_even = 2 * n_values.min() > n_values.max()
+    designs = designs if is_even and _affords_processes(observations) else networks
     endless = itertools.chain(designs, itertools.cycle(networks))
     return [*itertools.islice(endless, options.n_members or len(designs)), PLANE]
 

@@ -32,7 +32,7 @@ OTHERS += ["report", "network"]
 # The format in which each first appears.
 OTHERS = dict.fromkeys(OTHERS, 1)
 OTHERS |= dict.fromkeys(["activations", "unfitted", "variants", "displays"], 2)
-OTHERS |= {"wide": 3}
+OTHERS |= {"surrogates": 3}
 MODELS = dict.fromkeys(MODELS, 1) | {"newton": 2, "surrogate": 2, "reduced": 2}
 MODELS |= {"signals": 2, "frozen": 2, "masked": 2}
 VERSIONS = range(1, _storage.FORMAT_VERSION + 1)
@@ -147,7 +147,9 @@ def test_other_released_objects_do_what_they_did(version, name):
     thing, expected = stored(version, name)
     found = behaviour(name, thing, stored(version, "regressor")[0])
     # A process's error bars lose digits to cancellation.
-    assert_all_close(found, expected, 1e-6 if name == "variants" else 1e-9)
+    assert_all_close(
+        found, expected, {"variants": 1e-6, "surrogates": 1e-3}.get(name, 1e-9)
+    )
 
 
 @each_format

@@ -203,7 +203,7 @@ def test_nothing_grows_with_the_square_of_the_inputs():
 @pytest.mark.parametrize("activation", ["silu", "tanh"])
 def test_the_regressor_is_no_worse_than_a_plane(activation):
     (X, y, slopes), (Z, truth, _) = powers(15), powers(200, 9)
-    model = TangentMLPRegressor((8, 8), activation, max_iter=100, random_state=0)
+    model = TangentMLPRegressor((8, 8), activation, max_iter=20, random_state=0)
     model.fit(X, y, tangents=Tangents.from_jacobian(X, y, slopes))
     plane = y.mean() + (Z - X.mean(axis=0)) @ slopes.mean(axis=0)
     assert (

@@ -100,8 +100,9 @@ def test_the_widening_is_the_factor_that_the_errors_have(of_values, of_slopes):
     errors = (sizes * rng.standard_normal((1500, 3)))[:, :, None]
     held = HeldOut(np.arange(1500), errors, 1 + 0 * errors, 1e-5 + 0 * errors)
     found = Calibration.of(held, seen, held.noises[0], 0, Breaks.none(2)).widening
-    # Each kind borrows from the other, so the larger factor is found best.
-    assert 0.6 < found.max() / sizes.max() < 1.3
+    # Each kind borrows from the other, so the larger factor is found best. One
+    # below one is believed only in part.
+    assert 0.6 < found.max() / max(sizes.max(), sizes.max() ** 0.75) < 1.3
     assert np.sign(round(np.log(found[0, 0] / found[1, 0]), 1)) == np.sign(
         of_values - of_slopes
     )

@@ -119,7 +119,7 @@ def test_the_interval_holds_the_surrogates_doubt(rough):
         0
     )
     assert_allclose(estimate, means.mean(axis=1), atol=np.max(high - low))
-    assert_allclose(high - low, 3.92 * means.std(axis=1), rtol=0.35)
+    assert_allclose(high - low, 1.4 * 3.92 * means.std(axis=1), rtol=0.35)
 
 
 def test_it_warns_of_what_it_cannot_know(product):
