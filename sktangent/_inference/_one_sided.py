@@ -26,7 +26,7 @@ from ._posterior import MeanNetwork, Responsive
 # A bend is the change in slope between so far behind a row and so far ahead.
 _STEP = 0.02
 # An observation holds by this share of the usual failure, to cover the rows around it.
-_MARGIN = 0.2
+_MARGIN = 0.1
 # So much of the search lies on each pair of the box's faces, where errors are largest.
 _ON_FACES = 0.3
 _RIDGE = 1e-7

@@ -31,6 +31,8 @@ FEW_ROWS, _LOW_NOISE, _LOW_DECAY = 120, 0.02, 0.04
 _EVIDENCE_MARGIN = 0.5
 # The lead of less decay, or of more decay than the evidence asks for.
 _MARGIN = 1.0
+# Under constraints, the search of λ starts this far below the evidence's.
+_SHAPED_DECAY = 50
 
 
 def choose_for_values(
@@ -80,6 +82,8 @@ def choose_for_values(
         # Adam stops far short of the minimum that the evidence is about, and may need
         # much more decay to get as smooth.
         first = _candidate(plan, rows, by_evidence().settings, request)
+        if settings.architecture.shape:  # Weights of one sign must be larger to bend.
+            first = first.but(alpha=first.settings.alpha / _SHAPED_DECAY)
         best = comparison.best(first, first.larger_decays(), _MARGIN)
         if comparison.beats(Ridge(rows), best):
             best = _decayed(comparison, best)

@@ -191,7 +191,7 @@ class TangentSurrogate(FittedSurrogate):
         knowledge = Knowledge.of(self, raw, categories, plain_labels_of(X))
         job = outline(raw, categories.levels, self.n_members, self.hidden_layer_sizes)
         fit, is_warm = self._unconstrained(
-            raw, scope, options, job, knowledge.is_curved
+            raw, scope, options, job, knowledge
         )
         fit = knowledge.imposed(fit)
         # A fit of many inputs or outputs holds all rows out again.
@@ -226,17 +226,17 @@ class TangentSurrogate(FittedSurrogate):
         scope: Scope,
         options: SurrogateOptions,
         job: dict[str, Any],
-        is_raw: Any,
+        knowledge: Knowledge,
     ) -> tuple[Fit, bool]:
         """Return the fit, and whether it has gone on from the last one."""
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
         is_warm = is_warm and is_same_job(job, self._race)
         recipes = self._race["recipes"] if is_warm else None
-        if is_large(raw):
+        if is_large(raw, bool(knowledge.shape)):
             if recipes and not is_expected(raw, self._predictor, self._runs["X"]):
                 recipes = None
             return large_fit(raw, scope.outliers, options, recipes), bool(recipes)
-        warm = None
+        warm, is_raw = None, knowledge.is_curved
         if is_warm and not (
             recipes or np.any(self._predictor.logarithms.floors * is_raw)
         ):

@@ -112,8 +112,8 @@ class Correction:
     def variance_share(self, x: Array) -> Array:
         """Return the calibrated variance at some scaled rows, over the committee's.
 
-        The observations lower it. What the runs were against, and so the loose process
-        had to do, is error.
+        The observations lower it. A correction beyond the committee's own bar shows
+        that bar to be wrong, and counts as error.
         """
         f, j, share = Functional.values(x), self.output, np.ones(len(x))
         variances = self.committee.variance(f)[:, 0, j] + 1e-300
@@ -124,12 +124,7 @@ class Correction:
             ).sum(1)
             known *= self.committee.calibration.widening[0, j] ** 2
             share -= (1 - _LEFT) * (known / variances).clip(0, 1)
-        return share + summed(self._forced, f, j)[:, 0] ** 2 / variances
-
-    @cached_property
-    def _forced(self) -> list[MeanNetwork]:
-        first, second = self.solutions
-        return self._terms([first._replace(factors=0 * first.factors), second])
+        return np.maximum(share, summed(self.networks, f, j)[:, 0] ** 2 / variances)
 
     @cached_property
     def _feasible(self) -> list[list[MeanNetwork]]:

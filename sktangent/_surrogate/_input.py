@@ -96,13 +96,13 @@ def _check_size(n: int, d: int, m: int, per_row: int) -> None:
             )
 
 
-def is_large(data: Data) -> bool:
+def is_large(data: Data, prefers_race: bool) -> bool:
     """Tell whether the runs have too many inputs or outputs for the race."""
     (n, d), values = data.X.shape, np.asarray(data.targets.values)
     m, k = values.shape[1], sum(some.shape[1] for some in data.tangents)
     if d > _RACE_FEATURES or m > _RACE_OUTPUTS or m * (1 + k) > _RACE_ROW:
         return True
-    if not k or (slopes := data.tangents[0].targets) is None:
+    if prefers_race or not k or (slopes := data.tangents[0].targets) is None:
         return False
     # From few runs with derivatives, a shared kernel is ahead well before the limits.
     gaps = np.isnan(np.hstack([values[:, None], slopes]))

@@ -56,7 +56,7 @@ class Knowledge(NamedTuple):
                         "which is categorical and so has no order. Give it 0, or "
                         "encode it as a number."
                     )
-        if shape and is_large(raw):
+        if shape and is_large(raw, True):
             raise ValueError(
                 "The surrogate cannot hold monotonic_cst or convex_cst with this many "
                 "inputs or outputs. Use TangentMLPRegressor, which guarantees them."
@@ -83,10 +83,11 @@ class Knowledge(NamedTuple):
             for order, signs in enumerate(self.shape)
             for j in np.flatnonzero(signs[output]).tolist()
         ]
-        ends = zip((1, -1), limits[:, output].tolist(), strict=True)
-        return found and found + [
-            Condition(0, 0, *end) for end in ends if np.isfinite(end[1])
-        ]
+        # A cut keeps any slope, but a cut from above is not convex.
+        for sign, level in zip((1, -1), limits[:, output].tolist(), strict=True):
+            if np.isfinite(level) and -sign in self.shape.convex[output]:
+                found.append(Condition(0, 0, sign, level))
+        return found
 
     def imposed(self, fit: Fit) -> Fit:
         """Return a fit that keeps the constraints. Warn where the runs do not."""
