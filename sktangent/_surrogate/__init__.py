@@ -190,9 +190,7 @@ class TangentSurrogate(FittedSurrogate):
         raw, categories = validated(self, X, y, sample_weight, tangents)
         knowledge = Knowledge.of(self, raw, categories, plain_labels_of(X))
         job = outline(raw, categories.levels, self.n_members, self.hidden_layer_sizes)
-        fit, is_warm = self._unconstrained(
-            raw, scope, options, job, knowledge
-        )
+        fit, is_warm = self._unconstrained(raw, scope, options, job, knowledge)
         fit = knowledge.imposed(fit)
         # A fit of many inputs or outputs holds all rows out again.
         earlier = self._held_out if is_warm and not fit.recipes else None

@@ -54,8 +54,12 @@ class Calibration(NamedTuple):
         """
         share = (2 * lost / split(noise).values).clip(seen.scarcity, 1)
 
-        def misfit_in(noise: Array) -> Array:
+        def misfit_in(noise: Array, share: Array | float = share) -> Array:
             return noise * np.maximum(_MISFIT / (noise + _MISFIT), share)
+
+        def by_kind(table: Array) -> Array:
+            values, slopes = split(table)
+            return np.array([values, slopes.sum(axis=0) / max(len(slopes), 1)])
 
         own = misfit_in(held.noises)
         local = breaks.variance(seen.functional.take(held.rows), seen.n_outputs, True)
@@ -70,12 +74,11 @@ class Calibration(NamedTuple):
             slopes /= max(np.count_nonzero(split(seen.counts).derivatives[:, j]), 1)
             both = values + _BORROWED * slopes, slopes + _BORROWED * values
             widening.append([*map(_factor, both)])
-        doubt = few_runs_factor(split(seen.counts).values)
-        values, slopes = split(misfit_in(noise))
-        misfit = np.array([values, slopes.sum(axis=0) / max(len(slopes), 1)])
-        return cls(
-            np.transpose(widening) * doubt, misfit, np.ptp(seen.x, axis=0) == 0, breaks
-        )
+        factors = np.transpose(widening) * few_runs_factor(split(seen.counts).values)
+        # No factor narrows a bar to less than the model's misfit at its own exact runs.
+        least = by_kind(misfit_in(noise, 0)) / factors**2
+        misfit = np.maximum(by_kind(misfit_in(noise)), least)
+        return cls(factors, misfit, np.ptp(seen.x, axis=0) == 0, breaks)
 
     @classmethod
     def plain(cls, seen: Observations) -> Calibration:

@@ -255,3 +255,11 @@ def test_a_warm_start_far_from_the_old_runs_starts_anew():
     model = fit(quick(warm_start=True), X[:12], y[:12], slopes[:12] / 4)
     cold = fit(quick(), X, y, slopes / 4)
     assert_array_equal(fit(model, X, y, slopes / 4).predict(X), cold.predict(X))
+
+
+def test_no_factor_narrows_a_bar_below_the_misfit_at_exact_runs(monkeypatch):
+    monkeypatch.setattr("sktangent._surrogate._calibration._factor", lambda _: 1e-3)
+    X = square(20)
+    model = fit(quick(), X, np.exp(X).sum(axis=1), np.exp(X))
+    misfit = min(model.noise_[0], 2e-4 * np.exp(X).sum(axis=1).std())
+    assert model.predict(X, return_std=True)[1].min() > misfit / 2
