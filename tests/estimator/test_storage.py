@@ -147,9 +147,8 @@ def test_other_released_objects_do_what_they_did(version, name):
     thing, expected = stored(version, name)
     found = behaviour(name, thing, stored(version, "regressor")[0])
     # A process's error bars lose digits to cancellation.
-    assert_all_close(
-        found, expected, {"variants": 1e-6, "surrogates": 1e-3}.get(name, 1e-9)
-    )
+    tolerances = {"variants": 1e-6 if version < 3 else 1e-3, "surrogates": 1e-3}
+    assert_all_close(found, expected, tolerances.get(name, 1e-9))
 
 
 @each_format

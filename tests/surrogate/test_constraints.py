@@ -34,15 +34,31 @@ def model():
     return fit(X, *hinge(X), **KNOWN)
 
 
-def test_the_mean_keeps_what_a_free_fit_breaks(model):
-    free = fit(X, *hinge(X))
+@pytest.fixture(scope="module")
+def free():
+    return fit(X, *hinge(X))
+
+
+def test_bars_narrow_where_the_runs_leave_the_shape_open():
+    X, y = np.arange(8.0)[:, None], [0, 0.1, 0, 0.1, 0.05, 1, 2.1, 3]
+    rows, models = np.linspace(0, 4, 50)[:, None], []
+    for signs in (None, [1]):
+        model = TangentSurrogate(2, hidden_layer_sizes=(6,), monotonic_cst=signs)
+        models.append(model.set_params(random_state=0).fit(X, y))
+    free, known = (model.predict(rows, return_std=True)[1] for model in models)
+    assert known.mean() < 0.99 * free.mean()
+
+
+def test_the_mean_keeps_what_a_free_fit_breaks(model, free):
     assert free.predict_hessian(GRID).min() < -0.01
     assert model.predict(np.linspace(-50, 50, 99)[:, None]).min() >= 0
     assert model.predict_jacobian(GRID).min() >= 0
     assert np.diff(model.predict(GRID[::10]), 2).min() >= -1e-7
     mean, std = model.predict(GRID, return_std=True)
     assert_allclose(mean, hinge(GRID)[0], atol=0.01)
-    assert std.mean() < free.predict(GRID, return_std=True)[1].mean()
+    # Clear of the bound, a bar passes the free one by no more than the correction.
+    before, bars = free.predict(GRID, return_std=True)
+    assert (std / (bars + abs(mean - before)))[GRID[:, 0] > 0.7].max() < 1.1
     assert_allclose(
         model.predict(GRID[::50], return_cov=True)[1].diagonal(), std[::50] ** 2
     )
@@ -51,11 +67,11 @@ def test_the_mean_keeps_what_a_free_fit_breaks(model):
     assert_allclose(model.predict_jacobian(rows), expected, atol=1e-3)
 
 
-def test_draws_keep_them_too(model):
+def test_draws_keep_them_too(model, free):
     draws = model.sample_y(GRID[::10], 20)
     assert draws.min() >= 0 and np.diff(draws, axis=0).min() >= -1e-7
     assert np.diff(draws, 2, axis=0).min() >= -1e-6
-    assert draws.std(axis=1).mean() > 0.1 * model.predict(GRID, True)[1].mean()
+    assert draws.std(axis=1).mean() > 0.1 * free.predict(GRID, True)[1].mean()
 
 
 def test_they_are_stored_and_imposed_again_by_a_warm_start(model):
