@@ -33,10 +33,10 @@ _MOST_ROWS = 1000
 
 
 class Knowledge(NamedTuple):
-    """The constraints on the shape, and the outputs' `bounds`, (2, m), or None."""
+    """The constraints on the shape, and the outputs' `bounds`, (2, m)."""
 
     shape: ShapeConstraints | None
-    bounds: Array | None
+    bounds: Array
     features: list[Any] | None
 
     @classmethod
@@ -69,7 +69,7 @@ class Knowledge(NamedTuple):
                 bounds[:, j] = ends
         elif given is not None:
             bounds.T[:] = checked_pair(given, "output_bounds", True)
-        return cls(shape, bounds if np.isfinite(bounds).any() else None, labels)
+        return cls(shape, bounds, labels)
 
     @property
     def is_curved(self) -> Any:
@@ -93,12 +93,8 @@ class Knowledge(NamedTuple):
         """Return a fit that keeps the constraints. Warn where the runs do not."""
         model, values = fit.predictor, np.asarray(fit.data.targets.values)
         (offset, scale), committee, found = model.outputs, model.committee, []
-        bounds = (
-            np.tile([[-np.inf], [np.inf]], len(scale))
-            if self.bounds is None
-            else self.bounds
-        )
-        if self.bounds is not None:
+        bounds, is_bounded = self.bounds, np.isfinite(self.bounds).any()
+        if is_bounded:
             # Noise may well carry single runs past a bound.
             excess = np.abs(values - values.clip(*bounds)) * fit.counts
             is_out = excess > _NOISES * fit.errors["noise_"] + _LEAST_EXCESS * scale
@@ -126,7 +122,9 @@ class Knowledge(NamedTuple):
                         corrections.append(unsolved.solved(is_wrong))
         names = fit.data.targets.attributes["_output_names"]
         warn_of_contradictions(found, self.features, names, len(scale))
-        model = replace(model, corrections=corrections, bounds=self.bounds)
+        model = replace(
+            model, corrections=corrections, bounds=bounds if is_bounded else None
+        )
         return fit._replace(
             predictor=model, held=np.array([fit.held[0].clip(*bounds), fit.held[1]])
         )

@@ -40,6 +40,10 @@ _SCORE_GAP, _DEAR_GAP, _RISK_GAP = 4.0, 2.0, 0.1
 # The plane goes on while its log evidence is within this, or its risk is the least.
 _DECISIVE = 10.0
 _NO_ROWS = np.empty(0, int)
+NONE_FITTED = (
+    "No member could be fitted: the numbers overflowed. Look in y, tangents and "
+    "sample_weight for entries of an absurd size."
+)
 
 
 class Entrant(NamedTuple):
@@ -215,10 +219,7 @@ class Race:
         designs = designs_for(self.observations, self.screening, self.options)
         started, rows = self._started(designs, self._without(a, b), a, 0)
         if not (entrants := [e for e in started if e]):
-            raise ValueError(
-                "No member could be fitted: the numbers overflowed. Look in y, "
-                "tangents and sample_weight for entries of an absurd size."
-            )
+            raise ValueError(NONE_FITTED)
         entrants = self._finalists(entrants)
         if len(rows) * self.observations.functional.width <= _budget.EXACT_STEPS:
             self._learn_noise(entrants, rows)

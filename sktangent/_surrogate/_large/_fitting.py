@@ -25,6 +25,7 @@ from .._fitting import Fit, in_raw_units, raw_noises
 from .._input import counts_of, in_logarithms, scaled_problem
 from .._members import NetworkDesign, ProcessDesign
 from .._predictor import Predictor
+from .._race import NONE_FITTED
 from ._bars import Weighed, untested, weighed
 from ._members import StackedMember
 from ._outliers import failed_runs, wild_runs
@@ -73,7 +74,8 @@ def _part(
         if outliers != "drop":
             break
         kinds = np.arange(table.weights.shape[1]).clip(max=1)
-        folds = folds_of(table.without(wild[:, kinds]), options.seed)
+        table = table.without(wild[:, kinds])
+        folds = folds_of(table, options.seed)
         test = CrossValidation(_sample(table), folds, options, False)
     recipes = (recipes or finalists(test)) if folds else [WideRecipe()]
     task, test = delayed(fitted), CrossValidation(table, folds, options, True)
@@ -81,10 +83,7 @@ def _part(
     parts = test.run(recipes) if folds else [None]
     pairs = [(one, h) for one, h in zip(members, parts, strict=True) if one and h]
     if not (pairs or members[0]):
-        raise ValueError(
-            "No member could be fitted: the numbers overflowed. Look in y, tangents "
-            "and sample_weight for entries of an absurd size."
-        )
+        raise ValueError(NONE_FITTED)
     if pairs:
         found = weighed([one for one, _ in pairs], [h for _, h in pairs], test.tested)
     else:
