@@ -12,12 +12,10 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from ..engine._cholesky import cholesky, forward_solve, solve, triangular_inverse
 from ..engine._layer import Array
 
-
-def triangular_inverse(lower: Array) -> Array:
-    """Return the inverse of a lower triangular matrix."""
-    return linalg.lapack.dtrtri(lower, lower=True)[0]
+_PROBES = 32
 
 
 class Curvature:
@@ -38,23 +36,19 @@ class Curvature:
         """
         shift = 1 + damping + 1e-15 * self.trace
         while True:
-            matrix = self.gram.T.copy(order="F")
-            np.einsum("ii->i", matrix)[:] += shift
-            lower, failed = linalg.lapack.dpotrf(matrix, lower=True, overwrite_a=True)
-            if not failed:
-                return lower, shift
-            shift *= 10
+            try:
+                return cholesky(self.gram, shift), shift
+            except linalg.LinAlgError:
+                shift *= 10
 
     def step(self, factor: tuple[Array, float], r: Array, phi: Array) -> Array:
         """Return the δ that minimises ‖r + A·δ‖² + ‖φ + δ‖² + damping·‖δ‖²."""
         (lower, shift), A = factor, self.A
         if not self.is_dual:
-            return -linalg.cho_solve((lower, True), r @ A + phi, check_finite=False)
+            return -solve(lower, r @ A + phi)
         # Woodbury's identity applied to the gradient would cancel all its digits.
         rest = r - A @ phi / shift
-        return (
-            -phi / shift - linalg.cho_solve((lower, True), rest, check_finite=False) @ A
-        )
+        return -phi / shift - solve(lower, rest) @ A
 
     @cached_property
     def _factor(self) -> tuple[Array, float]:
@@ -65,7 +59,7 @@ class Curvature:
         return triangular_inverse(self._factor[0])
 
     def _whitened(self, matrix: Array) -> Array:
-        return linalg.blas.dtrmm(1.0, self._root, matrix, lower=True)
+        return forward_solve(self._factor[0], matrix)
 
     @property
     def log_determinant(self) -> float:
@@ -75,10 +69,7 @@ class Curvature:
     def determined(self) -> Array:
         """Return how far the data fix each parameter: the diagonal of I − H⁻¹."""
         if self.is_dual:
-            half = linalg.blas.dtrmm(
-                1.0, self._root, self.A.T, side=1, lower=True, trans_a=1
-            )
-            return np.einsum("pn,pn->p", half, half)
+            return _squares(self._whitened(self.A))
         return (1 - self._factor[1] * _squares(self._root)).clip(0)
 
     def freedoms(self) -> Array:
@@ -89,17 +80,18 @@ class Curvature:
 
     def rough_freedoms(self) -> Array:
         """Return `freedoms`, or a quicker guess that is good in sums of many."""
-        n, size = self.A.shape
-        if n < 1.5 * size:
+        if self.is_dual or len(self.A) < 10 * _PROBES:
             return self.freedoms()
-        draws = np.random.default_rng(0).choice([-1.0, 1.0], (32, size)) @ self._root
-        return 1 - _squares(draws @ self.A.T) / len(draws)
+        # Hutchinson's probes. Their error is small where a sum is near either end.
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(self.A)))
+        fitted = self.A @ (self._root.T @ (self._root @ (signs @ self.A).T))
+        return 1 - (signs.T * fitted).mean(axis=1)
 
     def settled(self, r: Array, phi: Array) -> Array:
         """Return the residuals at the linearised model's minimum."""
         lower, shift = self._factor
         if self.is_dual:
-            return shift * linalg.cho_solve((lower, True), r - self.A @ phi)
+            return shift * solve(lower, r - self.A @ phi)
         return r + self.A @ self.step(self._factor, r, shift * phi)
 
     def variances(self, S: Array) -> Array:
@@ -113,8 +105,8 @@ class Curvature:
         """Return H⁻¹ times some columns."""
         lower, shift = self._factor
         if not self.is_dual:
-            return shift * linalg.cho_solve((lower, True), columns)
-        return columns - self.A.T @ linalg.cho_solve((lower, True), self.A @ columns)
+            return shift * solve(lower, columns)
+        return columns - self.A.T @ solve(lower, self.A @ columns)
 
 
 def _squares(matrix: Array) -> Array:

@@ -16,6 +16,7 @@ from ..engine._network import Network
 from ..engine._norms import EuclideanNorm
 from ..engine._objective import Objective, TangentTerm
 from ._curvature import Curvature
+from ._functionals import Sweeps
 from ._likelihood import NormalLikelihood
 from ._observations import Observations
 from ._priors import WeightPrior
@@ -30,7 +31,9 @@ class Energy:
         observations: Observations,
         likelihood: NormalLikelihood,
         prior: WeightPrior,
+        sweeps: Sweeps | None = None,
     ) -> None:
+        self.sweeps = sweeps or Sweeps(network)
         self.network, self.observations = network, observations
         self.likelihood, self.prior = likelihood, prior
         self.factors = likelihood.factors(observations)
@@ -39,7 +42,7 @@ class Energy:
 
     def residuals(self, theta: Array) -> Array:
         """Return each residual over its noise, (n, 1 + k, m); zero if unknown."""
-        found = self.observations.functional.of(self.network, theta)
+        found = self.sweeps.table(self.observations.functional, theta)
         return (found - self.observations.targets) * self.factors
 
     def value(self, theta: Array, residuals: Array) -> float:
@@ -61,7 +64,7 @@ class Energy:
         """
         some = self.observations.take(rows)
         factors = self.factors[rows] * math.sqrt(len(self.factors) / some.n_rows)
-        A = some.functional.gradients(self.network, theta, factors)
+        A = self.sweeps.gradients(some.functional, theta, factors)
         A /= self.root
         if cone := self.network._cone:
             A *= cone.is_inside(theta) if is_free is None else is_free

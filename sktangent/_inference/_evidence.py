@@ -108,9 +108,11 @@ def maximize_evidence(
     """Alternate between steps on θ and updates of the likelihood and the prior."""
     steps, mode = NewtonSteps(start.theta, start.damping), start
     with np.errstate(over="ignore", invalid="ignore"), one_scipy_thread():
-        steps.warm_up(Energy(network, observations, *mode.latest), budget.n_warm)
+        energy = Energy(network, observations, *mode.latest)
+        if budget.n_warm:
+            steps.warm_up(energy, budget.n_warm)
         for _ in range(budget.n_rounds):
-            energy = Energy(network, observations, *mode.latest)
+            energy = Energy(network, observations, *mode.latest, energy.sweeps)
             steps.advance(energy, budget.n_steps)
             evidence, proposal = evidence_and_update(energy, steps.theta)
             gain = evidence - mode.log_evidence

@@ -10,7 +10,7 @@ import numpy as np
 from .._utils._memory import row_chunks
 from ..engine._layer import Array
 from ..engine._network import Network
-from ..engine._sweep import ObservationSweep
+from ..engine._sweep import ObservationSweep, ReverseSweep, Sweep
 
 # The sweep takes observations in blocks whose buffers stay in the cache.
 _BLOCK = 256
@@ -98,24 +98,56 @@ class Functional(NamedTuple):
                 found[rows, 1:] = along.swapaxes(0, 1)
         return found[:, self.span]
 
-    def gradients(self, network: Network, theta: Array, factors: Array) -> Array:
+
+class Sweeps:
+    """Applies functionals to a network at many θ, with buffers that are built once.
+
+    One thread may use it at a time.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self.network, self.theta = network, np.empty(network.n_parameters)
+        self._forward: dict[tuple[int, int], Sweep] = {}
+        self._backward: dict[tuple[int, bool], ObservationSweep] = {}
+
+    def _forward_sweep(self, n: int, k: int) -> Sweep:
+        if (n, k) not in self._forward:
+            shared = self.network, self.theta, np.empty_like(self.theta), n
+            is_reverse = self.network.shapes[-1][0] < k
+            sweep = ReverseSweep(*shared, k) if is_reverse else Sweep(*shared, k)
+            self._forward[n, k] = sweep
+        return self._forward[n, k]
+
+    def table(self, f: Functional, theta: Array) -> Array:
+        """As `Functional.of`."""
+        self.theta[:], k = theta, f.v.shape[1]
+        found = np.empty((len(f.x), 1 + k, *self.network.shapes[-1]))
+        for start in range(0, len(found), _BLOCK):
+            x, v, _ = f.take(rows := slice(start, start + _BLOCK))
+            with np.errstate(over="ignore"):
+                sweep = self._forward_sweep(len(x), k).pushed(x, v)
+            found[rows, 0], found[rows, 1:] = sweep.z, sweep.u
+        return found[:, f.span]
+
+    def gradients(self, f: Functional, theta: Array, factors: Array) -> Array:
         """Return the parameter gradient of each entry, times its factor.
 
         `factors` is (n, width, m), and the result has a row for each that is not zero.
         """
-        (x, v, _), (rows, entries, outputs) = self, np.nonzero(factors)
-        directions = entries - self.has_values
+        self.theta[:] = theta
+        (x, v, _), (rows, entries, outputs) = f, np.nonzero(factors)
+        directions = entries - f.has_values
         seeds = np.zeros((2, len(rows), factors.shape[2]))
         kinds = (directions >= 0).astype(int)
         seeds[kinds, np.arange(len(rows)), outputs] = factors[factors != 0]
-        gradients, sweeps = np.empty((len(rows), len(theta))), {}
+        gradients = np.empty((len(rows), len(theta)))
         for start in range(0, len(rows), _BLOCK):
             block = slice(start, start + _BLOCK)
             at = x[rows[block]]
             # A value's tangent has no signal, so any direction serves.
             along = v[rows[block] % len(v), directions[block]] if v.size else at
-            if len(at) not in sweeps:
-                sweeps[len(at)] = ObservationSweep(network, theta, len(at), v.size > 0)
+            if (key := (len(at), v.size > 0)) not in self._backward:
+                self._backward[key] = ObservationSweep(self.network, self.theta, *key)
             e, w = seeds[:, block]
-            sweeps[len(at)].gradients(at, along, e, w, out=gradients[block])
+            self._backward[key].gradients(at, along, e, w, out=gradients[block])
         return gradients

@@ -12,7 +12,7 @@ from ..engine._network import Network
 from ._curvature import Curvature
 from ._energy import Energy
 from ._evidence import Mode
-from ._functionals import Functional
+from ._functionals import Functional, Sweeps
 from ._observations import Observations
 from ._posterior import FittedPosterior, MeanNetwork
 
@@ -47,9 +47,9 @@ class LaplacePosterior(FittedPosterior):
             noise[1:] = self.basis**2 @ noise[1:]
         return noise
 
-    @cached_property
+    @property
     def energy(self) -> Energy:
-        """Minus the log posterior."""
+        """Minus the log posterior. It has buffers, so each caller gets its own."""
         seen = self.observations.rotated(self.basis)
         return Energy(self.network, seen, self.mode.likelihood, self.mode.prior)
 
@@ -62,7 +62,9 @@ class LaplacePosterior(FittedPosterior):
         """Return the gradients of some outputs' entries, in the prior's units."""
         asked = np.zeros((len(f.x), f.width, *self.network.shapes[-1]))
         asked[..., outputs] = 1
-        return f.gradients(self.network, self.mode.theta, asked) / self.energy.root
+        found = Sweeps(self.network).gradients(f, self.mode.theta, asked)
+        found /= np.sqrt(self.mode.prior.precisions)
+        return found
 
     def variance(self, f: Functional) -> Array:
         found = self.curvature.variances(self._whitened(f, slice(None)))

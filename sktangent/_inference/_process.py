@@ -7,6 +7,7 @@ import math
 import numpy as np
 from scipy import linalg
 
+from ..engine._cholesky import cholesky, forward_solve, solve, triangular_inverse
 from ..engine._kernels import JetCovariance, Profile
 from ..engine._layer import Array
 from ..engine._network import Network
@@ -59,9 +60,9 @@ class Process:
         diagonal = np.einsum("ii->i", K)
         self.nugget = _NUGGET * math.sqrt(len(K)) * diagonal
         diagonal += self.variances + self.nugget
-        self.lower = linalg.cholesky(K.T, True, overwrite_a=True, check_finite=False)
+        self.lower = cholesky(K)
         z = z.reshape(-1, m := z.shape[2])[known]
-        self.alpha = linalg.cho_solve((self.lower, True), z, check_finite=False)
+        self.alpha = solve(self.lower, z)
         self.misfits = (z * self.alpha).sum(axis=0)
         self.gains = len(z) / self.misfits.clip(1e-100) if m > 1 else np.ones(1)
         sizes = (targets[self.weights[:, 0] > 0, 0] ** 2).sum(axis=0) + 1e-100
@@ -95,9 +96,9 @@ class Process:
         x, v, targets, *_ = self.observations
         known, shape = self.known, self.weights.shape
         # W = ααᵀ − K⁻¹. LAPACK fills one triangle of it.
-        half = linalg.lapack.dpotri(self.lower, lower=True)[0]
+        half = linalg.lapack.dlauum(triangular_inverse(self.lower).T, overwrite_c=True)[0]
         weighed = self.alpha * np.sqrt(self.shares * self.gains)
-        half = linalg.blas.dsyrk(-1.0, weighed, 1.0, half, lower=True, overwrite_c=True)
+        half = linalg.blas.dsyrk(-1.0, weighed, 1.0, half, overwrite_c=True)
         np.einsum("ii->i", half)[:] /= 2
         half *= -1
         W: Array = np.add(half.T, half, order="C")
@@ -123,6 +124,34 @@ class Process:
         parts = [of_front * self.amplitude / 2, of_bend, of_amplitude, of_noise]
         return self.at.unpacked(np.hstack(parts))
 
+    def information(self) -> Array:
+        """Return the average of the observed and the expected information.
+
+        That is ½·(∂K·α)ᵀK⁻¹(∂K·α), which needs no trace (Gilmour, Thompson and Cullis,
+        1995). Of several outputs it sees the largest.
+        """
+        (x, v, targets, *_), j = self.observations, int(self.shares.argmax())
+        alpha = self.alpha[:, j] * math.sqrt(self.gains[j])
+        table, jet = self._table(alpha), self.ranges.input_warp.jet(self.at.bends, x)
+        stretch, along = np.exp(self.at.stretches), self.covariance.axis_derivatives
+        of_front = np.vstack(
+            [
+                along(table, stretch * jet.f_c, stretch * jet.f_xc[:, None] * v),
+                along(table, self.u, self.v),
+            ]
+        )
+        channels = np.eye(table.shape[1])[:, None]
+        of_bend = np.c_[self.output.f_c[:, j], self.output.f_xc[:, j, None] * targets[:, 1:, j]]
+        changes = [
+            self.amplitude * of_front,
+            -2 * of_bend[None],  # It moves the data, and not their covariance.
+            self.amplitude * np.tensordot(self.covariance.matrix, table)[None],
+            channels * self._table(self.variances * alpha),
+        ]
+        columns = np.vstack(changes).reshape(-1, table.size)[:, self.known].T
+        half = forward_solve(self.lower, columns)
+        return half.T @ half / 2
+
     def expansion(self) -> Array:
         """Return each row's coefficients in the mean, (n, 1 + d, m)."""
         alpha = self._table(self.alpha)
@@ -137,9 +166,7 @@ class Process:
         cross = JetCovariance(self.profile, u, v, self.u, self.v).matrix
         cross = self._with_level(cross)[:, self.known]
         factors = factors * self._slopes(cross[:: f.width] @ self.alpha).f_x
-        own = -self._table(
-            linalg.cho_solve((self.lower, True), factors.ravel() @ cross)
-        )
+        own = -self._table(solve(self.lower, factors.ravel() @ cross))
         c = np.vstack([own[:, None, 1:] @ self.v, factors[:, None, 1:] @ v])
         a = np.append(own[:, 0], factors[:, 0])[:, None]
         return np.vstack([self.u, u]), a, c.swapaxes(1, 2)
@@ -152,14 +179,12 @@ class Process:
         u, v = self._warped(f.x, f.v)
         cross = JetCovariance(self.profile, u, v, self.u, self.v).matrix
         cross = self._with_level(cross)[:, self.known]
-        half = linalg.solve_triangular(
-            self.lower, cross.T, lower=True, check_finite=False
-        )
+        half = forward_solve(self.lower, cross.T)
         steepness = -self.amplitude * self.profile(np.zeros(1))[1]
         prior = np.c_[
             np.full(len(u), self.amplitude + 1), steepness * (v**2).sum(axis=2)
         ]
-        variances = prior - (half**2).sum(axis=0).reshape(prior.shape)
+        variances = prior - np.einsum("ij,ij->j", half, half).reshape(prior.shape)
         variances = np.maximum(variances, 1e-15 * prior)[..., None] / self.gains
         z = (cross @ self.alpha).reshape(variances.shape)
         jet = self._slopes(z[:, :1])
@@ -175,7 +200,7 @@ class Process:
 
         sets = [self._warped(some.x, some.v) for some in (f, g)]
         crosses = [prior(some, (self.u, self.v))[:, self.known] for some in sets]
-        solved = linalg.cho_solve((self.lower, True), crosses[1].T, check_finite=False)
+        solved = solve(self.lower, crosses[1].T)
         found = prior(*sets) - crosses[0] @ solved
         for some, cross in zip((f, g), crosses, strict=True):
             (n, _), k = some.x.shape, some.v.shape[1]

@@ -11,6 +11,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from ._affine import stacked_product
+from ._compiled._calls import jet_blocks
+from ._compiled._program import can_compile
 from ._layer import Array, Layer, Parameters, Shape
 
 # A kernel is f(q), with q half the squared distance. A profile gives f, f′, f″ and f‴.
@@ -61,42 +63,71 @@ class JetCovariance:
     ) -> None:
         self.x, self.v = x, v
         self.f = f, f1, f2, _ = profile(half_squares(x, y))
-        self.p = p = _along(v, x, y)
-        self.mirrored = mirrored = np.ascontiguousarray(
-            _along(u, y, x).transpose(2, 0, 1)
-        )
-        (n, k, d), (count, width, _) = v.shape, u.shape
-        self.products = (v.reshape(-1, d) @ u.reshape(-1, d).T).reshape(
-            n, k, count, width
-        )
-        self.matrix = matrix = np.empty((n, 1 + k, count, 1 + width))
-        matrix[:, 0, :, 0] = f
-        matrix[:, 1:, :, 0] = f1[:, None] * p
-        matrix[:, 0, :, 1:] = f1[:, :, None] * mirrored
-        inner = (f2[:, None] * p)[..., None] * mirrored[:, None]
-        inner -= f1[:, None, :, None] * self.products
-        matrix[:, 1:, :, 1:] = inner
+        (n, _, d), count = v.shape, len(y)
+        # With a direction of zero for the value, all entries have one formula.
+        self.padded = np.hstack([np.zeros((n, 1, d)), v])
+        other = self.padded if u is v else np.hstack([np.zeros((count, 1, d)), u])
+        self.p = p = _along(self.padded, x, y)
+        mirrored = p if u is v and x is y else _along(other, y, x)
+        self.mirrored = np.ascontiguousarray(mirrored.transpose(2, 0, 1))
+        products = self.padded.reshape(-1, d) @ other.reshape(-1, d).T
+        self.products = products.reshape(*p.shape, -1)
+        self.matrix, slopes = np.empty(self.products.shape), f2[:, None] * p
+        slopes[:, 0] = f1
+        arrays = self.matrix, self.products, self.mirrored, -f1, slopes
+        if can_compile(*arrays):
+            jet_blocks("jet_blocks", *arrays)()
+        else:
+            np.multiply(slopes[..., None], self.mirrored[:, None], self.matrix)
+            self.matrix -= f1[:, None, :, None] * self.products
+        self.matrix[:, 0, :, 0], self.matrix[:, 1:, :, 0] = f, f1[:, None] * p[:, 1:]
 
     def adjoint(self, W: Array) -> tuple[Array, Array]:
         """Return the gradients of ⟨W, matrix⟩ for x and v, if both sets are the same.
 
-        W is symmetric.
+        W is symmetric, and is overwritten.
         """
-        (_, f1, f2, f3), x, v, p = self.f, self.x, self.v, self.p
-        edge, inner = W[:, 1:, :, 0], np.ascontiguousarray(W[:, 1:, :, 1:])
-        pulled = np.einsum("iajb,ijb->iaj", inner, self.mirrored)
-        of_f1 = 2 * (edge * p).sum(axis=1) - np.einsum(
-            "iajb,iajb->ij", inner, self.products
-        )
-        of_q = W[:, 0, :, 0] * f1 + of_f1 * f2 + (pulled * p).sum(axis=1) * f3
+        (_, f1, f2, f3), x, v, p = self.f, self.x, self.padded, self.p
+        edge, (pulled, dots) = W[..., 0].copy(), np.empty((2, *p.shape))
+        arrays = W, self.products, self.mirrored, f1, pulled, dots
+        if can_compile(*arrays):
+            jet_blocks("jet_adjoint", *arrays)()
+        else:
+            np.einsum("iajb,ijb->iaj", W, self.mirrored, out=pulled)
+            np.einsum("iajb,iajb->iaj", W, self.products, out=dots)
+            W *= f1[:, None, :, None]
+        of_f1 = 2 * np.einsum("iaj,iaj->ij", edge, p) - dots.sum(axis=1)
+        of_q = edge[:, 0] * f1 + of_f1 * f2 + np.einsum("iaj,iaj->ij", pulled, p) * f3
         of_q += of_q.T
         of_p = 2 * (f1[:, None] * edge + f2[:, None] * pulled)
         sums, flat = of_p.sum(axis=2, keepdims=True), v.reshape(-1, x.shape[1])
         of_x = of_q.sum(axis=1, keepdims=True) * x - of_q @ x + (sums * v).sum(axis=1)
         of_x -= of_p.reshape(len(flat), len(x)).T @ flat
-        inner *= f1[:, None, :, None]
-        mixed = (inner.reshape(len(flat), len(flat)) @ flat).reshape(v.shape)
-        return of_x, sums * x[:, None] - of_p @ x - 2 * mixed
+        mixed = (W.reshape(len(flat), len(flat)) @ flat).reshape(v.shape)
+        return of_x, (sums * x[:, None] - of_p @ x - 2 * mixed)[:, 1:]
+
+    def axis_derivatives(self, alpha: Array, dx: Array, dv: Array) -> Array:
+        """Return how matrix·α changes as each axis moves alone, (d, n, 1 + k).
+
+        Both sets are the same. α is (n, 1 + k), and x and v move by dx and dv.
+        """
+        (_, f1, f2, f3), x, v, a = self.f, self.x, self.v, alpha[:, 0]
+        c, dc = (np.einsum("ja,jad->jd", alpha[:, 1:], some) for some in (v, dv))
+        p = x @ c.T - (x * c).sum(axis=1)
+        shares, bends = a * f1 - f2 * p, a * f2 - f3 * p
+        slopes = shares.sum(axis=1, keepdims=True) * x - shares @ x - f1 @ c
+        own = shares.sum(axis=1, keepdims=True) * dx - shares @ dx - f1 @ dc
+        found = np.empty((x.shape[1], *alpha.shape))
+        levels = shares @ (x * dx) - dx * (shares @ x) + f1 @ (c * dx + dc * x)
+        found[..., 0] = (x * own - dx * (f1 @ c) + levels).T
+        found[..., 1:] = (v * own[:, None] + dv * slopes[:, None]).transpose(2, 0, 1)
+        for axis in range(x.shape[1] * bool(v.size)):
+            apart, moved = (z[:, axis, None] - z[:, axis] for z in (x, dx))
+            dq, dp = apart * moved, c[:, axis] * moved + dc[:, axis] * apart
+            change = bends * dq - f2 * dp
+            pull = change.sum(axis=1, keepdims=True) * x - change @ x - (f2 * dq) @ c
+            found[axis, :, 1:] += np.einsum("iad,id->ia", v, pull)
+        return found
 
 
 @dataclass(frozen=True, eq=False)

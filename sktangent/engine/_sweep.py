@@ -98,14 +98,18 @@ class Sweep:
         """Take the rows and their directions. None keeps the last directions."""
         self.first.load(x, None if v is None else v.swapaxes(0, 1))
 
+    def pushed(self, x: Any, v: Array | None) -> Sweep:
+        """Write the outputs z and their tangents u, and return the sweep."""
+        self.load(x, v)
+        for action in self.halves[0]:
+            action()
+        return self
+
     def run(self, x: Any, v: Array | None, seed: Seed) -> None:
         """Write the gradient."""
-        self.load(x, v)
-        before, after = self.halves
-        for action in before:
-            action()
+        self.pushed(x, v)
         seed(self.z, self.u, self.e, self.w)
-        for action in after:
+        for action in self.halves[1]:
             action()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -78,6 +78,8 @@ class Bend(Warp):
 
     low: Array
     high: Array
+    # What the compiled kernel must know of this kind.
+    numbers: ClassVar[tuple[float, ...]]
 
     def frame(self, c: Array) -> tuple[Array, Array, Array, Array]:
         """Return |c|, its derivative, the end nearer the pole, and the way from it."""
@@ -92,6 +94,8 @@ class LogWarp(Bend):
 
     Whatever c is, the pole lies outside the range.
     """
+
+    numbers = 1, _LEAST_BEND, _MOST_BEND, _LEAST_ARGUMENT - 1
 
     def jet(self, c: Array, x: Array) -> WarpJet:
         c, sign, anchor, span = self.frame(c)
@@ -112,6 +116,8 @@ class LogWarp(Bend):
 
 class ExpWarp(Bend):
     """The inverse of :class:`LogWarp`: t ↦ (exp(c·t) − 1) / (exp c − 1)."""
+
+    numbers = 0, _LEAST_BEND, _MOST_BEND, _MOST_RISE
 
     def jet(self, c: Array, x: Array) -> WarpJet:
         c, sign, anchor, span = self.frame(c)

@@ -12,7 +12,7 @@ from support import SHORT, Sine, relative_error, small, surface
 
 from sktangent import TangentMLPClassifier, TangentMLPRegressor, Tangents
 from sktangent._inference._curvature import Curvature
-from sktangent._inference._functionals import Functional
+from sktangent._inference._functionals import Functional, Sweeps
 from sktangent.engine import Affine, Layer, Network, SiLU, Tanh, Tied
 from sktangent.engine._activations import Blend
 
@@ -71,7 +71,7 @@ def test_each_observations_gradient_is_that_of_autodiff(n, k, is_shared, seed):
         return anp.stack([by_hand(theta, x[row]), *slopes])
 
     expected = np.array([jacobian(responses)(theta, row) for row in range(n)])
-    found = Functional(x, v).gradients(NETWORK, theta, factors)
+    found = Sweeps(NETWORK).gradients(Functional(x, v), theta, factors)
     assert_allclose(found, (factors[..., None] * expected)[factors > 0], atol=1e-11)
 
 

@@ -44,8 +44,42 @@ def blend(
 ) -> Program:
     """Overwrite the units that are sines, and the linear ones before them."""
     numbers = z.shape[-1], sines.start, sines.stop
-    time = 15 * z.size / z.shape[-1] * (sines.stop - sines.start)
+    time = 2 * z.size / z.shape[-1] * (sines.stop - sines.start)
     return call("blend", (*flat(z, value, slope, curvature),), numbers, time)
+
+
+def warp(
+    x: Array, f: Array, c: Array, ends: Array, stack: Array, numbers: tuple[float, ...]
+) -> Program:
+    """Write a bend f(x; c), and its four derivatives. src/warps.h lists the numbers."""
+    require(can_compile(x, f, c, ends, stack) and ends.shape == (2, *c.shape))
+    require(x.shape == f.shape == (len(x), *c.shape) and stack.shape == (4, *x.shape))
+    return call("warp", (x, f, c, ends, stack), numbers, 2.0 * x.size)
+
+
+def substitute(
+    out: Array, given: Array | None, upper: Array | None, shift: float = 0.0
+) -> Program:
+    """Solve Uᵀ·out = given, where None is the identity, or factor `given` plus a shift.
+
+    The entries of `out` that must be zero have to be so already.
+    """
+    n, m = out.shape
+    require(can_compile(out) and (given is None or given.shape == (n, m)))
+    require(upper is None or (upper.shape == (n, n) and can_compile(out, upper)))
+    require(n == m or (given is not None and upper is not None))
+    require(given is not None or upper is not None)
+    memory = np.empty((n + 80) ** 2 // 2, out.dtype)
+    return call("substitute", (out, given, upper, memory), (shift,), n * n * m / 200)
+
+
+def jet_blocks(kernel: str, matrix: Array, products: Array, *rest: Array) -> Program:
+    """Call a kernel of src/covariance.h, which lists the arrays."""
+    (n, a, count, b), (vectors, factors, *sums) = matrix.shape, rest
+    require(can_compile(matrix, products, *rest) and products.shape == matrix.shape)
+    require(vectors.shape == (n, count, b) and factors.shape == (n, count))
+    require(all(array.shape == (n, a, count) for array in sums))
+    return call(kernel, (matrix, products, *rest), (), 0.3 * matrix.size)
 
 
 def apply_slope(

@@ -16,6 +16,7 @@ from .._compiled._calls import Bias
 from .._compiled._maps import Adjoint, Dense, Map, map_of
 from .._compiled._program import Program, can_compile
 from .._layer import Array, Parameters, Reshape, keeps
+from .._warps import ExpWarp, LogWarp
 from ._activation import FORMULAS
 from ._affine import write_dense_row_gradients
 from ._plain import Buffers, Step
@@ -77,6 +78,42 @@ class CompiledActivationStep(CompiledStep):
     @program
     def backward(self) -> Program:
         return calls.apply_slope(self.cojet_in, self.slope, self.cojet, self.bend)
+
+
+class CompiledWarpStep(CompiledActivationStep):
+    """An activation's step, with a gradient for c."""
+
+    def __init__(self, layer: Any, buffers: Buffers) -> None:
+        super().__init__(layer, buffers, type(layer))
+        self.stack = np.empty((4, *self.x.shape), self.x.dtype)
+        self.slope, self.rows = self.stack[0], np.empty_like(self.x)
+        self.bend = (self.stack[1], self.v, self.w) if self.has_tangents else ()
+
+    @program
+    def push_value(self) -> Program:
+        ends = np.array([self.layer.low, self.layer.high], self.x.dtype)
+        arrays = self.x, self.x_out, self.theta[0], ends, self.stack
+        return calls.warp(*arrays, self.layer.numbers)
+
+    def _pull(self, out: Array, stack: Array) -> Program:
+        mixed = (self.stack[3], self.v, self.w) if self.has_tangents else ()
+        ones = np.ones((1, len(self.x)), self.x.dtype)
+        found = calls.apply_slope(self.rows, self.stack[2], self.e, mixed)
+        found += calls.product(self.gradient[0][None], ones, self.rows)
+        if self.is_first:
+            return found
+        return found + calls.apply_slope(out, self.slope, stack, self.bend)
+
+    @program
+    def pull_error(self) -> Program:
+        return self._pull(self.e_in, self.e)
+
+    @program
+    def backward(self) -> Program:
+        return self._pull(self.cojet_in, self.cojet)
+
+    def write_row_gradients(self, out: Parameters) -> None:
+        out[0][...] = self.rows
 
 
 class LinearStep(CompiledStep):
@@ -173,6 +210,8 @@ def compiled_step(layer: Any, buffers: Buffers) -> Step | None:
     for kind in (*ACTIVATIONS, Blend):
         if keeps(type(layer), kind, FORMULAS):
             return CompiledActivationStep(layer, buffers, kind)
+    if type(layer) in (LogWarp, ExpWarp):
+        return CompiledWarpStep(layer, buffers)
     if keeps(type(layer), Reshape):
         return LinearStep(layer, buffers, _Copy())
     linear = map_of(layer, buffers.theta, buffers.jet_in.shape[2:])

@@ -60,15 +60,26 @@ static void blend(const Call *call, Share share)
     real *value = ARRAY(1), *slope = ARRAY(2), *curvature = ARRAY(3);
     count width = call->numbers[0], linear = call->numbers[1], end = call->numbers[2];
     Span rows = span_of(share, call->operands[0].size / width, 1);
-    for (count row = rows.begin; row < rows.end; row++)
-        for (count unit = 0, i = row * width; unit < least(end, width); unit++, i++) {
-            real x = z[i], a = x, first = 1, second = 0;
-            if (unit >= linear)
-                a = real_sin(x), first = real_cos(x), second = -a;
-            value[i] = a, slope[i] = first;
+    for (count at = rows.begin * width; at < rows.end * width; at += width) {
+        Span lines = {at, at + least(linear, width)}, sines = {lines.end, at + least(end, width)};
+        FOR_VECTORS(lines, {
+            store(value + i, n, load(z + i, n));
+            store(slope + i, n, splat(1));
             if (curvature)
-                curvature[i] = second;
-        }
+                store(curvature + i, n, splat(0));
+        });
+        FOR_VECTORS(sines, {
+            vector x = load(z + i, n), sine, cosine;
+            sine_and_cosine(x, &sine, &cosine);
+            if (sum_of(magnitude(x)) > LARGEST_ANGLE)
+                for (int lane = 0; lane < LANES; lane++)
+                    sine[lane] = real_sin(x[lane]), cosine[lane] = real_cos(x[lane]);
+            store(value + i, n, sine);
+            store(slope + i, n, cosine);
+            if (curvature)
+                store(curvature + i, n, -sine);
+        });
+    }
 }
 
 /* (σ′, a stack, σ′ times each of the stack; optional σ″, and the stacks v and w).

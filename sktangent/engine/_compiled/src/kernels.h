@@ -10,6 +10,14 @@
 
 #if !defined(TARGET) || defined(HAS_WIDE)
 
+/* AVX-512 can read and write a part of a vector as quickly as the whole. */
+#if VECTOR_BYTES == 64 && !defined(EMULATE_WIDE)
+#include <immintrin.h>
+#define HAS_MASKS 1
+#else
+#define HAS_MASKS 0
+#endif
+
 #define PRAGMA(text) _Pragma(#text)
 #define EXPANDED_PRAGMA(text) PRAGMA(text)
 #if defined(TARGET) && !defined(EMULATE_WIDE) && defined(__clang__)
@@ -25,11 +33,16 @@ EXPANDED_PRAGMA(GCC target(TARGET))
 #include "moves.h"
 #include "product.h"
 #include "updates.h"
+#include "warps.h"
+
+#include "cholesky.h"
+#include "covariance.h"
 
 const Entry TABLE[] = {
     {"activate", "rrrr", activate, 1},
     {"blend", "rrrr", blend, 1},
     {"apply_slope", "rrrrrr", apply_slope, 1},
+    {"warp", "rrrrr", warp, 0},
     {"softmax", "rr", softmax, 1},
     {"elementwise_loss", "rrrrdd", elementwise_loss, 0},
     {"categorical_loss", "rrrrdd", categorical_loss, 0},
@@ -38,6 +51,9 @@ const Entry TABLE[] = {
     {"mix_places", "rrrii", mix_places, 1},
     {"product", "rrrriii", product, 1},
     {"row_products", "rrr", row_products, 1},
+    {"substitute", "rrrr", substitute, 0},
+    {"jet_blocks", "rrrrr", jet_blocks, 1},
+    {"jet_adjoint", "rrrrrr", jet_adjoint, 1},
     {"update", "rrrrdi", update, 1},
     {NULL},
 };

@@ -4,12 +4,17 @@
    the call and the packing. A convolution here reads its patches where they lie. And
    BLAS's idle threads would spin on the cores that the other kernels need.
 
-   A tile of the result, ROWS by two vectors, stays in registers. Its rows of the left
+   A tile of the result, ROWS by VECTORS, stays in registers. Its rows of the left
    matrix, at most DEPTH long, stay in the first cache. A slab of the right matrix, cut
-   into panels two vectors wide, stays in the second. */
+   into panels as wide as a tile, stays in the second. */
 
-enum { ROWS = 6, PANEL = 2 * LANES, DEPTH = 256 };
-enum { SLAB = (256 << 10) / REAL_BYTES, SMALL_SLAB = (32 << 10) / REAL_BYTES };
+#if VECTOR_BYTES == 64 /* It has twice the registers, and a larger second cache. */
+enum { ROWS = 8, VECTORS = 3, SLAB_BYTES = 512 << 10, SMALL_BYTES = 64 << 10 };
+#else
+enum { ROWS = 6, VECTORS = 2, SLAB_BYTES = 256 << 10, SMALL_BYTES = 32 << 10 };
+#endif
+enum { PANEL = VECTORS * LANES, DEPTH = 256 };
+enum { SLAB = SLAB_BYTES / REAL_BYTES, SMALL_SLAB = SMALL_BYTES / REAL_BYTES };
 
 typedef struct {
     const real *left[ROWS], *right, *bias;
@@ -19,18 +24,22 @@ typedef struct {
     int adds;
 } Tile;
 
-INLINE void multiply_tile(const Tile *tile, const int n_vectors, const count width)
+/* The last vector has `rest` entries. */
+INLINE void multiply_tile(const Tile *tile, const int n_vectors, const count rest)
 {
-    vector sums[ROWS][2] = {{{0}}};
+    vector sums[ROWS][VECTORS] = {{{0}}};
     const real *left[ROWS], *right = tile->right;
     UNROLLED
     for (int i = 0; i < ROWS; i++) {
         left[i] = tile->left[i];
-        __builtin_prefetch(tile->out[i] + tile->column + width - 1, 1);
+        __builtin_prefetch(tile->out[i] + tile->column + tile->width - 1, 1);
     }
     _Pragma("GCC unroll 4")
     for (const count *step = tile->steps; step < tile->steps + tile->depth; step++) {
-        vector b[2] = {load(right, LANES), load(right + (n_vectors - 1) * LANES, LANES)};
+        vector b[VECTORS];
+        UNROLLED
+        for (int j = 0; j < n_vectors; j++)
+            b[j] = load(right + j * LANES, HAS_MASKS && j + 1 == n_vectors ? rest : LANES);
         right += tile->right_stride;
         UNROLLED
         for (int i = 0; i < ROWS; i++)
@@ -44,7 +53,7 @@ INLINE void multiply_tile(const Tile *tile, const int n_vectors, const count wid
         for (int j = 0; j < n_vectors; j++)
             if (i < tile->n_rows) {
                 real *out = tile->out[i] + tile->column + j * LANES;
-                count n = j + 1 < n_vectors ? LANES : width - j * LANES;
+                count n = j + 1 < n_vectors ? LANES : rest;
                 if (tile->adds)
                     sums[i][j] += load(out, n);
                 if (i < tile->n_biased)
@@ -55,12 +64,13 @@ INLINE void multiply_tile(const Tile *tile, const int n_vectors, const count wid
 
 __attribute__((noinline)) static void any_tile(const Tile *tile)
 {
-    if (tile->width == PANEL)
-        multiply_tile(tile, 2, PANEL);
-    else if (tile->width > LANES)
-        multiply_tile(tile, 2, tile->width);
-    else
-        multiply_tile(tile, 1, tile->width);
+    const size_t whole = tile->width / LANES, rest = tile->width & (LANES - 1);
+    UNROLLED
+    for (size_t n = 1; n <= VECTORS; n++)
+        if (!rest && whole == n)
+            multiply_tile(tile, n, LANES);
+        else if (rest && whole + 1 == n)
+            multiply_tile(tile, n, rest);
 }
 
 /* Write a square of 16 bytes a side, transposed, into a panel. */
@@ -138,7 +148,7 @@ static void product(const Call *call, Share share)
     /* Terms that lie far apart, and are read often, are copied. */
     const count apart = rows ? 0 : left->strides[1];
     const int is_far = apart * REAL_BYTES > 128 && left->strides[0] == 1
-                       && across.end - across.begin > 4 * PANEL;
+                       && across.end - across.begin > 8 * LANES;
     count own_steps[DEPTH];
     for (count i = 0; !steps && i < cut; i++)
         own_steps[i] = i * (is_far ? ROWS : apart);
@@ -153,7 +163,7 @@ static void product(const Call *call, Share share)
             /* Whole panels that lie close, or are read once, need no copy. */
             int is_close = right->strides[0] * tile.depth <= SMALL_SLAB / 2;
             int is_ready = right->strides[1] == 1 && (is_close || down.end - down.begin <= ROWS);
-            count ready = !is_ready ? 0 : size % LANES ? size / PANEL * PANEL : size;
+            count ready = !is_ready ? 0 : size % LANES && !HAS_MASKS ? size / PANEL * PANEL : size;
             if (ready < size)
                 pack(slab, in, right->strides, tile.depth, (Span){ready, size});
             for (count first = down.begin; first < down.end; first += ROWS) {

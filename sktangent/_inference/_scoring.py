@@ -1,0 +1,80 @@
+"""Minimise within bounds by Fisher's scoring, corrected by the last steps' secants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..engine._layer import Array
+import os
+
+# The information is exact only in expectation, so this many secants correct it.
+_SECANTS = int(os.environ.get("SEC", 3))
+# The length of a step starts here, and stays within the other two.
+_FIRST_RADIUS, _LEAST_RADIUS, _MOST_RADIUS = 2.0, 0.01, 8.0
+_DAMPINGS = np.geomspace(1e-3, 1e9, 60)
+
+# At a point, the loss, and a function that gives its gradient and information there.
+Loss: TypeAlias = Callable[[Array], tuple[float, Callable[[], tuple[Array, Array]]]]
+
+
+class Minimum(NamedTuple):
+    """The least `loss` found, and its `point`."""
+
+    loss: float
+    point: Array
+
+
+def _step(gradient: Array, curvature: Array, room: Array, radius: float) -> Array:
+    """Return a damped Newton step within a box, each entry's root mean square within a radius."""
+    step = np.zeros(len(gradient))
+    is_free = np.where(gradient > 0, room[0] < 0, room[1] > 0)
+    while is_free.any():
+        values, vectors = np.linalg.eigh(curvature[np.ix_(is_free, is_free)])
+        pull = (gradient + curvature @ (step * ~is_free))[is_free] @ vectors
+        steps = -pull / (values.clip(0) + _DAMPINGS[:, None]) @ vectors.T
+        fits = np.abs(steps).max(axis=1) <= radius
+        step[is_free] = steps[fits.argmax() if fits.any() else -1]
+        is_out = step != step.clip(*room)
+        step, is_free = step.clip(*room), is_free & ~is_out & is_out.any()
+    return step
+
+
+def scored(loss: Loss, start: Array, bounds: Array, n_trials: int, least_gain: float) -> Minimum:
+    """Take steps in a trust region until two in a row gain less than `least_gain`.
+
+    `bounds` is (size, 2). The loss is infinite where it cannot be found.
+    """
+    point, radius, n_idle = start.clip(*bounds.T), _FIRST_RADIUS, 0
+    value, derivatives = loss(point)
+    if not np.isfinite(value):
+        return Minimum(np.inf, point)
+    secants: list[tuple[Array, Array]] = []
+    gradient, curvature = derivatives()
+    for left in reversed(range(n_trials - 1)):
+        step = _step(gradient, curvature, bounds.T - point, radius)
+        expected = -step @ (gradient + curvature @ step / 2)
+        trial, derivatives = loss(point + step)
+        gain, length = value - trial, np.abs(step).max()
+        n_idle = n_idle + 1 if max(gain, expected) < least_gain else 0
+        if not gain > expected / 4:
+            radius = length / (2 if gain > 0 else 3)
+        elif gain > expected * 0.6:
+            radius = min(max(radius, 2 * length), _MOST_RADIUS)
+        if gain > 0:
+            point, value = point + step, trial
+        if n_idle > 1 or radius < _LEAST_RADIUS or not left:
+            break
+        if gain > 0:
+            before, (gradient, curvature) = gradient, derivatives()
+            secants = [*secants, (step, gradient - before)][-_SECANTS:]
+            for s, y in secants * bool(_SECANTS):
+                bent = curvature @ s
+                # Powell's damping keeps it positive.
+                if s @ y < 0.2 * (size := s @ bent):
+                    y = bent + 0.8 * size / (size - s @ y) * (y - bent)
+                if size > 0:
+                    curvature = curvature + np.outer(y, y) / (s @ y) - np.outer(bent, bent) / size
+    return Minimum(value, point)
