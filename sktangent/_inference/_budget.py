@@ -16,13 +16,14 @@ WHITENED_PARAMETERS = 3000
 # one for all values and derivatives, known or not, which may be so many times that.
 PROCESS_SIZE, PROCESS_OUTPUTS, PROCESS_SLOTS = 2500, 8, 2.5
 # Each trial of its hyperparameters factors one too, so the search sees a sample.
-# Up to a second size, each of its starts can run to the end.
-SEARCH_SIZE, CHEAP_SEARCH = 600, 100
+SEARCH_SIZE = 600
 # The screening and a race's first stage see a sample of this size, and so many rows.
 FIRST_SIZE, FIRST_ROWS = 30_000, 1500
 # The error bars of larger data come from a sample of this size. Where a row has very
 # many observations, it grows towards so many rows, up to a second size.
 KEPT, KEPT_ROWS, MOST_KEPT = 4000, 75, 10_000
+# Up to this size, a surrogate's networks gain nothing from more than 16 units a layer.
+NARROW_SIZE = 1500
 # Past this size, fewer members reach each stage.
 DEAR_SIZE = 2000
 # The last stage's rounds, times its members and the size, where that gives over five.
@@ -61,7 +62,7 @@ class Budget(NamedTuple):
 
     A network takes `n_warm` iterations, then rounds of some steps. A process sees
     `n_samples` times the usual sample, for a `share` of the usual trials, and may take
-    a second start if it `restarts`.
+    a second start if it `restarts`. Up to `exact_size`, each step has its own curvature.
     """
 
     n_rounds: int
@@ -70,6 +71,11 @@ class Budget(NamedTuple):
     n_samples: int = 1
     share: float = 1.0
     restarts: bool = False
+    exact_size: int = EXACT_STEPS
+
+    def is_exact(self, size: int, n_parameters: int) -> bool:
+        """Tell whether each step takes a curvature. On few observations that is cheap."""
+        return size <= min(max(self.exact_size, 0.45 * n_parameters), EXACT_STEPS)
 
     def for_rows(self, n_rows: int) -> Budget:
         """Return the budget with a third of the rounds, if the rows are very many."""
@@ -79,15 +85,16 @@ class Budget(NamedTuple):
 
 SCREENING = Budget(4, n_steps=4, n_warm=200)
 # A surrogate's stages. The first two lack two folds, the third one, and the last none.
-FIRST = Budget(2, share=0.5, restarts=True)
-SECOND = Budget(1, n_warm=0, share=0)
-THIRD = Budget(2, n_warm=0, share=1 / 4)
+_STAGE = Budget(2, n_warm=0, exact_size=500)
+FIRST = _STAGE._replace(n_warm=WARM_UP, share=0.5, restarts=True)
+SECOND = _STAGE._replace(n_rounds=1, share=0)
+THIRD = _STAGE._replace(share=1 / 3)
 # A whole fit on a projection or on modes, which each fold repeats.
-REDUCED = Budget(5, share=0.5)
-WARM = Budget(2, n_warm=0, n_samples=2, share=1 / 3)
+REDUCED = _STAGE._replace(n_rounds=5, n_warm=WARM_UP, share=0.5)
+WARM = _STAGE._replace(n_samples=2, share=1 / 3)
 
 
 def last(size: int, n_members: int) -> Budget:
     """Return the last stage's budget. Few members of small data get more rounds."""
     n_rounds = min(max(_LAST_WORK // (size * n_members), 5), 8)
-    return Budget(n_rounds, n_warm=0, n_samples=2, restarts=True)
+    return _STAGE._replace(n_rounds=n_rounds, n_samples=2, restarts=True)

@@ -52,7 +52,9 @@ class Mode(NamedTuple):
         return self.proposal or (self.likelihood, self.prior)
 
 
-def _sampled_curvature(energy: Energy, theta: Array) -> tuple[Curvature, Array, float]:
+def _sampled_curvature(
+    energy: Energy, theta: Array, is_dual: bool | None
+) -> tuple[Curvature, Array, float]:
     """Return the curvature, each channel's leverage, and a factor on what it counts.
 
     A sample determines fewer parameters than all rows do. If its own leverages are
@@ -61,7 +63,7 @@ def _sampled_curvature(energy: Energy, theta: Array) -> tuple[Curvature, Array, 
     observations, size = energy.observations, len(theta)
     most = SAMPLE_SIZE * size if size <= WHITENED_PARAMETERS else 2 * EXACT_STEPS
     rows = observations.sample(max(EXACT_STEPS, int(most)))
-    curvature, known = energy.curvature(theta, rows), energy.known[rows]
+    curvature, known = energy.curvature(theta, rows, is_dual), energy.known[rows]
     leverages = np.zeros(known.shape)
     leverages[known] = 1 - curvature.rough_freedoms()
     total, unseen = max(leverages.sum(), 1e-9), 1 - known.sum() / observations.size
@@ -70,16 +72,16 @@ def _sampled_curvature(energy: Energy, theta: Array) -> tuple[Curvature, Array, 
 
 
 def evidence_and_update(
-    energy: Energy, theta: Array
-) -> tuple[float, tuple[NormalLikelihood, WeightPrior]]:
-    """Return Laplace's log evidence, but for a constant, and MacKay's update.
+    energy: Energy, theta: Array, is_dual: bool | None = None
+) -> tuple[float, tuple[NormalLikelihood, WeightPrior], Curvature]:
+    """Return Laplace's log evidence less a constant, MacKay's update and the curvature.
 
     Each precision is multiplied by its freedom over its misfit. A group of parameters
     has the freedom γ that the data determine, and the misfit a·‖θ‖². A channel has
     its count less its leverages, and the misfit Σ r² / σ².
     """
     likelihood, prior, r = energy.likelihood, energy.prior, energy.residuals(theta)
-    curvature, leverages, growth = _sampled_curvature(energy, theta)
+    curvature, leverages, growth = _sampled_curvature(energy, theta, is_dual)
     evidence = np.log(energy.factors[energy.known]).sum() - energy.value(theta, r)
     evidence -= growth * curvature.log_determinant / 2
     freedom = np.append(
@@ -99,7 +101,7 @@ def evidence_and_update(
     likelihood.limit(steps, ratios)
     steps[FIXED] = 1
     prior = prior._replace(precisions=prior.precisions * steps[groups])
-    return float(evidence), (likelihood.scaled(steps), prior)
+    return float(evidence), (likelihood.scaled(steps), prior), curvature
 
 
 def maximize_evidence(
@@ -107,14 +109,20 @@ def maximize_evidence(
 ) -> Mode:
     """Alternate between steps on θ and updates of the likelihood and the prior."""
     steps, mode = NewtonSteps(start.theta, start.damping), start
+    is_exact = budget.is_exact(observations.size, size := network.n_parameters)
+    # On the parameters' side, the evidence's curvature also serves the next steps.
+    is_dual = None if is_exact or size > WHITENED_PARAMETERS else False
     with np.errstate(over="ignore", invalid="ignore"), one_scipy_thread():
         energy = Energy(network, observations, *mode.latest)
         if budget.n_warm:
             steps.warm_up(energy, budget.n_warm)
         for _ in range(budget.n_rounds):
             energy = Energy(network, observations, *mode.latest, energy.sweeps)
-            steps.advance(energy, budget.n_steps)
-            evidence, proposal = evidence_and_update(energy, steps.theta)
+            steps.advance(energy, budget.n_steps, is_exact)
+            evidence, proposal, curvature = evidence_and_update(
+                energy, steps.theta, is_dual
+            )
+            steps.spare = curvature, energy
             gain = evidence - mode.log_evidence
             mode = Mode(steps.theta, *mode.latest, evidence, steps.damping, proposal)
             if abs(gain) < _SETTLED * observations.size:

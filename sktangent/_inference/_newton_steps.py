@@ -27,10 +27,12 @@ class NewtonSteps:
 
     def __init__(self, theta: Array, damping: float = 100.0) -> None:
         self.theta, self.damping = theta, damping
+        # A curvature at θ that is at hand, with the energy that it belongs to.
+        self.spare: tuple[Curvature, Energy] | None = None
 
-    def advance(self, energy: Energy, n_steps: int) -> bool:
+    def advance(self, energy: Energy, n_steps: int, is_exact: bool = True) -> bool:
         """Take some steps. Return False if E has stopped falling."""
-        if energy.observations.size <= EXACT_STEPS:
+        if is_exact and energy.observations.size <= EXACT_STEPS:
             return all(self._levenberg_marquardt(energy) for _ in range(n_steps))
         if len(self.theta) <= WHITENED_PARAMETERS:
             return self._whitened(energy, n_steps)
@@ -75,14 +77,22 @@ class NewtonSteps:
     def _whitened(self, energy: Energy, n_steps: int) -> bool:
         """Run L-BFGS in the coordinates that one curvature whitens."""
         start, root = self.theta, energy.root
-        rows = energy.observations.sample(int(SAMPLE_SIZE * len(start)))
-        curvature = energy.curvature(
-            start, rows, False, is_free := energy.is_free(start)
-        )
-        lower, _ = curvature.factor(
-            _FLOOR * (1 + self.damping) * curvature.trace / len(start)
-        )
-        del curvature
+        is_free, spare, self.spare = energy.is_free(start), self.spare, None
+        if spare and is_free is None and not spare[0].is_dual:
+            # It serves in its own prior's units, times the usual change of the noise.
+            (curvature, old), known = spare, energy.known
+            root = old.root
+            gain = np.exp(2 * np.log(energy.factors[known] / old.factors[known]).mean())
+            ridge = energy.prior.precisions / old.prior.precisions / gain
+        else:
+            rows = energy.observations.sample(int(SAMPLE_SIZE * len(start)))
+            curvature = energy.curvature(start, rows, False, is_free)
+            gain, ridge = 1.0, np.ones(len(start))
+        np.einsum("ii->i", curvature.gram)[:] += ridge - (least := ridge.min())
+        floor = _FLOOR * (1 + self.damping) * curvature.trace / len(start)
+        lower, _ = curvature.factor(floor + least - 1)
+        root = root * np.sqrt(gain)
+        del curvature, spare
         # Any fixed matrix is a valid change of coordinates, and this one is read twice
         # in each iteration: half the bytes take half the time.
         whitening = np.asfortranarray(lower, np.float32)

@@ -96,7 +96,9 @@ class Process:
         x, v, targets, *_ = self.observations
         known, shape = self.known, self.weights.shape
         # W = ααᵀ − K⁻¹. LAPACK fills one triangle of it.
-        half = linalg.lapack.dlauum(triangular_inverse(self.lower).T, overwrite_c=True)[0]
+        half = linalg.lapack.dlauum(triangular_inverse(self.lower).T, overwrite_c=True)[
+            0
+        ]
         weighed = self.alpha * np.sqrt(self.shares * self.gains)
         half = linalg.blas.dsyrk(-1.0, weighed, 1.0, half, overwrite_c=True)
         np.einsum("ii->i", half)[:] /= 2
@@ -141,7 +143,9 @@ class Process:
             ]
         )
         channels = np.eye(table.shape[1])[:, None]
-        of_bend = np.c_[self.output.f_c[:, j], self.output.f_xc[:, j, None] * targets[:, 1:, j]]
+        of_bend = np.c_[
+            self.output.f_c[:, j], self.output.f_xc[:, j, None] * targets[:, 1:, j]
+        ]
         changes = [
             self.amplitude * of_front,
             -2 * of_bend[None],  # It moves the data, and not their covariance.

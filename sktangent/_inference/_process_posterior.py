@@ -10,21 +10,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import linalg
-from scipy.optimize import minimize
 
 from .._utils._threads import one_scipy_thread
 from ..engine._kernels import PROFILES, KernelExpansion
 from ..engine._layer import Array
 from ..engine._network import Network
-from ._budget import CHEAP_SEARCH, SEARCH_SIZE, Budget
+from ._budget import SEARCH_SIZE, Budget
 from ._functionals import Functional
 from ._observations import Observations, WarpRanges
 from ._posterior import FittedPosterior, MeanNetwork
 from ._priors import Hyperparameters, ProcessPrior
 from ._process import Process, front_of
+from ._scoring import scored
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+# A search ends when its steps change the log evidence of an observation by less.
+_SETTLED = 0.001
+# The log variance of a noise that is too small to hide anything.
+_LEAST_WIGGLE = -12.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,31 +83,30 @@ class ProcessPosterior(FittedPosterior):
         first, prior = self.hyperparameters[j], self.priors[j]
         if not n_trials:
             return first
-        # Long lengths take wiggles for noise, so also start short and exact.
-        usual = prior.centre
-        short = usual._replace(stretches=usual.stretches + 1.2, noises=usual.noises - 8)
-        size = max(seen.counts[:, j].sum(), 1)
+        stiffness = np.diag(prior.deviations.packed() ** -2.0)
+        least_gain = _SETTLED * seen.counts[:, j].sum()
 
-        def loss(point: Array) -> tuple[float, Array]:
+        def loss(point: Array) -> tuple[float, Any]:
             try:
                 process = self._process(j, first.unpacked(point), seen)
             except linalg.LinAlgError:
-                return 1e3, 0 * point
+                return math.inf, None
             penalty, slope = prior.penalty(point)
-            slope -= process.gradient().packed()
-            return (penalty - process.log_evidence) / size, slope / size
+            return penalty - process.log_evidence, lambda: (
+                slope - process.gradient().packed(),
+                stiffness + process.information(),
+            )
 
-        def run(point: Array, count: int) -> Any:
-            options = {"maxfun": count, "maxcor": 30, "ftol": 1e-7}
-            start = point.clip(*prior.bounds.T)
-            return minimize(loss, start, jac=True, bounds=prior.bounds, options=options)
-
-        point = first.packed()
-        if restarts:  # Where trials are dear, the better start soon goes on alone.
-            count = n_trials if size <= CHEAP_SEARCH else n_trials // 3
-            runs = [run(start.packed(), count) for start in (first, short)]
-            point, n_trials = min(runs, key=lambda run: run.fun).x, n_trials - count
-        return first.unpacked(run(point, n_trials).x if n_trials else point)
+        best = scored(loss, first.packed(), prior.bounds, n_trials, least_gain)
+        # Long lengths take wiggles for noise, so also start short and exact.
+        if restarts and first.unpacked(best.point).noises.max() > _LEAST_WIGGLE:
+            usual = prior.centre
+            short = usual._replace(
+                stretches=usual.stretches + 1.2, noises=usual.noises - 8
+            )
+            other = scored(loss, short.packed(), prior.bounds, n_trials, least_gain)
+            best = other if other.loss < best.loss else best
+        return first.unpacked(best.point)
 
     def trained(self, observations: Observations, budget: Budget) -> Self:
         """Return it on these observations, after a search of the hyperparameters."""
@@ -110,7 +114,7 @@ class ProcessPosterior(FittedPosterior):
         size = SEARCH_SIZE * budget.n_samples * m ** (2 / 3)
         some = observations.take(observations.sample(int(size)))
         cost = m * (some.n_rows * some.functional.width / SEARCH_SIZE) ** 2.5
-        n_trials = int(np.clip(50 / cost, 10, 150) * budget.share)
+        n_trials = int(np.clip(24 / cost, 8, 40) * budget.share)
         # Only the squared exponential is prone to take wiggles for noise.
         restarts = budget.restarts and cost < 0.5 and self.kernel == "smooth"
         found, expansions, evidence = [], [], 0.0

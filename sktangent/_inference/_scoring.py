@@ -1,4 +1,4 @@
-"""Minimise within bounds by Fisher's scoring, corrected by the last steps' secants."""
+"""Minimise within bounds by Fisher's scoring, in a trust region."""
 
 from __future__ import annotations
 
@@ -8,10 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..engine._layer import Array
-import os
 
-# The information is exact only in expectation, so this many secants correct it.
-_SECANTS = int(os.environ.get("SEC", 3))
 # The length of a step starts here, and stays within the other two.
 _FIRST_RADIUS, _LEAST_RADIUS, _MOST_RADIUS = 2.0, 0.01, 8.0
 _DAMPINGS = np.geomspace(1e-3, 1e9, 60)
@@ -28,7 +25,7 @@ class Minimum(NamedTuple):
 
 
 def _step(gradient: Array, curvature: Array, room: Array, radius: float) -> Array:
-    """Return a damped Newton step within a box, each entry's root mean square within a radius."""
+    """Return a damped Newton step within the `room` (2, size) and the radius."""
     step = np.zeros(len(gradient))
     is_free = np.where(gradient > 0, room[0] < 0, room[1] > 0)
     while is_free.any():
@@ -42,7 +39,22 @@ def _step(gradient: Array, curvature: Array, room: Array, radius: float) -> Arra
     return step
 
 
-def scored(loss: Loss, start: Array, bounds: Array, n_trials: int, least_gain: float) -> Minimum:
+def _softened(curvature: Array, step: Array, change: Array) -> Array:
+    """Return the curvature after a damped BFGS update, if a step found it too stiff.
+
+    Far from a minimum the information can be many times the Hessian, and steps creep.
+    """
+    bent = curvature @ step
+    if not 2 * max(step @ change, 0) < (size := step @ bent):
+        return curvature
+    change = bent + min(0.8 * size / (size - step @ change), 1) * (change - bent)
+    added = np.outer(change, change) / (step @ change)
+    return curvature + added - np.outer(bent, bent) / size
+
+
+def scored(
+    loss: Loss, start: Array, bounds: Array, n_trials: int, least_gain: float
+) -> Minimum:
     """Take steps in a trust region until two in a row gain less than `least_gain`.
 
     `bounds` is (size, 2). The loss is infinite where it cannot be found.
@@ -51,7 +63,6 @@ def scored(loss: Loss, start: Array, bounds: Array, n_trials: int, least_gain: f
     value, derivatives = loss(point)
     if not np.isfinite(value):
         return Minimum(np.inf, point)
-    secants: list[tuple[Array, Array]] = []
     gradient, curvature = derivatives()
     for left in reversed(range(n_trials - 1)):
         step = _step(gradient, curvature, bounds.T - point, radius)
@@ -69,12 +80,5 @@ def scored(loss: Loss, start: Array, bounds: Array, n_trials: int, least_gain: f
             break
         if gain > 0:
             before, (gradient, curvature) = gradient, derivatives()
-            secants = [*secants, (step, gradient - before)][-_SECANTS:]
-            for s, y in secants * bool(_SECANTS):
-                bent = curvature @ s
-                # Powell's damping keeps it positive.
-                if s @ y < 0.2 * (size := s @ bent):
-                    y = bent + 0.8 * size / (size - s @ y) * (y - bent)
-                if size > 0:
-                    curvature = curvature + np.outer(y, y) / (s @ y) - np.outer(bent, bent) / size
+            curvature = _softened(curvature, step, gradient - before)
     return Minimum(value, point)

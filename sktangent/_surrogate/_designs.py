@@ -41,11 +41,10 @@ def designs_for(
 ) -> list[Design]:
     """Return the designs that suit the data, the most useful first."""
     d, sizes = observations.x.shape[1], options.sizes
+    width = 16 if observations.size <= _budget.NARROW_SIZE else 20
     last = max(20, min(observations.n_outputs + 4, 48))
-    usual, processes = (
-        sizes or (20, 20, last),
-        [*map(ProcessDesign, ["smooth", "rough"])],
-    )
+    usual = sizes or (width, width, last if last > 20 else width)
+    processes = [*map(ProcessDesign, ["smooth", "rough"])]
     deep = NetworkDesign(sizes or (16, 16, 16, 16, last - 4), 0.5, learns_prior=False)
     designs: list[Design] = [
         NetworkDesign(usual, 0.5, is_warped=True),

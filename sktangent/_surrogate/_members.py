@@ -10,6 +10,7 @@ import numpy as np
 
 from .._inference._budget import Budget
 from .._inference._evidence import Mode, maximize_evidence
+from .._inference._first_bends import first_bends
 from .._inference._functionals import Functional
 from .._inference._laplace import LaplacePosterior
 from .._inference._likelihood import NormalLikelihood
@@ -220,7 +221,10 @@ class ProcessDesign(NamedTuple):
         outputs = range(1 if self.is_shared else observations.n_outputs)
         bends = not self.is_shared or observations.n_outputs == 1
         priors = [ProcessPrior.of(observations, noise, j, bends) for j in outputs]
-        ranges, starts = WarpRanges.of(observations), [p.centre for p in priors]
+        ranges, starts = WarpRanges.of(observations), []
+        for j, prior in enumerate(priors):
+            own = first_bends(observations, j, bool(prior.high.output_bend[0]))
+            starts.append(prior.centre._replace(bends=own[:-1], output_bend=own[-1:]))
         return ProcessMember(self.kernel, ranges, starts, observations, priors=priors)
 
 

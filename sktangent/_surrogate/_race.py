@@ -6,6 +6,7 @@ of the real one. A second run of those stages holds out two other folds.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -39,6 +40,9 @@ _NUMERICAL = (FloatingPointError, np.linalg.LinAlgError)
 _SCORE_GAP, _DEAR_GAP, _RISK_GAP = 4.0, 2.0, 0.1
 # The plane goes on while its log evidence is within this, or its risk is the least.
 _DECISIVE = 10.0
+# A process's leads over the first network, in an observation's log evidence and in the
+# risk, at which no other network is tried, and at which that one is dropped too.
+_OUTRUN, _HOPELESS = (1.0, 2.0), (2.0, 4.6)
 _NO_ROWS = np.empty(0, int)
 NONE_FITTED = (
     "No member could be fitted: the numbers overflowed. Look in y, tangents and "
@@ -185,19 +189,50 @@ class Race:
         is_hopeful &= ~(is_refuted & [e.design == PLANE for e in entrants])
         return [e for e, goes_on in zip(entrants, is_hopeful, strict=True) if goes_on]
 
+    def _drawn(self, designs: Sequence[Design], number: int) -> list[Entrant]:
+        shared = self.observations, self.screening, self.options
+        return [
+            Entrant(one, drawn(one, *shared, number + i))
+            for i, one in enumerate(designs)
+        ]
+
     def _started(
         self, designs: Sequence[Design], rows: Array, fold: Array, number: int
     ) -> tuple[list[Entrant | None], Array]:
         """Run the first stage, on a sample if all members allow one."""
-        shared = self.observations, self.screening, self.options
-        entrants = [
-            Entrant(one, drawn(one, *shared, number + i))
-            for i, one in enumerate(designs)
-        ]
+        entrants = self._drawn(designs, number)
         if not any(e.member.needs_all_rows for e in entrants):
             sizes = _budget.FIRST_SIZE, _budget.FIRST_ROWS
             rows = rows[self.observations.take(rows).sample(*sizes)]
         return self._stage(entrants, rows, _budget.FIRST, fold), rows
+
+    def _first(self, rows: Array, fold: Array) -> tuple[list[Entrant], Array]:
+        """Run the first stage: the cheap designs, and the others if they may gain."""
+        designs = designs_for(self.observations, self.screening, self.options)
+        is_cheap = [d == PLANE or d.n_finalists == 1 for d in designs]
+        is_cheap[0] = True  # One network shows what its kind can do.
+        if self.options.n_members or all(d.n_finalists > 1 for d in designs):
+            is_cheap = [True] * len(designs)
+        cheap = [*itertools.compress(designs, is_cheap)]
+        started, rows = self._started(cheap, rows, fold, 0)
+        found = [e for e in started if e]
+        leads = [(-math.inf, -math.inf)]
+        if (scout := started[0]) and not all(is_cheap):
+            risk = scout.held.risk(self.weighted)
+            leads += [
+                (e.evidence - scout.evidence, risk - e.held.risk(self.weighted))
+                for e in found
+                if e.member.needs_all_rows
+            ]
+        if (np.array(leads) > _HOPELESS).all(axis=1).any():
+            return found[1:], rows
+        if not (np.array(leads) > _OUTRUN).all(axis=1).any():
+            dear = [d for d, early in zip(designs, is_cheap, strict=True) if not early]
+            found += filter(
+                None,
+                self._stage(self._drawn(dear, len(cheap)), rows, _budget.FIRST, fold),
+            )
+        return found, rows
 
     def _on(
         self,
@@ -216,9 +251,8 @@ class Race:
     def run(self) -> list[Entrant]:
         """Return the entrants that have reached the end, trained on all rows."""
         a, b, c, d = folds_of(self.observations, self.options.seed)
-        designs = designs_for(self.observations, self.screening, self.options)
-        started, rows = self._started(designs, self._without(a, b), a, 0)
-        if not (entrants := [e for e in started if e]):
+        entrants, rows = self._first(self._without(a, b), a)
+        if not entrants:
             raise ValueError(NONE_FITTED)
         entrants = self._finalists(entrants)
         if len(rows) * self.observations.functional.width <= _budget.EXACT_STEPS:

@@ -56,7 +56,7 @@ def member(noise, prior, shift=0.0):
 def step(noise, prior):
     """Return the evidence, and the noises and priors after MacKay's update."""
     fit = member(noise, prior)
-    evidence, (noise, prior) = evidence_and_update(fit.energy, fit.mode.theta)
+    evidence, (noise, prior), _ = evidence_and_update(fit.energy, fit.mode.theta)
     return evidence, noise.precisions[:, 0], prior.precisions
 
 

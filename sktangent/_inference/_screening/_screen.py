@@ -25,6 +25,8 @@ from ._suspects import FEWEST_KNOWN, GAP, LEAST_MISS, WILD, Smoother, beyond_gap
 FIRST_NOISE = 0.02
 NOISY = 2 * FIRST_NOISE
 _STARTS = FIRST_NOISE, 0.15, 0.5
+# If a start loses so much log evidence an observation, a noisier one is not tried.
+_DECISIVE = 0.2
 # The noise that the derivatives of an output with jumps are given.
 _ACROSS_JUMPS = 0.4
 # At most this part of a noise counts as shared, since a misfit is correlated too.
@@ -112,6 +114,8 @@ class SmallFit:
             mode = maximize_evidence(network, some, start, SCREENING)
             r = LaplacePosterior(network, mode, some, None).energy.residuals(mode.theta)
             modes[noise], scores[noise] = mode, mode.log_evidence + _shared_evidence(r)
+            if scores[noise] < scores[FIRST_NOISE] - _DECISIVE * some.size:
+                break
         self.start = max(scores, key=scores.__getitem__)
         mode = Mode(modes[self.start].theta, *modes[self.start].latest)
         self.posterior = LaplacePosterior(network, mode, observations, None)
