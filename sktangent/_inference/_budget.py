@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 # Plain L-BFGS iterations come first: far from a minimum a curvature is soon outdated.
 WARM_UP = 300
-# Up to this size, each step can afford a new curvature.
-EXACT_STEPS = 1000
+# Up to this size, each step can afford a new curvature. A rough search takes one up to
+# a second size, or this many observations for each parameter.
+EXACT_STEPS, ROUGH_EXACT_STEPS, EXACT_SHARE = 1000, 500, 0.45
 # Beyond that, the curvature comes from a sample of this size for each parameter.
 SAMPLE_SIZE = 2.0
 # With more parameters than this, a curvature costs more than it saves.
@@ -62,7 +63,8 @@ class Budget(NamedTuple):
 
     A network takes `n_warm` iterations, then rounds of some steps. A process sees
     `n_samples` times the usual sample, for a `share` of the usual trials, and may take
-    a second start if it `restarts`. Up to `exact_size`, each step has its own curvature.
+    a second start if it `restarts`. One that `is_rough` takes fewer curvatures, ends
+    a round that gains little, and takes gradients in float32 where noise hides that.
     """
 
     n_rounds: int
@@ -71,11 +73,7 @@ class Budget(NamedTuple):
     n_samples: int = 1
     share: float = 1.0
     restarts: bool = False
-    exact_size: int = EXACT_STEPS
-
-    def is_exact(self, size: int, n_parameters: int) -> bool:
-        """Tell whether each step takes a curvature. On few observations that is cheap."""
-        return size <= min(max(self.exact_size, 0.45 * n_parameters), EXACT_STEPS)
+    is_rough: bool = False
 
     def for_rows(self, n_rows: int) -> Budget:
         """Return the budget with a third of the rounds, if the rows are very many."""
@@ -85,7 +83,7 @@ class Budget(NamedTuple):
 
 SCREENING = Budget(4, n_steps=4, n_warm=200)
 # A surrogate's stages. The first two lack two folds, the third one, and the last none.
-_STAGE = Budget(2, n_warm=0, exact_size=500)
+_STAGE = Budget(2, n_warm=0, is_rough=True)
 FIRST = _STAGE._replace(n_warm=WARM_UP, share=0.5, restarts=True)
 SECOND = _STAGE._replace(n_rounds=1, share=0)
 THIRD = _STAGE._replace(share=1 / 3)

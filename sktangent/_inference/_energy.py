@@ -75,11 +75,15 @@ class Energy:
         cone = self.network._cone
         return cone and cone.is_free(theta, self.with_gradient()(theta)[1])
 
-    def with_gradient(self) -> Callable[[Array], tuple[float, Array]]:
-        """Return a function that gives E and ∇E."""
-        (x, v, targets, *_), theta = self.observations, np.empty(len(self.root))
-        weights, has_pairs = self.factors**2, v.size > 0
-        along = None if self.observations.is_jacobian else v
+    def with_gradient(
+        self, dtype: Any = float
+    ) -> Callable[[Array], tuple[float, Array]]:
+        """Return a function that gives E and ∇E. The sweeps run in this type."""
+        theta, tables = np.empty(len(self.root), dtype), self.observations[:3]
+        x, v, targets, weights = (
+            np.asarray(a, dtype) for a in (*tables, self.factors**2)
+        )
+        along, has_pairs = None if self.observations.is_jacobian else v, v.size > 0
         pairs = [Pairs(along, targets[:, 1:], weights[:, 1:])] * has_pairs
         batch = Batch(x, targets[:, 0], weights[:, 0], pairs)
         size = math.ceil(len(x) / math.ceil(len(x) / 512))

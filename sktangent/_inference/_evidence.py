@@ -108,23 +108,23 @@ def maximize_evidence(
     network: Network, observations: Observations, start: Mode, budget: Budget
 ) -> Mode:
     """Alternate between steps on θ and updates of the likelihood and the prior."""
-    steps, mode = NewtonSteps(start.theta, start.damping), start
-    is_exact = budget.is_exact(observations.size, size := network.n_parameters)
+    steps = NewtonSteps(start.theta, start.damping, budget.is_rough)
+    mode, size = start, observations.size
     # On the parameters' side, the evidence's curvature also serves the next steps.
-    is_dual = None if is_exact or size > WHITENED_PARAMETERS else False
+    is_dual = False if steps.whitens(size) and 3 * size > len(start.theta) else None
     with np.errstate(over="ignore", invalid="ignore"), one_scipy_thread():
         energy = Energy(network, observations, *mode.latest)
         if budget.n_warm:
             steps.warm_up(energy, budget.n_warm)
         for _ in range(budget.n_rounds):
             energy = Energy(network, observations, *mode.latest, energy.sweeps)
-            steps.advance(energy, budget.n_steps, is_exact)
+            steps.advance(energy, budget.n_steps)
             evidence, proposal, curvature = evidence_and_update(
                 energy, steps.theta, is_dual
             )
             steps.spare = curvature, energy
             gain = evidence - mode.log_evidence
             mode = Mode(steps.theta, *mode.latest, evidence, steps.damping, proposal)
-            if abs(gain) < _SETTLED * observations.size:
+            if abs(gain) < _SETTLED * size:
                 break
     return mode

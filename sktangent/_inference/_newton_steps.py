@@ -9,7 +9,14 @@ from scipy import linalg
 
 from ..engine._cone import Cone
 from ..engine._layer import Array
-from ._budget import EXACT_STEPS, SAMPLE_SIZE, WHITENED_PARAMETERS
+from ._budget import (
+    EXACT_SHARE,
+    EXACT_STEPS,
+    ROUGH_EXACT_STEPS,
+    SAMPLE_SIZE,
+    WHITENED_PARAMETERS,
+)
+from ._curvature import Curvature
 from ._energy import Energy
 
 # With a sampled curvature, a step is so many iterations of L-BFGS.
@@ -17,37 +24,63 @@ _ITERATIONS = 20
 _MEMORY = 30
 # A sample misses some directions, so each gets this share of the mean curvature.
 _FLOOR = 1e-5
+# Rough steps end when so many iterations gain less than this an observation.
+_PATIENCE, _LEAST_GAIN = 10, 1e-4
+# float32 serves while no noise is below one over this.
+_SINGLE_FACTOR = 500
 
 
 class NewtonSteps:
     """Takes steps on energies that share a network and observations.
 
-    The damping carries over from one step to the next.
+    The damping carries over from one step to the next. `is_rough` is as in `Budget`.
     """
 
-    def __init__(self, theta: Array, damping: float = 100.0) -> None:
-        self.theta, self.damping = theta, damping
+    def __init__(
+        self, theta: Array, damping: float = 100.0, is_rough: bool = False
+    ) -> None:
+        self.theta, self.damping, self.is_rough = theta, damping, is_rough
         # A curvature at θ that is at hand, with the energy that it belongs to.
         self.spare: tuple[Curvature, Energy] | None = None
 
-    def advance(self, energy: Energy, n_steps: int, is_exact: bool = True) -> bool:
+    def _is_exact(self, size: int) -> bool:
+        most = max(ROUGH_EXACT_STEPS, EXACT_SHARE * len(self.theta))
+        return size <= EXACT_STEPS and (size <= most or not self.is_rough)
+
+    def whitens(self, size: int) -> bool:
+        """Tell whether one curvature serves many steps on so many observations."""
+        return not self._is_exact(size) and len(self.theta) <= WHITENED_PARAMETERS
+
+    def advance(self, energy: Energy, n_steps: int) -> bool:
         """Take some steps. Return False if E has stopped falling."""
-        if is_exact and energy.observations.size <= EXACT_STEPS:
+        if self._is_exact(size := energy.observations.size):
             return all(self._levenberg_marquardt(energy) for _ in range(n_steps))
-        if len(self.theta) <= WHITENED_PARAMETERS:
+        if self.whitens(size):
             return self._whitened(energy, n_steps)
         return self.warm_up(energy, 4 * _ITERATIONS * n_steps)
 
     def warm_up(self, energy: Energy, n_iterations: int) -> bool:
         """Take plain L-BFGS steps."""
-        evaluate, prior = energy.with_gradient(), energy.prior.precisions
-        scale = 1 / (energy.factors**2).sum()
+        scales = 1 / (energy.factors**2).sum() / energy.prior.precisions
+        return self._descend(
+            energy, lambda gradient: scales * gradient, n_iterations, 0
+        )
+
+    def _descend(
+        self,
+        energy: Energy,
+        precondition: Callable[[Array], Array],
+        n_iterations: int,
+        least_gain: float,
+    ) -> bool:
+        is_single = self.is_rough and energy.factors.max() < _SINGLE_FACTOR
         self.theta, fall = preconditioned_lbfgs(
-            evaluate,
-            lambda gradient: scale * gradient / prior,
+            energy.with_gradient(np.float32 if is_single else float),
+            precondition,
             self.theta,
             n_iterations,
             energy.network._cone,
+            least_gain,
         )
         return fall > 1e-5
 
@@ -74,29 +107,28 @@ class NewtonSteps:
         self.damping = 100.0
         return False
 
-    def _whitened(self, energy: Energy, n_steps: int) -> bool:
-        """Run L-BFGS in the coordinates that one curvature whitens."""
-        start, root = self.theta, energy.root
-        is_free, spare, self.spare = energy.is_free(start), self.spare, None
+    def _whitening(self, energy: Energy, is_free: Array | None) -> tuple[Array, Array]:
+        """Return the factor of a curvature, and the units of θ that it is in."""
+        spare, self.spare, size = self.spare, None, len(self.theta)
         if spare and is_free is None and not spare[0].is_dual:
             # It serves in its own prior's units, times the usual change of the noise.
-            (curvature, old), known = spare, energy.known
-            root = old.root
-            gain = np.exp(2 * np.log(energy.factors[known] / old.factors[known]).mean())
-            ridge = energy.prior.precisions / old.prior.precisions / gain
+            curvature, old = spare
+            ratios = energy.factors[energy.known] / old.factors[energy.known]
+            root = old.root * np.exp(np.log(ratios).mean())
         else:
-            rows = energy.observations.sample(int(SAMPLE_SIZE * len(start)))
-            curvature = energy.curvature(start, rows, False, is_free)
-            gain, ridge = 1.0, np.ones(len(start))
-        np.einsum("ii->i", curvature.gram)[:] += ridge - (least := ridge.min())
-        floor = _FLOOR * (1 + self.damping) * curvature.trace / len(start)
-        lower, _ = curvature.factor(floor + least - 1)
-        root = root * np.sqrt(gain)
-        del curvature, spare
+            rows = energy.observations.sample(int(SAMPLE_SIZE * size))
+            curvature = energy.curvature(self.theta, rows, False, is_free)
+            root = energy.root
+        ridge = (energy.root / root) ** 2
+        np.einsum("ii->i", curvature.gram)[:] += ridge - ridge.min()
+        floor = _FLOOR * (1 + self.damping) * curvature.trace / size
         # Any fixed matrix is a valid change of coordinates, and this one is read twice
         # in each iteration: half the bytes take half the time.
-        whitening = np.asfortranarray(lower, np.float32)
-        evaluate = energy.with_gradient()
+        return curvature.factor(floor + ridge.min() - 1)[0].astype(np.float32), root
+
+    def _whitened(self, energy: Energy, n_steps: int) -> bool:
+        """Run L-BFGS in the coordinates that one curvature whitens."""
+        whitening, root = self._whitening(energy, is_free := energy.is_free(self.theta))
 
         def times(vector: Array, trans: int) -> Array:
             return linalg.blas.strsv(whitening, vector, lower=True, trans=trans)
@@ -105,11 +137,9 @@ class NewtonSteps:
             free = 1 if is_free is None else is_free
             return times(times(free * gradient / root, 0), 1) / root
 
-        self.theta, fall = preconditioned_lbfgs(
-            evaluate, precondition, start, _ITERATIONS * n_steps, energy.network._cone
-        )
         self.damping *= 0.3
-        return fall > 1e-5
+        least_gain = self.is_rough * max(1, _LEAST_GAIN * energy.observations.size)
+        return self._descend(energy, precondition, _ITERATIONS * n_steps, least_gain)
 
 
 def preconditioned_lbfgs(
@@ -118,15 +148,17 @@ def preconditioned_lbfgs(
     theta: Array,
     n_iterations: int,
     cone: Cone | None = None,
+    least_gain: float = 0.0,
 ) -> tuple[Array, float]:
     """Return the end of a quasi-Newton run, and the share by which the value fell.
 
     SciPy's L-BFGS takes no first guess of the inverse Hessian, and `precondition`
-    is one. Each step is projected on the `cone`, if there is one.
+    is one. Each step is projected on the `cone`, if there is one. The run ends early
+    if some iterations together gain less than `least_gain`.
     """
     value, gradient = evaluate(theta)
     gradient *= cone.is_free(theta, gradient) if cone else 1
-    first, scale, n_pairs = value, 1.0, 0
+    values, scale, n_pairs = [value], 1.0, 0
     # The two loops of L-BFGS solve with R, which holds sᵢ·yⱼ where i is not the later.
     # With its inverse at hand they are a few products, and the pairs can lie in a ring.
     steps, changes, guessed = np.zeros((3, _MEMORY, len(theta)))
@@ -163,4 +195,7 @@ def preconditioned_lbfgs(
             inverse[:, i] = inverse @ (steps @ y) / -diagonal[i]
             inverse[i, i], scale = 1 / diagonal[i], diagonal[i] / size
         theta, value, gradient, guess = theta + s, after, new, new_guess
-    return theta, 1 - value / first if first else 0.0
+        values.append(value)
+        if len(values) > _PATIENCE and values[-1 - _PATIENCE] - value < least_gain:
+            break
+    return theta, 1 - value / values[0] if values[0] else 0.0

@@ -16,7 +16,7 @@ from ._ridge import RidgeFit
 
 # Noise below this share of an output's deviation is taken to be even.
 _LEAST_NOISE = 3e-3
-_FEWEST_FREEDOMS, _N_WAVES = 12, 24
+_FEWEST_FREEDOMS, _N_WAVES, _MOST_LEVERAGES = 12, 24, 12
 # A profile must lead even noise by so many standard errors, on rows that it left out.
 _LEAST_LEAD = 2.5
 # The variance stays within these multiples of its mean.
@@ -49,7 +49,12 @@ class NoiseProfile(NamedTuple):
         rows = seen.sample(max(PROFILE_SIZE, 60 * seen.size // seen.n_rows))
         seen, weights = seen.take(rows), weights[rows]
         mean, d = fit.mean(seen.functional), seen.x.shape[1]
-        leverages = fit.variance(seen.functional) * seen.weights / fit.noise
+        # Leverages are dear, and only a row's sum counts, so some stand for the rest.
+        (x, v, _), end = seen.functional, 1 + _MOST_LEVERAGES
+        variances = fit.variance(Functional(x, v[:, :_MOST_LEVERAGES]))
+        leverages = np.empty(mean.shape)
+        leverages[:, :end] = variances * (seen.weights / fit.noise)[:, :end]
+        leverages[:, end:] = leverages[:, 1:end].sum(axis=1)[:, None] / _MOST_LEVERAGES
         counts = seen.is_measured & (fit.noise >= _LEAST_NOISE**2)
         freedoms = (1 - leverages).clip(0) * counts
         squares = (mean - seen.targets) ** 2 * weights / fit.noise * counts

@@ -114,7 +114,7 @@ class ProcessPrior(NamedTuple):
         return cls(
             filled(0, -math.log(1.5 * math.sqrt(d)), 0, 0, logs),
             filled(1, 2, 1, 4, math.inf),
-            filled(-20, -9, -bend, -12, least),
+            filled(-20, -20, -bend, -12, least),
             filled(20, 5, bend, 16, most),
         )
 

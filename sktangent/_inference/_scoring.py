@@ -45,9 +45,10 @@ def _softened(curvature: Array, step: Array, change: Array) -> Array:
     Far from a minimum the information can be many times the Hessian, and steps creep.
     """
     bent = curvature @ step
-    if not 2 * max(step @ change, 0) < (size := step @ bent):
+    found, size = float(step @ change), float(step @ bent)
+    if not size > max(2 * found, 0):
         return curvature
-    change = bent + min(0.8 * size / (size - step @ change), 1) * (change - bent)
+    change = bent + min(0.8 * size / (size - found), 1) * (change - bent)
     added = np.outer(change, change) / (step @ change)
     return curvature + added - np.outer(bent, bent) / size
 

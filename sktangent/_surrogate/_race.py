@@ -6,7 +6,6 @@ of the real one. A second run of those stages holds out two other folds.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -65,6 +64,10 @@ class Entrant(NamedTuple):
         return HeldOut.joined(self.folds)
 
 
+def _is_network(design: Design) -> bool:
+    return design.n_finalists > 1 and design != PLANE
+
+
 def _advanced(
     entrant: Entrant,
     seen: Observations,
@@ -84,7 +87,11 @@ def _advanced(
         return None
     if not math.isfinite(member.log_evidence + np.sum(held[1:])):
         return None
-    evidence = member.log_evidence / seen.size
+    # A channel of zeros, as of an idle input, pays whichever member shrinks its noise
+    # the fastest, and tells nothing of the fit.
+    is_idle = ~(seen.targets * seen.weights).any(axis=0)
+    idle = (seen.counts * np.log(member.noise))[is_idle].sum() / 2
+    evidence = (member.log_evidence + idle) / seen.size
     return Entrant(entrant.design, member, (*entrant.folds, held), evidence)
 
 
@@ -109,9 +116,11 @@ class Race:
         fold: Array = _NO_ROWS,
     ) -> list[Entrant | None]:
         """Train some entrants at once on some rows, and add their predictions."""
+        if not entrants:
+            return []
         (*_, n_jobs, verbose), seen = self.options, self.weighted.take(rows)
         # Not every backend can yield results as they come, so a bar counts whole waves.
-        wave = effective_n_jobs(n_jobs) if verbose else max(len(entrants), 1)
+        wave = effective_n_jobs(n_jobs) if verbose else len(entrants)
         found: list[Entrant | None] = []
         count = sum(e.design != PLANE for e in entrants)  # The plane takes no time.
         task, unseen = delayed(_advanced), self.weighted.take(fold)
@@ -154,7 +163,7 @@ class Race:
 
     def _finalists(self, entrants: list[Entrant]) -> list[Entrant]:
         """Return each kind's best by the evidence, the least risky, and the plane."""
-        ranked = sorted(entrants, key=lambda e: -e.member.log_evidence)
+        ranked = sorted(entrants, key=lambda e: -e.evidence)
         found: list[Entrant] = []
         for kind in dict.fromkeys(e.design.n_finalists for e in entrants):
             alike = [
@@ -184,7 +193,7 @@ class Race:
         )
         is_hopeful |= risks < risks[scores.argmax()] + _RISK_GAP
         # Under much noise all scores are close, and a plane would dilute better fits.
-        evidence = np.array([e.member.log_evidence for e in entrants])
+        evidence = np.array([e.evidence * e.member.observations.size for e in entrants])
         is_refuted = (evidence < evidence.max() - _DECISIVE) & (risks > risks.min())
         is_hopeful &= ~(is_refuted & [e.design == PLANE for e in entrants])
         return [e for e, goes_on in zip(entrants, is_hopeful, strict=True) if goes_on]
@@ -209,30 +218,31 @@ class Race:
     def _first(self, rows: Array, fold: Array) -> tuple[list[Entrant], Array]:
         """Run the first stage: the cheap designs, and the others if they may gain."""
         designs = designs_for(self.observations, self.screening, self.options)
-        is_cheap = [d == PLANE or d.n_finalists == 1 for d in designs]
-        is_cheap[0] = True  # One network shows what its kind can do.
-        if self.options.n_members or all(d.n_finalists > 1 for d in designs):
-            is_cheap = [True] * len(designs)
-        cheap = [*itertools.compress(designs, is_cheap)]
+        # The first design is a network, which shows what its kind can do.
+        dear = [one for one in designs[1:] if _is_network(one)]
+        if self.options.n_members or len(dear) + 2 == len(designs):
+            dear = []
+        cheap = [one for one in designs if one not in dear]
         started, rows = self._started(cheap, rows, fold, 0)
         found = [e for e in started if e]
-        leads = [(-math.inf, -math.inf)]
-        if (scout := started[0]) and not all(is_cheap):
-            risk = scout.held.risk(self.weighted)
-            leads += [
-                (e.evidence - scout.evidence, risk - e.held.risk(self.weighted))
-                for e in found
-                if e.member.needs_all_rows
-            ]
-        if (np.array(leads) > _HOPELESS).all(axis=1).any():
-            return found[1:], rows
-        if not (np.array(leads) > _OUTRUN).all(axis=1).any():
-            dear = [d for d, early in zip(designs, is_cheap, strict=True) if not early]
-            found += filter(
-                None,
-                self._stage(self._drawn(dear, len(cheap)), rows, _budget.FIRST, fold),
-            )
-        return found, rows
+        if dear and (scout := started[0]):
+            if self._is_behind(scout, found, _HOPELESS):
+                return found[1:], rows
+            if self._is_behind(scout, found, _OUTRUN):
+                return found, rows
+        later = self._stage(self._drawn(dear, len(cheap)), rows, _budget.FIRST, fold)
+        return found + [e for e in later if e], rows
+
+    def _is_behind(
+        self, entrant: Entrant, others: list[Entrant], gaps: tuple[float, float]
+    ) -> bool:
+        """Tell whether another leads by these gaps in the evidence and in the risk."""
+        risk = entrant.held.risk(self.weighted)
+        return any(
+            other.evidence > entrant.evidence + gaps[0]
+            and other.held.risk(self.weighted) < risk - gaps[1]
+            for other in others
+        )
 
     def _on(
         self,
@@ -292,8 +302,7 @@ class Race:
 
         From a few rows a network may have taken a real feature for noise, for good.
         """
-        networks = [e for e in entrants if e.design.n_finalists > 1]
-        if not (networks := [e for e in networks if e.design != PLANE]):
+        if not (networks := [e for e in entrants if _is_network(e.design)]):
             return []
         best, rows = max(networks, key=lambda e: e.evidence), self._without(_NO_ROWS)
         if best.evidence < max(e.evidence for e in entrants) - 1:
