@@ -58,6 +58,11 @@ class Curvature:
     def _root(self) -> Array:
         return triangular_inverse(self._factor[0])
 
+    @cached_property
+    def _basis(self) -> Array:
+        """On the observations' side, the B of H⁻¹ = I − BᵀB."""
+        return self._whitened(self.A)
+
     def _whitened(self, matrix: Array) -> Array:
         return forward_solve(self._factor[0], matrix)
 
@@ -69,7 +74,7 @@ class Curvature:
     def determined(self) -> Array:
         """Return how far the data fix each parameter: the diagonal of I − H⁻¹."""
         if self.is_dual:
-            return _squares(self._whitened(self.A))
+            return _squares(self._basis)
         return (1 - self._factor[1] * _squares(self._root)).clip(0)
 
     def freedoms(self) -> Array:
@@ -99,7 +104,7 @@ class Curvature:
         if not self.is_dual:
             return _squares(self._whitened(S.T)) * self._factor[1]
         prior = _squares(S.T)
-        return np.maximum(prior - _squares(self._whitened(self.A @ S.T)), 1e-15 * prior)
+        return np.maximum(prior - _squares(self._basis @ S.T), 1e-15 * prior)
 
     def solve(self, columns: Array) -> Array:
         """Return H⁻¹ times some columns."""

@@ -102,6 +102,8 @@ class NewtonSteps:
             after = energy.value(trial, energy.residuals(trial))
             if after < before:
                 self.theta, self.damping = trial, self.damping / 4
+                if self.is_rough and after > before - 0.5:
+                    return False
                 return after < before * (1 - 1e-5) or self.damping > 1
             self.damping = growth * self.damping + 1 + 1e-12 * curvature.trace
         self.damping = 100.0

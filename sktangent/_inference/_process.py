@@ -70,8 +70,17 @@ class Process:
 
     def _warped(self, x: Array, v: Array) -> tuple[Array, Array]:
         parameters = self.front.unpack(self.theta)
-        moved = self.front.derivative(parameters, x, v.swapaxes(0, 1)).swapaxes(0, 1)
-        return self.front.value(parameters, x), moved
+        u = self.front.value(parameters, x)
+        if not v.size:
+            return u, np.empty((len(x), *v.shape[1:]))
+        return u, self.front.derivative(parameters, x, v.swapaxes(0, 1)).swapaxes(0, 1)
+
+    def _cross(self, u: Array, v: Array) -> Array:
+        """Return the covariance of some warped rows' entries with the known ones."""
+        cross = self._with_level(
+            JetCovariance(self.profile, u, v, self.u, self.v).matrix
+        )
+        return cross if len(self.known) == self.weights.size else cross[:, self.known]
 
     def _with_level(self, matrix: Array) -> Array:
         """Return the covariance, flat, with a unit variance for the constant mean."""
@@ -90,6 +99,12 @@ class Process:
         stretch = np.count_nonzero(self.weights, axis=1) @ np.log(self.output.f_x)
         fits = len(self.known) * np.log(self.gains) - self.gains * self.misfits
         return self.shares @ (stretch + fits / 2) - np.log(self.lower.diagonal()).sum()
+
+    @property
+    def absorbed(self) -> Array:
+        """The mean square of the misfit that the nugget allows, (1 + k, m)."""
+        squares = self._table((self.nugget[:, None] * self.alpha) ** 2).sum(axis=0)
+        return squares / np.count_nonzero(self.weights, axis=0).clip(1)[:, None]
 
     def gradient(self) -> Hyperparameters:
         """Return the gradient of `log_evidence`."""
@@ -167,8 +182,7 @@ class Process:
         It is for one output, inside its warp. The runs are the first centres.
         """
         u, v = self._warped(f.x, f.v)
-        cross = JetCovariance(self.profile, u, v, self.u, self.v).matrix
-        cross = self._with_level(cross)[:, self.known]
+        cross = self._cross(u, v)
         factors = factors * self._slopes(cross[:: f.width] @ self.alpha).f_x
         own = -self._table(solve(self.lower, factors.ravel() @ cross))
         c = np.vstack([own[:, None, 1:] @ self.v, factors[:, None, 1:] @ v])
@@ -181,8 +195,7 @@ class Process:
     def posterior_variance(self, f: Functional) -> Array:
         """Return the variances, (n, width, m), to first order in the output's warp."""
         u, v = self._warped(f.x, f.v)
-        cross = JetCovariance(self.profile, u, v, self.u, self.v).matrix
-        cross = self._with_level(cross)[:, self.known]
+        cross = self._cross(u, v)
         half = forward_solve(self.lower, cross.T)
         steepness = -self.amplitude * self.profile(np.zeros(1))[1]
         prior = np.c_[
@@ -198,14 +211,11 @@ class Process:
 
     def posterior_covariance(self, f: Functional, g: Functional, output: int) -> Array:
         """Return an output's covariance of their entries, to first order."""
-
-        def prior(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
-            return self._with_level(JetCovariance(self.profile, *first, *second).matrix)
-
         sets = [self._warped(some.x, some.v) for some in (f, g)]
-        crosses = [prior(some, (self.u, self.v))[:, self.known] for some in sets]
+        crosses = [self._cross(*some) for some in sets]
         solved = solve(self.lower, crosses[1].T)
-        found = prior(*sets) - crosses[0] @ solved
+        found = self._with_level(JetCovariance(self.profile, *sets[0], *sets[1]).matrix)
+        found -= crosses[0] @ solved
         for some, cross in zip((f, g), crosses, strict=True):
             (n, _), k = some.x.shape, some.v.shape[1]
             slopes = self._slopes(cross[:: 1 + k] @ self.alpha).f_x[:, output]

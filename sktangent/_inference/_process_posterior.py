@@ -117,21 +117,22 @@ class ProcessPosterior(FittedPosterior):
         n_trials = int(np.clip(24 / cost, 8, 40) * budget.share)
         # Only the squared exponential is prone to take wiggles for noise.
         restarts = budget.restarts and cost < 0.5 and self.kernel == "smooth"
-        found, expansions, evidence = [], [], 0.0
+        processes, evidence = [], 0.0
         with one_scipy_thread():
             for j, prior in enumerate(self.priors):
                 best = self._searched(j, some, n_trials, restarts)
-                process = self._process(j, best, observations)
-                found.append(best)
-                expansions.append(process.expansion())
+                processes.append(process := self._process(j, best, observations))
+                del process.covariance
                 evidence += process.log_evidence - prior.penalty(best.packed())[0]
-        return replace(
+        found = replace(
             self,
-            hyperparameters=found,
+            hyperparameters=[process.at for process in processes],
             observations=observations,
-            expansions=expansions,
+            expansions=[process.expansion() for process in processes],
             log_evidence=evidence,
         )
+        vars(found)["_processes"] = processes  # This fills the cache.
+        return found
 
     def _network(self, j: int, centres: Array, a: Array, c: Array) -> MeanNetwork:
         """Return the network of an expansion with the j-th hyperparameters."""
@@ -170,9 +171,12 @@ class ProcessPosterior(FittedPosterior):
         known = self.observations.has_value
         slopes = np.where(known, self._output_slopes(self.observations.values), np.inf)
         stretch = (slopes**-2).sum(axis=0) / known.sum(axis=0)
-        if len(stretch) > len(self.hyperparameters):
-            stretch = stretch / self._processes[0].gains
-        return np.exp([some.noises for some in self.hyperparameters]).T * stretch
+        # On exact data the nugget can exceed the noise, and then sets the error.
+        parts = [
+            np.exp(one.at.noises)[:, None] / one.gains + one.absorbed
+            for one in self._processes
+        ]
+        return np.hstack(parts) * stretch
 
     @cached_property
     def _processes(self) -> list[Process]:

@@ -67,8 +67,9 @@ def check_can_keep(
             kept = "convex_cst" if type(layer) in _CONVEX + _RISING else "monotonic_cst"
             kept = kept if shape.monotonic.any() else "convex_cst"
             remedy = "'softplus' or 'relu'" if name == "activation" else "its default"
+            kind = type(layer).__name__.lower().replace("ramp", "relu")
             raise ValueError(
-                f"{name} gives {type(layer).__name__.lower()}, with which {kept} "
+                f"{name} gives {kind}, with which {kept} "
                 f"cannot be guaranteed. Use {remedy}."
             )
 

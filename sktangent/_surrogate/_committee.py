@@ -131,6 +131,8 @@ class Committee(Posterior):
         return np.tensordot(self.weights, [m.noise for m in self.members], 1)
 
     def variance(self, f: Functional) -> Array:
+        if len(self.members) == 1:
+            return self.calibration.applied(self.members[0].variance(f), f)
         means, own = np.swapaxes(
             [(m.mean(f), m.variance(f)) for m in self.members], 0, 1
         )

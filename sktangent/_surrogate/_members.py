@@ -70,6 +70,8 @@ class Member(StoredMember):
 
     def given(self, observations: Observations) -> Member:
         """Return it with its error bars taken from other observations."""
+        if observations is self.observations:
+            return self
         return replace(self, observations=observations)  # type: ignore[type-var]
 
     @property

@@ -13,13 +13,17 @@ from .._data._decades import Logarithms
 from .._data._scaling import Scale
 from .._inference._functionals import Functional, split
 from .._inference._noise_profile import NoiseProfile
+from .._inference._posterior import MeanNetwork
 from .._model._raw_map import RawMap
 from .._utils._memory import check_fits, check_result_fits, row_chunks
 from .._utils._threads import one_scipy_thread
 from ..engine._layer import Array
 from ._committee import Committee
 from ._constraints import Correction, censored_share
+from ._one_row import OneRow
 
+# With more inputs and outputs than this, a row's arithmetic outweighs NumPy's calls.
+_WIDEST_ROW = 100
 _USE_DRAWS = "Ask for fewer rows, or use sample_y, which takes any number."
 
 
@@ -42,14 +46,27 @@ class Predictor:
         """Return the predictor of rows whose logarithms have been taken."""
         return replace(self, logarithms=Logarithms(0 * self.logarithms.floors))
 
+    @property
+    def _terms(self) -> list[MeanNetwork]:
+        added = [one for some in self.corrections for one in some.networks]
+        return self.committee.networks + added
+
+    @cached_property
+    def _one_row(self) -> list[OneRow]:
+        """What gives a single row's values, and what gives its Jacobian."""
+        terms, m = self._terms, len(self.outputs.scale)
+        return [OneRow(terms, m, slopes) for slopes in (False, True)]
+
+    def _is_one_row(self, X: Array) -> bool:
+        return len(X) == 1 and X.size + len(self.outputs.scale) <= _WIDEST_ROW
+
     @cached_property
     def maps(self) -> list[tuple[RawMap, slice, Array]]:
         """Each network after the logarithms, its outputs, and their factors."""
-        found, terms = [], self.committee.networks
-        terms += [one for some in self.corrections for one in some.networks]
+        found = []
         size = 8 * (self.committee.observations.n_rows + len(self.inputs.scale))
         size += 2000 * bool(self.corrections)
-        for network, theta, outputs, factors in terms:
+        for network, theta, outputs, factors in self._terms:
             parameters = network.unpack(theta)
             raw = RawMap(network, parameters, self.inputs, None, theta.dtype, size)
             found.append((raw, outputs, factors * self.outputs.scale[outputs]))
@@ -75,6 +92,9 @@ class Predictor:
 
     def unbounded(self, X: Array) -> Array:
         """Return the prediction before the bounds cut it."""
+        if self._is_one_row(X):
+            offset, scale = self.outputs
+            return self._one_row[0](self.scaled(X)) * scale + offset
         return self._summed(RawMap.value, X) + self.outputs.offset
 
     def value(self, X: Array) -> Array:
@@ -98,7 +118,11 @@ class Predictor:
 
     def jacobian(self, X: Array) -> Array:
         """Return its partial derivatives, (n, m, d)."""
-        found = self._summed(RawMap.jacobian, X, X.shape[1])
+        if self._is_one_row(X):
+            found = (self._one_row[1](self.scaled(X)) * self.outputs.scale).T[None]
+            found /= self.inputs.scale
+        else:
+            found = self._summed(RawMap.jacobian, X, X.shape[1])
         found *= self.logarithms.slopes(X)[:, None]
         return self._flattened(X, found)
 

@@ -41,7 +41,8 @@ def triangular_inverse(lower: Array) -> Array:
 
 def forward_solve(lower: Array, columns: Array) -> Array:
     """Return L⁻¹ times a matrix."""
-    if not _is_compiled():
+    # The kernel first copies L, which a few columns do not repay.
+    if not _is_compiled() or columns.shape[1] < 8:
         return blas.dtrsm(1.0, lower, columns, lower=True)
     found = np.empty(columns.shape)
     substitute(found, columns, lower.T)()

@@ -49,7 +49,7 @@ def half_squares(x: Array, y: Array) -> Array:
 
 def _along(v: Array, x: Array, y: Array) -> Array:
     """Return ⟨v, x − y⟩ as (rows of x, k, rows of y)."""
-    return (v * x[:, None]).sum(axis=2, keepdims=True) - v @ y.T
+    return np.einsum("iad,id->ia", v, x)[..., None] - stacked_product(v, y.T)
 
 
 class JetCovariance:
@@ -68,10 +68,11 @@ class JetCovariance:
         self.padded = np.hstack([np.zeros((n, 1, d)), v])
         other = self.padded if u is v else np.hstack([np.zeros((count, 1, d)), u])
         self.p = p = _along(self.padded, x, y)
-        mirrored = p if u is v and x is y else _along(other, y, x)
-        self.mirrored = np.ascontiguousarray(mirrored.transpose(2, 0, 1))
-        products = self.padded.reshape(-1, d) @ other.reshape(-1, d).T
-        self.products = products.reshape(*p.shape, -1)
+        flat = other.reshape(-1, d).T
+        self.mirrored = (x @ -flat).reshape(n, *other.shape[:2])
+        self.mirrored += np.einsum("jbd,jd->jb", other, y)
+        products = self.padded.reshape(-1, d) @ flat
+        self.products = products.reshape(*p.shape, other.shape[1])
         self.matrix, slopes = np.empty(self.products.shape), f2[:, None] * p
         slopes[:, 0] = f1
         arrays = self.matrix, self.products, self.mirrored, -f1, slopes

@@ -144,10 +144,16 @@ class OptimumPlanner(Planner):
         is_useful = (gaps > _NEAR) | (self._costs(pool) < self.best - 1e5 * least)
         pool, scores = pool[is_useful], scores[is_useful]
         # The optimum in sight has been run, so a better one can only lie unseen.
-        if len(np.unique(pool, axis=0)) < n_points or scores.max() < math.log(least):
-            state = self.model, self.runs, self.goal, space, self.rng
-            return AccuracyPlanner(*state).in_space(n_points)
-        return pool[self._chosen(pool, n_points, pool)]
+        found = pool[:0]
+        if len(np.unique(pool, axis=0)) >= n_points and scores.max() >= math.log(least):
+            chosen = self._chosen(pool, n_points, pool)
+            # To keep its rows apart, a batch may reach for some that promise nothing.
+            found = pool[chosen[scores[chosen] >= math.log(least)]]
+        if len(found) == n_points:
+            return found
+        runs = self.runs._replace(pending=np.vstack([self.runs.pending, found]))
+        planner = AccuracyPlanner(self.model, runs, self.goal, space, self.rng)
+        return np.vstack([found, planner.in_space(n_points - len(found))])
 
     def in_pool(self, pool: Array, n_points: int) -> Array:
         self._find_rival(pool[self.space.contains(pool)])

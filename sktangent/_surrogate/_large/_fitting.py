@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -28,12 +29,14 @@ from .._predictor import Predictor
 from .._race import NONE_FITTED
 from ._bars import Weighed, untested, weighed
 from ._members import StackedMember
-from ._outliers import failed_runs, wild_runs
+from ._outliers import failed_runs, lone_cells, wild_runs
 from ._recipes import NARROW, Recipe, ReducedRecipe, WideRecipe
 from ._search import CrossValidation, finalists, fitted, folds_of
 
 # Up to so many outputs, each gets a metric and a committee of its own.
 _SEPARATE = 8
+# Up to so many outputs that have little in common go in groups of about this size.
+_MOST_GROUPED, _GROUP = 64, 4
 # Derivatives that need a factor outside these get a warning.
 _PLAUSIBLE = 0.7, 1.4
 # A fit that one wild run cannot move far.
@@ -107,6 +110,26 @@ def _without(raw: Data, groups: Sequence[slice], failed: Array) -> Data:
     return raw._replace(targets=raw.targets._replace(values=values, weights=weights))
 
 
+def _group_size(values: Array, counts: Array, d: int) -> int:
+    """Return how many outputs share a committee.
+
+    A field's cells have a few modes in common. Outputs that have none, such as the
+    coefficients of those modes, each need a smoothness of their own.
+    """
+    n, m = values.shape
+    if m <= _SEPARATE:
+        return 1
+    if m > _MOST_GROUPED or d > NARROW:
+        return m
+    known = counts & ~np.isnan(values)
+    y = np.where(known, values, 0)
+    y = known * (y - y.sum(axis=0) / known.sum(axis=0).clip(1))
+    y /= np.linalg.norm(y, axis=0).clip(1e-300)
+    rank = np.vdot(y, y) ** 2 / max(((y.T @ y) ** 2).sum(), 1)
+    is_field = 3 * rank < max(min(m, n), 12)
+    return m if is_field else math.ceil(m / math.ceil(m / _GROUP))
+
+
 def large_fit(
     raw: Data, outliers: str, options: SurrogateOptions, earlier: list[Any] | None
 ) -> Fit:
@@ -120,7 +143,10 @@ def large_fit(
         outliers == "drop",
     )
     (n, d), m = raw.X.shape, values.shape[1]
-    groups = [slice(j, j + 1) for j in range(m)] if m <= _SEPARATE else [slice(0, m)]
+    size = math.ceil(m / len(earlier)) if earlier else _group_size(values, counts, d)
+    groups = [slice(j, min(j + size, m)) for j in range(0, m, size)]
+    if size > 1 and outliers != "keep":
+        _warn_of_cells(raw, lone_cells(values, counts))
     failed = np.transpose([failed_runs(values[:, g], counts[:, g]) for g in groups])
     failed &= outliers != "keep"
     logarithms, some = Logarithms(np.zeros(d)), some_rows(m, _SEPARATE)
@@ -138,7 +164,7 @@ def large_fit(
         marks[index] |= part.wild
         counts[(failed[:, i] | marks.all(axis=1)) & drops, outputs] = False
         wild += _entries(raw, marks, outputs)
-        _warn_of_factor(part.recipes[0], raw, i if groups[1:] else None)
+        _warn_of_factor(part.recipes[0], raw, outputs.start if groups[1:] else None)
     seen = table.values()
     stacked = StackedMember([part.weighed.committee for part in parts], seen)
     committee = Committee([stacked], np.ones(1), Calibration.plain(seen))
@@ -175,6 +201,16 @@ def _entries(raw: Data, marks: Array, outputs: slice) -> list[Entry]:
         k, j = np.unravel_index(np.nan_to_num(sizes).argmax(), sizes.shape)
         found.append(Entry(row, int(k) if kind else None, outputs.start + int(j)))
     return found
+
+
+def _warn_of_cells(raw: Data, cells: Array) -> None:
+    if len(cells):
+        (row, j), names = cells[0].tolist(), raw.targets.attributes["_output_names"]
+        warn(
+            f"y has {len(cells)} lone cell(s) far from the rest of their output, such "
+            f"as row {row} of output {names[j] if names else j!r}. Among so many "
+            "outputs they are learned as given. Correct them, or set them to NaN."
+        )
 
 
 def _warn_of_factor(recipe: Any, raw: Data, output: int | None) -> None:

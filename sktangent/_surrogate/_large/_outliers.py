@@ -30,6 +30,19 @@ def failed_runs(values: Array, counts: Array) -> Array:
     return 2 * gross_entries(values, counts)[:, varies].sum(axis=1) > varies.sum()
 
 
+def lone_cells(values: Array, counts: Array) -> Array:
+    """Return the (row, output) of each gross cell in an otherwise ordinary run."""
+    known = np.where(counts, values, np.nan)
+    distances = np.nan_to_num(np.abs(known - np.median(np.nan_to_num(known), axis=0)))
+    *_, second, first = np.sort(np.vstack([0 * distances[:1], distances]), axis=0)
+    outputs = np.flatnonzero(first > _GAP * second)
+    gross = gross_entries(values[:, outputs], counts[:, outputs])
+    # A real front or peak moves its neighbours too.
+    n_far = (distances[:, outputs] == first[outputs]).sum(axis=1, keepdims=True)
+    rows, places = np.nonzero(gross & (n_far == 1))
+    return np.c_[rows, outputs[places]]
+
+
 def _beyond(sizes: Array, known: Any) -> Array:
     ranked = np.sort(sizes[known])[::-1]
     if len(ranked) >= FEWEST_KNOWN:
