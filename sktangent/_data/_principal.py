@@ -31,7 +31,8 @@ class Principal(NamedTuple):
 
         def chunks() -> Iterator[tuple[slice, Array]]:
             start = 0
-            for batch in rows.stored_chunks():
+            # Each chunk reads the whole basis, so it should have as many rows.
+            for batch in rows.stored_chunks(count + _SPARE):
                 yield slice(start, start := start + len(batch.y)), batch.y
 
         mean = sum(weights[span] @ y for span, y in chunks()) / weights.sum()

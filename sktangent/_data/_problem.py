@@ -231,10 +231,10 @@ class Problem:
             return self.source.read(self.index[positions], self._weights(positions))
         return self._kept.take(positions)
 
-    def stored_chunks(self) -> Iterator[Batch]:
+    def stored_chunks(self, least_rows: int = 1) -> Iterator[Batch]:
         """Yield all rows with their stored pairs alone, and with no balance."""
         positions = np.arange(len(self))
-        for rows in row_chunks(len(self), 8 * self.source.row_size):
+        for rows in row_chunks(len(self), 8 * self.source.row_size, least_rows):
             yield self._read(positions[rows])
 
     @property

@@ -83,6 +83,14 @@ def _check_own_layers(problem: Problem, architecture: Architecture, seed: int) -
         check_for_training(network, theta, x, bool(problem.terms))
 
 
+def _warn_if_collapsed(matrices: list[Array], request: Request) -> None:
+    if request.alpha and len(matrices) > 1 and np.abs(matrices[-1]).max() < 1e-4:
+        warn(
+            f"alpha={request.alpha:g} has shrunk the weights to zero, so the model is "
+            "a constant. Lower it, use fewer hidden layers, or leave it at 'auto'."
+        )
+
+
 def _warn_if_unfinished(result: Result, request: Request) -> None:
     is_at_limit = not request.is_partial and request.max_iter == len(result.history)
     if result.failure:
@@ -199,12 +207,14 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         with watching(self, plan, attributes, X, data.y, weights) as watch:
             result = train(rows, plan.settings, plan.start, plan.validation, watch)
             record = record_attributes(result, self if resumes else None)
+            found = attributes(result.state)
             if not self._is_quiet:
                 _warn_if_unfinished(result, request)
+                _warn_if_collapsed(found["coefs_"], request)
             report_findings(findings, data, y)
             if data.shape and not partial:
                 check_shape(plan.problem, data)
-            publish(self, attributes(result.state) | record)
+            publish(self, found | record)
         return self
 
     def _validate(

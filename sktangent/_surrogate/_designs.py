@@ -41,7 +41,8 @@ def designs_for(
 ) -> list[Design]:
     """Return the designs that suit the data, the most useful first."""
     d, sizes = observations.x.shape[1], options.sizes
-    width = 16 if observations.size <= _budget.NARROW_SIZE else 20
+    low, high = _budget.NARROW_SIZES
+    width = 16 if low < observations.size <= high else 20
     last = max(20, min(observations.n_outputs + 4, 48))
     usual = sizes or (width, width, last if last > 20 else width)
     processes = [*map(ProcessDesign, ["smooth", "rough"])]

@@ -14,9 +14,9 @@ from ..engine._layer import Array
 CHUNK_BYTES = 4 << 20
 
 
-def row_chunks(n_rows: int, row_size: float) -> Iterator[slice]:
+def row_chunks(n_rows: int, row_size: float, least: int = 1) -> Iterator[slice]:
     """Split the rows into runs of a few megabytes, given the numbers in one row."""
-    step = max(1, int(CHUNK_BYTES / (8 * max(row_size, 1))))
+    step = max(least, int(CHUNK_BYTES / (8 * max(row_size, 1))))
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 

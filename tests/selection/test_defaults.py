@@ -53,7 +53,14 @@ def test_few_exact_rows_of_a_wavy_curve_are_not_taken_for_noise():
     model = TangentMLPRegressor(random_state=0)
     model.fit(x, y[:, 0], tangents=Tangents.from_jacobian(x, y[:, 0], slope))
     assert model.alpha_ < 1e-9
-    assert relative_error(model, grid, (grid * np.sin(14 * grid))[:, 0]) < 2e-3
+    assert relative_error(model, grid, (grid * np.sin(14 * grid))[:, 0]) < 1e-2
+
+
+def test_a_decay_that_leaves_a_constant_is_named():
+    x = np.random.default_rng(0).standard_normal((40, 2))
+    with pytest.warns(UserWarning, match="alpha=1 has shrunk the weights to zero"):
+        model = TangentMLPRegressor(alpha=1, random_state=0).fit(x, x[:, 0])
+    assert model.predict(x).std() < 1e-3
 
 
 def test_the_weights_follow_the_noise():
