@@ -2,9 +2,12 @@
 
 import report
 import scale
+import surrogate_speed
 import timing
 
 SECTIONS = {
+    "surrogate": surrogate_speed.fits,
+    "predictions": surrogate_speed.predictions,
     "pipeline": scale.pipeline,
     "epochs": timing.epochs,
     "fits": timing.fits,

@@ -10,7 +10,7 @@ import numpy as np
 
 from ._affine import Affine
 from ._compiled._calls import addition, row_multiplication
-from ._compiled._program import Action, fused
+from ._compiled._program import Action, aligned, fused
 from ._layer import Array
 from ._network import Network
 from ._steps import step_for
@@ -42,8 +42,8 @@ class Sweep:
         shapes = [(1 + n_tangents, n_rows, *shape) for shape in network.shapes]
         if unstacked:
             shapes[0] = (1, 0)
-        jets = [np.empty(shape, theta.dtype) for shape in shapes]
-        cojets = [np.empty(shape, theta.dtype) for shape in shapes]
+        jets = [aligned(shape, theta.dtype) for shape in shapes]
+        cojets = [aligned(shape, theta.dtype) for shape in shapes]
         parameters, gradients = network.unpack(theta), network.unpack(gradient)
         self.n_parameters = network.n_parameters
         layout = network._layout

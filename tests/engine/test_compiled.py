@@ -48,9 +48,16 @@ from sktangent.engine import (
 )
 from sktangent.engine._activations import Blend
 from sktangent.engine._batch import Batch, Pairs
+from sktangent.engine._cholesky import (
+    cholesky,
+    forward_solve,
+    solve,
+    triangular_inverse,
+)
 from sktangent.engine._compiled import _calls as calls
 from sktangent.engine._compiled import _program
 from sktangent.engine._compiled._program import Program
+from sktangent.engine._kernels import PROFILES, JetCovariance
 from sktangent.engine._losses import (
     AbsoluteError,
     BernoulliLoss,
@@ -62,6 +69,7 @@ from sktangent.engine._network import dense_layers, tied_layers
 from sktangent.engine._norms import EuclideanNorm, FisherNorm
 from sktangent.engine._objective import Objective, Passes, TangentTerm
 from sktangent.engine._steps._compiled import ACTIVATIONS
+from sktangent.engine._warps import ExpWarp, LogWarp
 
 SETS = _program.AVAILABLE[1:]
 pytestmark = [
@@ -125,10 +133,10 @@ def pose(network, head, n, k, along, dtype, seed):
     return evaluate, batch
 
 
-def assert_paths_agree(evaluate, dtype):
+def assert_paths_agree(evaluate, dtype, n_roundings=2000):
     with using("numpy"):
         expected = evaluate()
-    tolerance = 2000 * np.finfo(dtype).eps * np.abs(expected).max()
+    tolerance = n_roundings * np.finfo(dtype).eps * np.abs(expected).max()
     for name in SETS:
         with using(name):
             assert_allclose(evaluate(), expected, rtol=0, atol=tolerance)
@@ -155,6 +163,74 @@ def test_tied_networks(d, width, activation, batch, dtype):
     layers = encoder + tied_layers(encoder, d, [activation, Identity()], Transpose())
     evaluate, _ = pose(Network(layers, (d,)), HEADS[0], *batch, dtype, 0)
     assert_paths_agree(evaluate, dtype)
+
+
+@given(odd, odd, st.tuples(odd, st.integers(0, 4), directions), seeds)
+def test_warped_networks(d, m, batch, seed):
+    # The rows reach past both ends, where each warp goes on as its tangent.
+    first, last = (
+        LogWarp(-np.ones(d), np.ones(d) / 2),
+        ExpWarp(-np.ones(m), 0 * np.ones(m)),
+    )
+    layers = [first, *dense_layers([5, m], [Blend(1, 2), Identity()]), last]
+    evaluate, _ = pose(Network(layers, (d,)), HEADS[0], *batch, float, seed)
+    assert_paths_agree(evaluate, float, 1e6)
+
+
+@pytest.mark.parametrize("kind", [LogWarp, ExpWarp])
+def test_warps_from_no_bend_to_a_step(kind):
+    c = np.array([0, 1e-7, -1e-3, 0.5, -4, 20, 50, -50])
+    ends = np.array([0 * c - 1, 0 * c + 2])
+    x = np.append(np.linspace(-3, 5, 50), np.nan)[:, None] + 0 * c
+    expected = np.array(kind(*ends).jet(c, x))
+    for name in SETS:
+        found = np.empty((5, *x.shape))
+        with using(name):
+            calls.warp(x, found[0], c, ends, found[1:], kind.numbers)()
+        assert np.isnan(found[0, -1]).all()
+        assert_allclose(found[:, :-1], expected[:, :-1], rtol=1e-9, atol=1e-8)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sines_from_the_tiny_to_the_huge(dtype):
+    sizes = np.append(np.geomspace(1e-30, 1e30, 300), np.linspace(0, 500, 2000))
+    z = np.append([sizes, -sizes], [np.nan] * 5).astype(dtype).reshape(-1, 5)
+    expected = np.sin(exact := z.astype(float)), np.cos(exact), -np.sin(exact)
+    for name in SETS:
+        found = np.empty((3, *z.shape), dtype)
+        with using(name):
+            calls.blend(slice(0, 5), z, *found)()
+        assert_allclose(found, expected, rtol=0, atol=8 * np.finfo(dtype).eps)
+
+
+@given(st.sampled_from([1, 5, 8, 24, 25, 70, 301]), odd, st.sampled_from("CF"))
+def test_choleskys_factor_and_its_solves(n, m, order):
+    rng = np.random.default_rng(0)
+    A, B = rng.standard_normal((n, n)), np.asarray(rng.random((n, m)), order=order)
+    expected = np.linalg.cholesky(A @ A.T + 3 * np.eye(n))
+    for name in _program.AVAILABLE:
+        with using(name):
+            assert_allclose(lower := cholesky(A @ A.T, 3), expected, atol=1e-11)
+            assert_allclose(triangular_inverse(lower) @ expected, np.eye(n), atol=1e-11)
+            assert_allclose(expected @ forward_solve(lower, B), B, atol=1e-11)
+            assert_allclose(expected @ expected.T @ solve(lower, B), B, atol=1e-9)
+            for singular in (0 * A, np.diag(np.arange(n)[::-1] - 0.5)):
+                with pytest.raises(np.linalg.LinAlgError):
+                    cholesky(singular)
+
+
+@given(odd, st.sampled_from([0, 1, 7, 8, 17]), st.sampled_from(list(PROFILES)))
+def test_a_covariances_blocks_and_their_adjoint(n, k, kernel):
+    rng = np.random.default_rng(0)
+    x, v = rng.standard_normal((n, 3)), rng.standard_normal((n, k, 3))
+    W = rng.standard_normal((n, 1 + k, n, 1 + k))
+
+    def evaluate():
+        covariance = JetCovariance(PROFILES[kernel], x, v, x, v)
+        parts = covariance.adjoint(W + W.transpose(2, 3, 0, 1))
+        return np.concatenate([covariance.matrix, *parts], axis=None)
+
+    assert_paths_agree(evaluate, float)
 
 
 @settings(max_examples=80)

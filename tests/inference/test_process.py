@@ -7,10 +7,12 @@ from scipy.optimize import approx_fprime
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
+from sktangent._inference._first_bends import first_bends
 from sktangent._inference._functionals import Functional
 from sktangent._inference._observations import Observations, WarpRanges
 from sktangent._inference._priors import Hyperparameters
 from sktangent._inference._process import Process
+from sktangent._inference._scoring import scored
 from sktangent.engine._kernels import PROFILES
 
 rng = np.random.default_rng(0)
@@ -70,3 +72,45 @@ def test_without_warps_and_derivatives_it_is_scikit_learns():
     )
     found = ours.posterior_variance(Functional.values(new))[:, 0, 0]
     assert_allclose(found, theirs.predict(new, return_std=True)[1] ** 2, rtol=1e-4)
+
+
+@each_kernel
+def test_the_information_is_that_of_the_covariances_differences(profile):
+    def covariance(point):
+        lower = Process(profile, RANGES, TABLE, POINT.unpacked(point)).lower
+        return lower @ lower.T
+
+    process, point = Process(profile, RANGES, TABLE, POINT), POINT.packed()
+    steps = 1e-6 * np.eye(len(point))
+    changes = [(covariance(point + h) - covariance(point - h)) / 2e-6 for h in steps]
+    columns = np.array(changes) @ process.alpha[:, 0]
+    expected = columns @ np.linalg.solve(covariance(point), columns.T) / 2
+    # The output's bend moves no covariance.
+    rest = np.ix_(*[np.delete(np.arange(len(point)), 4)] * 2)
+    assert_allclose(process.information()[rest], expected[rest], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("stiffness", [0.2, 1, 30])
+def test_scoring_finds_a_bounded_minimum_with_a_wrong_curvature(stiffness):
+    matrix, centre = np.array([[2.0, 1], [1, 3]]), np.array([9.0, -1])
+
+    def loss(point):
+        slope = matrix @ (point - centre)
+        value = np.inf if point[1] > 1.5 else (point - centre) @ slope / 2
+        return value, lambda: (slope, stiffness * matrix)
+
+    found = scored(loss, np.zeros(2), np.array([[-6, 6], [-6, 6]]), 60, 1e-8)
+    assert_allclose(found.point, [6, 0], atol=0.05)
+
+
+def test_the_first_bends_straighten_a_power_law():
+    rows = np.random.default_rng(0).uniform([1, 1, -1], [20, 4, 1], (60, 3))
+    y = rows[:, 0] ** -0.5 * rows[:, 1] ** 2
+    targets = np.c_[y, y[:, None] * [-0.5, 2, 0] / rows][..., None]
+    seen = Observations(rows, np.eye(3)[None], targets, targets**0, np.ones(3, bool))
+    # Behind the logarithm, the slopes at a range's ends differ as those ends do.
+    columns = np.c_[rows[:, :2], y]
+    expected = np.insert(np.log(columns.max(axis=0) / columns.min(axis=0)), 2, 0)
+    assert_allclose(first_bends(seen, 0, True), expected, atol=0.3)
+    noise = seen._replace(targets=np.random.default_rng(0).normal(size=targets.shape))
+    assert not first_bends(noise, 0, True).any()

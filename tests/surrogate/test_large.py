@@ -210,3 +210,28 @@ def test_the_regressor_is_no_worse_than_a_plane(activation):
         error(model, powers)
         < 1.1 * np.sqrt(np.mean((plane - truth) ** 2)) / truth.std()
     )
+
+
+def test_a_lone_wild_cell_of_a_field_is_named():
+    X, y, slopes = field(15)
+    y[4, 30] *= 1e4
+    with pytest.warns(UserWarning, match="1 lone cell.*row 4 of output 30"):
+        fit(X, y, slopes)
+
+
+def test_outputs_with_little_in_common_keep_their_own_smoothness():
+    """Rough ones, such as a field's last modes, must not spoil the smooth ones."""
+    waves = np.random.default_rng(0).standard_normal((2, 18)) * np.repeat(
+        [1, 30], [4, 14]
+    )
+
+    def runs(n, seed):
+        X = np.random.default_rng(seed).uniform(0, 1, (n, 2))
+        return X, np.sin(X @ waves), np.cos(X @ waves)[..., None] * waves.T
+
+    model, (X, y, _) = fit(*runs(20, 0), 2, outliers="keep"), runs(100, 1)
+    assert np.abs(model.predict(X) - y)[:, :4].mean() < 1e-3
+    covariance, std = model.predict(X, return_cov=True)[1], model.predict(X, True)[1]
+    assert_allclose(np.diagonal(covariance).T ** 0.5, std, rtol=1e-2, atol=1e-5)
+    copy = pickle.loads(pickle.dumps(model))
+    assert_allclose(copy.predict(X, True), model.predict(X, True), atol=1e-6)

@@ -238,3 +238,14 @@ def test_a_series_gives_its_name_to_the_output():
     model = fit(X, pd.Series(y[:, 0], name="cost"), slopes[:, 0])
     found = model.suggest(goal="minimize", output="cost")
     assert_array_equal(found, model.suggest(goal="minimize"))
+
+
+def test_a_batch_does_not_fill_up_with_rows_that_surely_break_a_limit():
+    rows = np.random.default_rng(0).uniform([1, 0.1], [2, 0.2], (14, 2))
+    length, height = rows.T
+    y = np.c_[length * height, (length / height) ** 3 / 1000 + length]
+    model = TangentSurrogate(random_state=0).fit(rows, y)
+    limits, box = {1: (None, 3)}, [(1.5, 1.5), (0.1, 0.2)]
+    chosen = model.suggest(box, 4, goal="minimize", output=0, constraints=limits)
+    mean, std = model.predict(chosen, return_std=True)
+    assert (mean[:, 1] < 3.05 + 10 * std[:, 1]).all()

@@ -134,17 +134,22 @@ class ReducedMember(StoredMember):
 
 @dataclass(frozen=True, eq=False)
 class StackedMember(StoredMember):
-    """A committee for each output, or one for all."""
+    """A committee for each run of outputs. All but the last have the same length."""
 
     kind = "stacked"
     parts: Sequence[Committee]
     observations: Observations
 
     @cached_property
+    def _width(self) -> int:
+        return self.parts[0].noise.shape[1]
+
+    @cached_property
     def networks(self) -> list[MeanNetwork]:
+        m = self.observations.n_outputs
         return [
-            one._replace(outputs=slice(j, j + part.noise.shape[1]))
-            for j, part in enumerate(self.parts)
+            one._replace(outputs=slice(j, min(j + self._width, m)))
+            for j, part in zip(range(0, m, self._width), self.parts, strict=True)
             for one in part.networks
         ]
 
@@ -156,8 +161,8 @@ class StackedMember(StoredMember):
         return np.dstack([part.variance(f) for part in self.parts])
 
     def covariance(self, f: Functional, g: Functional, output: int) -> Array:
-        j = output if self.parts[1:] else 0
-        return self.parts[j].covariance(f, g, output - j)
+        j, own = divmod(output, self._width)
+        return self.parts[j].covariance(f, g, own)
 
     def to_plain(self) -> dict[str, Any]:
         return {"parts": [part.to_plain() for part in self.parts]}

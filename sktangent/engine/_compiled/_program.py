@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 import os
 import warnings
 import zlib
@@ -60,6 +61,13 @@ def can_compile(*arrays: Array) -> bool:
         and array.flags.aligned
         for array in arrays
     )
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Return an empty array that starts a cache line, so no vector straddles two."""
+    memory = np.empty(math.prod(shape) + 16, dtype)
+    start = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
+    return memory[start : start + math.prod(shape)].reshape(shape)
 
 
 @cache

@@ -14,7 +14,7 @@ from .._compiled import _calls as calls
 from .._compiled import _program
 from .._compiled._calls import Bias
 from .._compiled._maps import Adjoint, Dense, Map, map_of
-from .._compiled._program import Program, can_compile
+from .._compiled._program import Program, aligned, can_compile
 from .._layer import Array, Parameters, Reshape, keeps
 from .._warps import ExpWarp, LogWarp
 from ._activation import FORMULAS
@@ -50,9 +50,9 @@ class CompiledActivationStep(CompiledStep):
 
     def __init__(self, layer: Any, buffers: Buffers, kind: type) -> None:
         super().__init__(layer, buffers)
-        self.kind, self.slope = kind, np.empty_like(self.x)
+        self.kind, self.slope = kind, aligned(self.x.shape, self.x.dtype)
         is_curved = self.has_tangents and kind is not Ramp
-        self.curvature = np.empty_like(self.x) if is_curved else None
+        self.curvature = aligned(self.x.shape, self.x.dtype) if is_curved else None
         self.bend = () if self.curvature is None else (self.curvature, self.v, self.w)
 
     @program
