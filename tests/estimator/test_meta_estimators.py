@@ -178,8 +178,8 @@ CELLS = {
     ),
     "CalibratedClassifierCV": calibration,
     "VotingRegressor": voting,
-    "StackingRegressor, prefit": prefit_stacking,
-    "StackingRegressor, ending in ours": lambda: stacking(MODEL),
+    "StackingRegressor, prefit, with no tangents": prefit_stacking,
+    "StackingRegressor, ending in a sktangent model": lambda: stacking(MODEL),
     "StackingRegressor, ending in another": lambda: stacking(LinearRegression()),
     "BaggingRegressor": bagging,
     "BaggingRegressor, over features": lambda: bagging(max_features=2),
@@ -196,7 +196,7 @@ CELLS = {
     ),
     "permutation_test_score, invariances": lambda: permutation_test(INVARIANCES),
     "permutation_test_score, targets": lambda: permutation_test(TARGETS),
-    "Pipeline": lambda: pipeline(Pipeline),
+    "Pipeline, as step__tangents": lambda: pipeline(Pipeline),
     "TangentPipeline": lambda: pipeline(TangentPipeline),
 }
 
@@ -227,7 +227,7 @@ def test_dropping_the_tangents_would_be_noticed():
 @pytest.mark.parametrize("name", CELLS)
 def test_cell(name, routing):
     outcome = documented()[name][routing]
-    if outcome == "right":
+    if outcome == "works":
         assert_allclose(*CELLS[name](), rtol=1e-6, atol=1e-9)
     else:
         with pytest.raises((ValueError, TypeError), match=outcome):
