@@ -28,4 +28,5 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     plt.close("all")
     if page.name == "README.md":
         assert abs(module.mean - 2**0.5 * 2500) < 3 * module.std < 1
+        assert module.accuracy > 0.5 and module.codes.shape == (1797, 8)
         assert module.errors["with"] < min(0.137, module.errors["without"])

@@ -1,4 +1,4 @@
-"""The README's example runs outside the checkout, however the package was installed."""
+"""The README's examples run outside the checkout, however the package was installed."""
 
 import os
 import re
@@ -12,7 +12,9 @@ import pytest
 from sktangent.engine._compiled._program import AVAILABLE
 
 ROOT = Path(__file__).parents[1]
-EXAMPLE = re.findall("```python(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+BLOCKS = re.findall("```python(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+# The search takes a minute, so only test_docs.py runs it.
+EXAMPLES = "".join(block for block in BLOCKS if "GridSearchCV" not in block)
 PROGRAM = f"""
 import pathlib, sys
 sys.path.insert(0, "site")
@@ -20,7 +22,7 @@ import sktangent, sktangent.testing
 folder = pathlib.Path(sktangent.__file__).parent
 assert folder.parent.name == "site" and (folder / "py.typed").exists()
 assert not {{"matplotlib", "tqdm", "dask"}} & sys.modules.keys()
-{EXAMPLE[0]}
+{EXAMPLES}
 assert abs(mean[0] / (2**0.5 * 50**2) - 1) < 1e-3
 sktangent.show_versions()
 """

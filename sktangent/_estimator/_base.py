@@ -210,6 +210,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             found = attributes(result.state)
             if not self._is_quiet:
                 _warn_if_unfinished(result, request)
+            if not (self._is_quiet or data.shape):  # A constraint can zero weights too.
                 _warn_if_collapsed(found["coefs_"], request)
             report_findings(findings, data, y)
             if data.shape and not partial:

@@ -89,7 +89,7 @@ FIRST = _STAGE._replace(n_warm=WARM_UP, share=0.5, restarts=True)
 SECOND = _STAGE._replace(n_rounds=1, share=0)
 THIRD = _STAGE._replace(share=1 / 3)
 # A whole fit on a projection or on modes, which each fold repeats.
-REDUCED = _STAGE._replace(n_rounds=5, n_warm=WARM_UP, share=0.5)
+REDUCED = Budget(5)
 WARM = _STAGE._replace(n_samples=2, share=1 / 3)
 
 

@@ -110,23 +110,20 @@ class Sweeps:
         self._forward: dict[tuple[int, int], Sweep] = {}
         self._backward: dict[tuple[int, bool], ObservationSweep] = {}
 
-    def _forward_sweep(self, n: int, k: int) -> Sweep:
-        if (n, k) not in self._forward:
-            shared = self.network, self.theta, np.empty_like(self.theta), n
-            is_reverse = self.network.shapes[-1][0] < k
-            sweep = ReverseSweep(*shared, k) if is_reverse else Sweep(*shared, k)
-            self._forward[n, k] = sweep
-        return self._forward[n, k]
-
     def table(self, f: Functional, theta: Array) -> Array:
         """As `Functional.of`."""
-        self.theta[:], k = theta, f.v.shape[1]
-        found = np.empty((len(f.x), 1 + k, *self.network.shapes[-1]))
+        self.theta[:], k, (m,) = theta, f.v.shape[1], self.network.shapes[-1]
+        found = np.empty((len(f.x), 1 + k, m))
         for start in range(0, len(found), _BLOCK):
             x, v, _ = f.take(rows := slice(start, start + _BLOCK))
+            if (key := (len(x), k)) not in self._forward:
+                shared = self.network, self.theta, np.empty_like(self.theta), len(x)
+                self._forward[key] = (
+                    ReverseSweep(*shared) if m < k else Sweep(*shared, k)
+                )
             with np.errstate(over="ignore"):
-                sweep = self._forward_sweep(len(x), k).pushed(x, v)
-            found[rows, 0], found[rows, 1:] = sweep.z, sweep.u
+                sweep = self._forward[key].pushed(x, None if m < k else v)
+            found[rows, 0], found[rows, 1:] = sweep.z, v @ sweep.u if m < k else sweep.u
         return found[:, f.span]
 
     def gradients(self, f: Functional, theta: Array, factors: Array) -> Array:

@@ -198,6 +198,20 @@ class Observations(NamedTuple):
         rows = x.mean(axis=0) + (first - second) / math.sqrt(2)
         return self._with_switches(rows.clip(x.min(axis=0), x.max(axis=0)))
 
+    def in_box(self, count: int = 2000) -> Functional:
+        """Return values at rows all over the box, as far out as a new row may lie.
+
+        That is the gap between a column's last cells, which is wide in a long tail.
+        """
+        ranked, rng = np.sort(self.x, axis=0), np.random.default_rng(0)
+        inner = min(2, self.n_rows // 4)
+        low, high = 2 * ranked[0] - ranked[inner], 2 * ranked[-1] - ranked[-1 - inner]
+        real = self.x[rng.integers(self.n_rows, size=count)]
+        # From one cell of a real row to all of them, so wide rows are not all alike.
+        is_moved = rng.random(real.shape) < rng.random((count, 1))
+        rows = np.where(is_moved, rng.uniform(low, high, real.shape), real)
+        return self._with_switches(rows)
+
     @property
     def is_switch(self) -> Array:
         """The mask of the inputs with two values and no derivative, such as levels."""

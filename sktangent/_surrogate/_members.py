@@ -225,7 +225,8 @@ class ProcessDesign(NamedTuple):
         priors = [ProcessPrior.of(observations, noise, j, bends) for j in outputs]
         ranges, starts = WarpRanges.of(observations), []
         for j, prior in enumerate(priors):
-            own = first_bends(observations, j, bool(prior.high.output_bend[0]))
+            # A field's modes follow no power law.
+            own = bends * first_bends(observations, j, bool(prior.high.output_bend[0]))
             starts.append(prior.centre._replace(bends=own[:-1], output_bend=own[-1:]))
         return ProcessMember(self.kernel, ranges, starts, observations, priors=priors)
 

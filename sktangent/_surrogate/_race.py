@@ -32,6 +32,8 @@ from ._members import Design, Member
 # A member may leave the values' range by so many times that range, or as far as the
 # tamest does.
 _MOST_SWING = 3.0
+# If every member misses a tenth of the variance, this share of the range stands in.
+_NOISY_RISK, _NOISY_SWING = math.log(0.1), 1 / 3
 # What rounding can do to one member. The others go on.
 _NUMERICAL = (FloatingPointError, np.linalg.LinAlgError)
 # A finalist goes on while its score is within this of the best, or else its risk.
@@ -39,8 +41,8 @@ _NUMERICAL = (FloatingPointError, np.linalg.LinAlgError)
 _SCORE_GAP, _DEAR_GAP, _RISK_GAP = 4.0, 2.0, 0.1
 # The plane goes on while its log evidence is within this, or its risk is the least.
 _DECISIVE = 10.0
-# A process's leads over the first network, in an observation's log evidence and in the
-# risk, at which no other network is tried, and at which that one is dropped too.
+# A cheap member's leads over the first network, in an observation's log evidence and in
+# the risk, at which no other network is tried, and at which that one is dropped too.
 _OUTRUN, _HOPELESS = (1.0, 2.0), (2.0, 4.6)
 _NO_ROWS = np.empty(0, int)
 NONE_FITTED = (
@@ -328,13 +330,16 @@ def _bounded(entrants: list[Entrant], observations: Observations) -> list[Entran
     """Drop the members that swing far out of the values' range between the runs.
 
     On tied or counted values a steep output warp has the best evidence, and does so.
+    Where no member predicts well, none is trusted to swing anywhere near the runs.
     """
-    probes = observations.probes()
+    is_noisy = min(e.held.risk(observations) for e in entrants) > _NOISY_RISK
+    probes = observations.in_box() if is_noisy else observations.probes()
 
     def swing(member: Member) -> float:
         values, least, most = member.mean(probes), *member.ranges[2:]
         return float((np.abs(values - values.clip(least, most)) / (most - least)).max())
 
     swings = np.nan_to_num([swing(e.member) for e in entrants], nan=np.inf)
-    limit = _MOST_SWING * max(swings.min(), 1)
-    return [e for e, size in zip(entrants, swings, strict=True) if size <= limit]
+    limit = _MOST_SWING * max(swings.min(), _NOISY_SWING if is_noisy else 1)
+    pairs = zip(entrants, swings, strict=True)
+    return [e for e, size in pairs if size <= limit or e.design == PLANE]

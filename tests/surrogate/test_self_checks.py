@@ -1,6 +1,7 @@
 """Held-out rows, biased gradients, kinks and jumps, and noise that varies."""
 
 import pickle
+import warnings
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -263,3 +264,16 @@ def test_no_factor_narrows_a_bar_below_the_misfit_at_exact_runs(monkeypatch):
     model = fit(quick(), X, np.exp(X).sum(axis=1), np.exp(X))
     misfit = min(model.noise_[0], 2e-4 * np.exp(X).sum(axis=1).std())
     assert model.predict(X, return_std=True)[1].min() > misfit / 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noisy_counts_of_long_tailed_inputs_do_not_blow_up(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.lognormal(0, 0.8, (2150, 4))
+    y = rng.negative_binomial(0.5, 0.5 / (0.5 + X[:, 0] / (0.5 + X[:, 1])))
+    model = TangentSurrogate(outliers="keep", random_state=0)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*jumps")
+        model.fit(X[:150], y[:150])
+    inside = X[150:].clip(X[:150].min(axis=0), X[:150].max(axis=0))
+    assert np.abs(model.predict(inside)).max() < 2.5 * y[:150].max()
