@@ -84,8 +84,8 @@ class Budget(NamedTuple):
 
 SCREENING = Budget(4, n_steps=4, n_warm=200)
 # A surrogate's stages. The first two lack two folds, the third one, and the last none.
-_STAGE = Budget(2, n_warm=0, is_rough=True)
-FIRST = _STAGE._replace(n_warm=WARM_UP, share=0.5, restarts=True)
+_STAGE = Budget(2, n_steps=5, n_warm=0, is_rough=True)
+FIRST = _STAGE._replace(n_warm=200, share=0.5, restarts=True)
 SECOND = _STAGE._replace(n_rounds=1, share=0)
 THIRD = _STAGE._replace(share=1 / 3)
 # A whole fit on a projection or on modes, which each fold repeats.

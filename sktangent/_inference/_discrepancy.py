@@ -15,6 +15,7 @@ from scipy import linalg
 from scipy.optimize import minimize
 
 from ..engine._affine import Affine
+from ..engine._cholesky import cholesky, triangular_inverse
 from ..engine._kernels import JetCovariance, KernelExpansion, squared_exponential
 from ..engine._layer import Array
 from ..engine._network import Network
@@ -154,11 +155,11 @@ class Discrepancy:
 
 def _cost(logs: Array, terms: Array, r: Array) -> tuple[float, Array]:
     """Return minus the log evidence of some log amplitudes, and its gradient."""
-    K = np.tensordot(amplitudes := np.exp(logs), terms, 1) + 1
-    lower = linalg.cholesky(K + 1e-12 * K.trace() * np.eye(len(r)), lower=True)
-    inverse = linalg.cho_solve((lower, True), np.eye(len(r)))
-    alpha = inverse @ r
-    slopes = amplitudes * np.tensordot(terms, inverse - np.outer(alpha, alpha), 2) / 2
+    amplitudes, flat = np.exp(logs), terms.reshape(len(terms), -1)
+    K = (amplitudes @ flat + 1).reshape(len(r), len(r))
+    root = triangular_inverse(lower := cholesky(K, 1e-12 * K.trace()))
+    alpha = (inverse := root.T @ root) @ r
+    slopes = amplitudes * (flat @ (inverse - np.outer(alpha, alpha)).ravel()) / 2
     return r @ alpha / 2 + np.log(lower.diagonal()).sum(), slopes
 
 

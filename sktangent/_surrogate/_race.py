@@ -81,7 +81,9 @@ def _advanced(
     try:
         member = entrant.member.trained(seen, budget)
         with np.errstate(over="ignore", invalid="ignore"), one_scipy_thread():
-            member = corrected(member)
+            # After a first stage that predicts nothing, the next one is the judge.
+            if len(fold) or budget != _budget.FIRST:
+                member = corrected(member)
             member = member if member.needs_all_rows else member.given(seen.thinned())
             rows, has_bars = np.arange(len(fold)), budget != _budget.FIRST
             held = HeldOut.of(member, unseen, rows, has_bars)._replace(rows=fold)

@@ -19,7 +19,8 @@ from sktangent import (
 from sktangent._data._decades import Logarithms
 from sktangent._inference._budget import FIRST
 from sktangent._surrogate._designs import PLANE
-from sktangent._surrogate._members import NetworkMember, ProcessDesign
+from sktangent._surrogate._held_out import HeldOut
+from sktangent._surrogate._members import NetworkDesign, NetworkMember, ProcessDesign
 from sktangent._surrogate._race import Entrant, _bounded
 
 LINE, NEW = np.linspace(0, 1, 12)[:, None], np.linspace(0, 1, 101)[:, None]
@@ -187,6 +188,9 @@ def test_a_member_that_swings_between_the_runs_is_dropped():
     theta = tame.mode.theta.copy()
     theta[-2] += 100  # The output's bias, before its warp.
     wild = replace(tame, mode=tame.mode._replace(theta=theta))
-    wild, tame = Entrant(PLANE, wild), Entrant(PLANE, tame)
-    assert _bounded([wild, tame], committee.observations) == [tame]
-    assert _bounded([wild], committee.observations) == [wild]
+    seen, design = committee.observations, NetworkDesign((8,))
+    folds = (HeldOut.of(tame, seen, np.arange(3)),)
+    wild, tame = Entrant(design, wild, folds), Entrant(design, tame, folds)
+    assert _bounded([wild, tame], seen) == [tame]
+    assert _bounded([wild], seen) == [wild]
+    assert len(_bounded([wild._replace(design=PLANE), tame], seen)) == 2
