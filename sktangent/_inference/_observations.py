@@ -212,6 +212,16 @@ class Observations(NamedTuple):
         rows = np.where(is_moved, rng.uniform(low, high, real.shape), real)
         return self._with_switches(rows)
 
+    def strays(self, count: int = 1000) -> Functional:
+        """Return values at real rows, each with one cell a whole range past an end."""
+        x, rng = self.x, np.random.default_rng(0)
+        rows = x[rng.integers(self.n_rows, size=count)]
+        ends = np.array([x.min(axis=0), x.max(axis=0)])
+        ends = np.where(self.is_switch, ends, 2 * ends - ends[::-1])
+        j = rng.integers(x.shape[1], size=count)
+        rows[np.arange(count), j] = ends[rng.integers(2, size=count), j]
+        return Functional.values(rows)
+
     @property
     def is_switch(self) -> Array:
         """The mask of the inputs with two values and no derivative, such as levels."""

@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -18,10 +19,11 @@ from sktangent import (
     make_tangent_pipeline,
 )
 from sktangent._inference._breaks import Breaks
-from sktangent._inference._observations import Observations
+from sktangent._inference._observations import Observations, WarpRanges
 from sktangent._surrogate._calibration import Calibration
 from sktangent._surrogate._held_out import HeldOut, folds_of
 from sktangent._surrogate._members import NetworkMember
+from sktangent._surrogate._race import Entrant, _tame_outside
 
 
 def quick(n_members=2, **params):
@@ -277,3 +279,19 @@ def test_noisy_counts_of_long_tailed_inputs_do_not_blow_up(seed):
         model.fit(X[:150], y[:150])
     inside = X[150:].clip(X[:150].min(axis=0), X[:150].max(axis=0))
     assert np.abs(model.predict(inside)).max() < 2.5 * y[:150].max()
+
+
+def test_a_member_that_a_stray_cell_sends_far_off_must_earn_its_place():
+    rows = np.random.default_rng(0).uniform(1, 2, (30, 2))
+    model = TangentSurrogate(1, random_state=0).fit(rows, rows[:, 0] ** 3 / rows[:, 1])
+    seen, tame = model._predictor.committee.observations, model._predictor.committee
+    held = HeldOut.of(tame, seen, np.arange(10))._replace(errors=np.ones((10, 1, 1)))
+    ranges = WarpRanges.of(seen)
+
+    def entrant(gain, error):
+        member = SimpleNamespace(mean=lambda f: gain * f.x[:, None, :1], ranges=ranges)
+        return Entrant(gain, member, (held._replace(errors=error * held.errors),))
+
+    for error, kept in (0.9, [1]), (0.1, [1, 1000]):
+        found = _tame_outside([entrant(1, 1), entrant(1000, error)], seen)
+        assert [e.design for e in found] == kept
