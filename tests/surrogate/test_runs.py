@@ -182,7 +182,8 @@ def test_a_warm_start_that_a_new_run_surprises_starts_anew():
     assert_array_equal(fit(model, X, y, slopes).predict(NEW), cold)
 
 
-def test_a_member_that_swings_between_the_runs_is_dropped():
+def test_a_member_that_swings_between_the_runs_is_dropped(monkeypatch):
+    monkeypatch.setattr("sktangent._surrogate._race._STRAY_SWING", np.inf)
     committee = quick(1).fit(LINE, wave(LINE))._predictor.committee
     tame = committee.members[0]
     theta = tame.mode.theta.copy()
