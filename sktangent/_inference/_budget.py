@@ -23,9 +23,9 @@ FIRST_SIZE, FIRST_ROWS = 30_000, 1500
 # The error bars of larger data come from a sample of this size. Where a row has very
 # many observations, it grows towards so many rows, up to a second size.
 KEPT, KEPT_ROWS, MOST_KEPT = 4000, 75, 10_000
-# Between these sizes, a surrogate's networks are narrower. Below, that saves no time,
-# and above, it loses accuracy.
-NARROW_SIZES = 150, 1500
+# Between these sizes, a surrogate's networks are narrower. Below, narrow ones often
+# miss a wave, and above, they are too small.
+NARROW_SIZES = 400, 1500
 # Past this size, fewer members reach each stage.
 DEAR_SIZE = 2000
 # The last stage's rounds, times its members and the size, where that gives over five.
