@@ -16,6 +16,7 @@ from .._inference._posterior import MeanNetwork, Posterior
 from .._selection._comparison import FoldComparison
 from ..engine._layer import Array
 from ._calibration import Calibration
+from ._corrected import CorrectedMember
 from ._held_out import HeldOut
 from ._members import Member, StoredMember, restored, stored
 
@@ -60,7 +61,10 @@ def weights_of(
     variances = [
         split(m.variance(probes).mean(axis=0) + m.noise).values for m in members
     ]
-    logs = np.log(variances + np.outer(np.exp(risks), seen.scarcity**2)).mean(axis=1)
+    # Nor does a last stage lessen a bias of the derivatives.
+    is_biased = isinstance(members[evidence.argmax()], CorrectedMember)
+    kept = np.maximum(seen.scarcity**2, is_biased)
+    logs = np.log(variances + np.outer(np.exp(risks), kept)).mean(axis=1)
     of_values = seen.has_value.sum() / seen.is_measured.sum()
     power = of_values**0.5 / 2
     weights = softmax(TEMPER * evidence - power * risks - (1.5 - power) * logs)
