@@ -23,6 +23,14 @@ class Draw:
     y_test: np.ndarray
     dy_test: np.ndarray
 
+    def standardized(self):
+        """Return X, y, dy and X_test for a peer, and the mean and scale of y."""
+        x_mean, x_std = self.X.mean(axis=0), self.X.std(axis=0)
+        y_mean, y_std = self.y.mean(axis=0), self.y.std(axis=0)
+        X, X_test = (self.X - x_mean) / x_std, (self.X_test - x_mean) / x_std
+        y, dy = (self.y - y_mean) / y_std, self.dy * x_std / y_std[:, None]
+        return (X, y, dy, X_test), y_mean, y_std
+
     def error(self, predicted):
         """Test RMSE over the target's standard deviation, averaged over outputs."""
         residual = predicted.reshape(self.y_test.shape) - self.y_test

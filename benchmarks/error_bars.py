@@ -20,11 +20,9 @@ def process_bars(name, seed):
     draw = ALL[name].draw(seed)
     if draw.X.size + len(draw.X) > PEER_SIZE:
         return [np.nan] * 3
-    (x_mean, x_std), (y_mean, y_std) = ((a.mean(0), a.std(0)) for a in (draw.X, draw.y))
-    X, X_test = (draw.X - x_mean) / x_std, (draw.X_test[:1000] - x_mean) / x_std
-    y, dy = (draw.y - y_mean) / y_std, draw.dy * x_std / y_std[:, None]
+    (X, y, dy, X_test), y_mean, y_std = draw.standardized()
     found = []
-    for mean, std in exact_process(X, y, dy, X_test, return_std=True):
+    for mean, std in exact_process(X, y, dy, X_test[:1000], return_std=True):
         errors = (mean * y_std + y_mean - draw.y_test[:1000]) / draw.y_test.std(axis=0)
         _, inside, score, _ = bar_scores(errors, std * y_std / draw.y_test.std(axis=0))
         found.append([np.sqrt(np.mean(errors**2, axis=0)).mean(), inside, score])

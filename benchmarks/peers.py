@@ -63,14 +63,8 @@ PEERS = {"JENN": jenn, "GEKPLS": gekpls, "Exact GP": exact_process}
 
 def peer_error(peer, draw):
     """Return the test error of the peer's best setting, or NaN if it cannot run."""
-    x_mean, x_std = draw.X.mean(axis=0), draw.X.std(axis=0)
-    y_mean, y_std = draw.y.mean(axis=0), draw.y.std(axis=0)
-    predictions = peer(
-        (draw.X - x_mean) / x_std,
-        (draw.y - y_mean) / y_std,
-        draw.dy * x_std / y_std[:, None],
-        (draw.X_test - x_mean) / x_std,
-    )
+    tables, y_mean, y_std = draw.standardized()
+    predictions = peer(*tables)
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
         errors = [

@@ -43,10 +43,9 @@ def _fit_in(folder, draw):
 @saved
 def fit_times(name, seed):
     draw = CASES[name].draw(seed)
-    (x_mean, x_std), (y_mean, y_std) = ((a.mean(0), a.std(0)) for a in (draw.X, draw.y))
-    X, y = (draw.X - x_mean) / x_std, (draw.y - y_mean) / y_std
+    X, y, dy, _ = draw.standardized()[0]
     # The first kernel alone, which is the quicker.
-    fits = exact_process(X, y, draw.dy * x_std / y_std[:, None], X[:1])
+    fits = exact_process(X, y, dy, X[:1])
     found = []
     seconds = timed(lambda: found.append(next(fits, None)))
     ours, before = (_fit_in(folder, draw) for folder in (None, release.installed()))

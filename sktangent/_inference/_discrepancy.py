@@ -15,7 +15,7 @@ from scipy import linalg
 from scipy.optimize import minimize
 
 from ..engine._affine import Affine
-from ..engine._cholesky import cholesky, triangular_inverse
+from ..engine._cholesky import cholesky, forward_solve, solve, triangular_inverse
 from ..engine._kernels import JetCovariance, KernelExpansion, squared_exponential
 from ..engine._layer import Array
 from ..engine._network import Network
@@ -104,11 +104,11 @@ class Discrepancy:
         at = Functional.values(self.x)
         K = self._prior(at, self.h, at, self.h)
         noise = self.noise / self.weights + 1e-12 * K.trace()
-        return linalg.cholesky(K + np.diag(noise), lower=True)
+        return cholesky(K + np.diag(noise))
 
     @cached_property
     def _alpha(self) -> Array:
-        return linalg.cho_solve((self._lower, True), self.residuals)
+        return solve(self._lower, self.residuals)
 
     @property
     def noise(self) -> float:
@@ -135,7 +135,7 @@ class Discrepancy:
 
     def _whitened(self, f: Functional, hf: Array) -> Array:
         cross = self._prior(Functional.values(self.x), self.h, f, hf)
-        return linalg.solve_triangular(self._lower, cross, lower=True)
+        return forward_solve(self._lower, cross)
 
     def variance(self, f: Functional, hf: Array) -> Array:
         """Return the variance of a functional, (n, width), given h's entries."""

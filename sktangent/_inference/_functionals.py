@@ -10,10 +10,12 @@ import numpy as np
 from .._utils._memory import row_chunks
 from ..engine._layer import Array
 from ..engine._network import Network
-from ..engine._sweep import ObservationSweep, ReverseSweep, Sweep
+from ..engine._sweep import ObservationSweep, Sweep, jacobian_sweep
 
 # The sweep takes observations in blocks whose buffers stay in the cache.
 _BLOCK = 256
+# Buffers are kept for so many shapes of a block.
+_MOST_SHAPES = 6
 
 
 class Split(NamedTuple):
@@ -110,6 +112,9 @@ class Sweeps:
         self._forward: dict[tuple[int, int], Sweep] = {}
         self._backward: dict[tuple[int, bool], ObservationSweep] = {}
 
+    def __reduce__(self) -> Any:
+        return Sweeps, (self.network,)
+
     def table(self, f: Functional, theta: Array) -> Array:
         """As `Functional.of`."""
         self.theta[:], k, (m,) = theta, f.v.shape[1], self.network.shapes[-1]
@@ -117,9 +122,11 @@ class Sweeps:
         for start in range(0, len(found), _BLOCK):
             x, v, _ = f.take(rows := slice(start, start + _BLOCK))
             if (key := (len(x), k)) not in self._forward:
-                shared = self.network, self.theta, np.empty_like(self.theta), len(x)
+                shared = self.network, self.theta
                 self._forward[key] = (
-                    ReverseSweep(*shared) if m < k else Sweep(*shared, k)
+                    jacobian_sweep(*shared, len(x))
+                    if m < k
+                    else Sweep(*shared, np.empty_like(theta), *key)
                 )
             with np.errstate(over="ignore"):
                 sweep = self._forward[key].pushed(x, None if m < k else v)
@@ -144,6 +151,8 @@ class Sweeps:
             # A value's tangent has no signal, so any direction serves.
             along = v[rows[block] % len(v), directions[block]] if v.size else at
             if (key := (len(at), v.size > 0)) not in self._backward:
+                if len(self._backward) == _MOST_SHAPES:
+                    self._backward.clear()
                 self._backward[key] = ObservationSweep(self.network, self.theta, *key)
             e, w = seeds[:, block]
             self._backward[key].gradients(at, along, e, w, out=gradients[block])

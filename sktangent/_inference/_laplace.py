@@ -58,11 +58,21 @@ class LaplacePosterior(FittedPosterior):
         """Its curvature at the mode."""
         return self.energy.curvature(self.mode.theta)
 
+    @cached_property
+    def _idle(self) -> list[Sweeps]:
+        """Sweeps have buffers, so a thread takes them out of this while it works."""
+        return []
+
     def _whitened(self, f: Functional, outputs: slice) -> Array:
         """Return the gradients of some outputs' entries, in the prior's units."""
         asked = np.zeros((len(f.x), f.width, *self.network.shapes[-1]))
         asked[..., outputs] = 1
-        found = Sweeps(self.network).gradients(f, self.mode.theta, asked)
+        try:
+            sweeps = self._idle.pop()
+        except IndexError:
+            sweeps = Sweeps(self.network)
+        found = sweeps.gradients(f, self.mode.theta, asked)
+        self._idle.append(sweeps)
         found /= np.sqrt(self.mode.prior.precisions)
         return found
 

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from ..engine._affine import stacked_product
+from ..engine._cholesky import cholesky, triangular_inverse
 from ..engine._kernels import PROFILES, KernelExpansion, half_squares
 from ..engine._layer import Array
 from ..engine._network import Network
@@ -102,10 +103,7 @@ class WidePosterior(FittedPosterior):
     def _root(self) -> tuple[Array, float]:
         """The inverse of the values' factor, and one over the left-out variance."""
         x = self.observations.x
-        K = self._prior(x, x) + (self.nugget + 1e-9) * np.eye(len(x))
-        root = linalg.solve_triangular(
-            linalg.cholesky(K, True), np.eye(len(x)), 0, True
-        )
+        root = triangular_inverse(cholesky(self._prior(x, x), self.nugget + 1e-9))
         return root, 1 / np.mean(1 / (root**2).sum(axis=0))
 
     def _whitened(self, x: Array) -> Array:

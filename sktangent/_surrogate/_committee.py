@@ -62,7 +62,7 @@ def weights_of(
         split(m.variance(probes).mean(axis=0) + m.noise).values for m in members
     ]
     # Nor does a last stage lessen a bias of the derivatives.
-    is_biased = isinstance(members[evidence.argmax()], CorrectedMember)
+    is_biased = isinstance(members[int(evidence.argmax())], CorrectedMember)
     kept = np.maximum(seen.scarcity**2, is_biased)
     logs = np.log(variances + np.outer(np.exp(risks), kept)).mean(axis=1)
     of_values = seen.has_value.sum() / seen.is_measured.sum()

@@ -11,7 +11,7 @@ import numpy as np
 from .._inference._budget import Budget
 from .._inference._evidence import Mode, maximize_evidence
 from .._inference._first_bends import first_bends
-from .._inference._functionals import Functional
+from .._inference._functionals import Functional, split
 from .._inference._laplace import LaplacePosterior
 from .._inference._likelihood import NormalLikelihood
 from .._inference._observations import Observations, WarpRanges
@@ -130,12 +130,29 @@ class NetworkDesign(NamedTuple):
         ]
         network = _network(layers, self.is_warped, ranges, basis)
         mode = Mode.first(network, noise.rotated(basis), seed)
+        if self.sines and observations.is_jacobian:
+            weights = next(a for a in network._layout.split(mode.theta) if a.ndim == 2)
+            weights[:, Blend(*layers[0][1:]).sines] *= _frequencies(observations, noise)
         prior = WeightPrior.fixed(mode.prior.precisions)
         if self.learns_prior:
             prior = prior._replace(groups=_groups(network))
         mode = mode._replace(prior=prior)
         shape = layers, self.is_warped, ranges
         return NetworkMember(network, mode, observations, basis, *shape)
+
+
+def _frequencies(observations: Observations, noise: NormalLikelihood) -> Array:
+    """Return each input's usual slope over a plane's, (d, 1), and at least one.
+
+    A sine that starts far slower than a wave seldom finds it.
+    """
+    squares = split(observations.targets**2 - 1 / noise.precisions).derivatives
+    known, d = split(observations.is_measured).derivatives, observations.x.shape[1]
+    usual = [
+        np.median(squares[:, j][known[:, j]]) if known[:, j].any() else 0
+        for j in range(d)
+    ]
+    return np.sqrt(np.maximum(d * np.c_[usual], 1))
 
 
 def _groups(network: Network) -> Array:
@@ -217,18 +234,26 @@ class ProcessDesign(NamedTuple):
     is_shared: bool = False
     n_finalists: int = 1
 
-    def drawn(
-        self, observations: Observations, noise: NormalLikelihood, seed: int = 0
+    def at_prior(
+        self, observations: Observations, noise: NormalLikelihood
     ) -> ProcessMember:
+        """Return a member at the centres of its priors."""
         outputs = range(1 if self.is_shared else observations.n_outputs)
         bends = not self.is_shared or observations.n_outputs == 1
         priors = [ProcessPrior.of(observations, noise, j, bends) for j in outputs]
-        ranges, starts = WarpRanges.of(observations), []
-        for j, prior in enumerate(priors):
-            # A field's modes follow no power law.
-            own = bends * first_bends(observations, j, bool(prior.high.output_bend[0]))
-            starts.append(prior.centre._replace(bends=own[:-1], output_bend=own[-1:]))
+        ranges, starts = WarpRanges.of(observations), [one.centre for one in priors]
         return ProcessMember(self.kernel, ranges, starts, observations, priors=priors)
+
+    def drawn(
+        self, observations: Observations, noise: NormalLikelihood, seed: int = 0
+    ) -> ProcessMember:
+        member, starts = self.at_prior(observations, noise), []
+        if self.is_shared and observations.n_outputs > 1:
+            return member  # A field's modes follow no power law.
+        for j, prior in enumerate(member.priors):
+            own = first_bends(observations, j, bool(prior.high.output_bend[0]))
+            starts.append(prior.centre._replace(bends=own[:-1], output_bend=own[-1:]))
+        return replace(member, hyperparameters=starts)
 
 
 class ProcessMember(ProcessPosterior, Member):
@@ -237,7 +262,7 @@ class ProcessMember(ProcessPosterior, Member):
     kind, needs_all_rows = "process", True
 
     def resumed(self, observations: Observations, noise: NormalLikelihood) -> Any:
-        return ProcessDesign(self.kernel).drawn(observations, noise).like(self)
+        return ProcessDesign(self.kernel).at_prior(observations, noise).like(self)
 
     def to_plain(self) -> dict[str, Any]:
         return {

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._inference._posterior import MeanNetwork
 from ..engine._layer import Array
-from ..engine._sweep import ReverseSweep, Sweep
+from ..engine._sweep import Sweep, jacobian_sweep
 
 
 class OneRow:
@@ -25,14 +25,9 @@ class OneRow:
 
     def _sweep(self, term: MeanNetwork) -> Sweep:
         network, theta, *_ = term
-        (d,), (m,) = network.shapes[0], network.shapes[-1]
-        shared = network, theta, np.empty_like(theta), 1
-        if self.slopes and m < d:
-            return ReverseSweep(*shared)
-        sweep = Sweep(*shared, d * self.slopes)
         if self.slopes:
-            sweep.load(np.zeros((1, d)), np.eye(d)[None])
-        return sweep
+            return jacobian_sweep(network, theta, 1)
+        return Sweep(network, theta, np.empty_like(theta), 1, 0)
 
     def __call__(self, x: Array) -> Array:
         """Return the values (1, m), or the partials (d, m), at a row (1, d)."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
@@ -17,7 +16,6 @@ from joblib import Parallel, delayed, effective_n_jobs
 from .._estimator._watching import progress_bar
 from .._inference import _budget
 from .._inference._budget import Budget
-from .._inference._functionals import Functional
 from .._inference._noise_profile import NoiseProfile
 from .._inference._observations import Observations
 from .._inference._posterior import Posterior
@@ -25,20 +23,12 @@ from .._inference._screening._screen import Screening
 from .._utils._threads import one_scipy_thread
 from ..engine._layer import Array
 from ._committee import TEMPER
-from ._corrected import corrected
 from ._designs import PLANE, SurrogateOptions, designs_for, drawn
+from ._entrants import Entrant, advanced
 from ._held_out import HeldOut, folds_of
-from ._members import Design, Member
+from ._members import Design, Member, ProcessDesign
+from ._swings import bounded
 
-# A member may leave the values' range by so many times that range, or as far as the
-# tamest does.
-_MOST_SWING = 3.0
-# If every member misses a tenth of the variance, this share of the range stands in.
-_NOISY_RISK, _NOISY_SWING = math.log(0.1), 1 / 3
-# One that a stray cell moves by so many ranges needs this lead in the risk.
-_STRAY_SWING, _STRAY_LEAD = 10.0, 1.0
-# What rounding can do to one member. The others go on.
-_NUMERICAL = (FloatingPointError, np.linalg.LinAlgError)
 # A finalist goes on while its score is within this of the best, or else its risk.
 # The second gap holds where the stages are dear.
 _SCORE_GAP, _DEAR_GAP, _RISK_GAP = 4.0, 2.0, 0.1
@@ -54,52 +44,8 @@ NONE_FITTED = (
 )
 
 
-class Entrant(NamedTuple):
-    """A design, or None in a warm start; its member; its predictions of folds."""
-
-    design: Any
-    member: Member
-    folds: tuple[HeldOut, ...] = ()
-    # The log evidence of an observation.
-    evidence: float = -math.inf
-
-    @property
-    def held(self) -> HeldOut:
-        """All those predictions."""
-        return HeldOut.joined(self.folds)
-
-
 def _is_network(design: Design) -> bool:
     return design.n_finalists > 1 and design != PLANE
-
-
-def _advanced(
-    entrant: Entrant,
-    seen: Observations,
-    budget: Budget,
-    unseen: Observations,
-    fold: Array,
-) -> Entrant | None:
-    """Train a member, and predict the rows of a fold. Return None if it breaks down."""
-    try:
-        member = entrant.member.trained(seen, budget)
-        with np.errstate(over="ignore", invalid="ignore"), one_scipy_thread():
-            # After a first stage that predicts nothing, the next one is the judge.
-            if len(fold) or budget != _budget.FIRST:
-                member = corrected(member)
-            member = member if member.needs_all_rows else member.given(seen.thinned())
-            rows, has_bars = np.arange(len(fold)), budget != _budget.FIRST
-            held = HeldOut.of(member, unseen, rows, has_bars)._replace(rows=fold)
-    except _NUMERICAL:
-        return None
-    if not math.isfinite(member.log_evidence + np.sum(held[1:])):
-        return None
-    # A channel of zeros, as of an idle input, pays whichever member shrinks its noise
-    # the fastest, and tells nothing of the fit.
-    is_idle = ~(seen.targets * seen.weights).any(axis=0)
-    idle = (seen.counts * np.log(member.noise))[is_idle].sum() / 2
-    evidence = (member.log_evidence + idle) / seen.size
-    return Entrant(entrant.design, member, (*entrant.folds, held), evidence)
 
 
 @dataclass(eq=False)
@@ -130,7 +76,7 @@ class Race:
         wave = effective_n_jobs(n_jobs) if verbose else len(entrants)
         found: list[Entrant | None] = []
         count = sum(e.design != PLANE for e in entrants)  # The plane takes no time.
-        task, unseen = delayed(_advanced), self.weighted.take(fold)
+        task, unseen = delayed(advanced), self.weighted.take(fold)
         with (
             progress_bar(verbose, count, f"{len(rows)} rows", "Member") as show,
             Parallel(n_jobs) as parallel,
@@ -200,7 +146,7 @@ class Race:
         )
         is_hopeful |= risks < risks[scores.argmax()] + _RISK_GAP
         # Under much noise all scores are close, and a plane would dilute better fits.
-        evidence = np.array([e.evidence * e.member.observations.size for e in entrants])
+        evidence = np.array([e.log_evidence for e in entrants])
         is_refuted = (evidence < evidence.max() - _DECISIVE) & (risks > risks.min())
         is_hopeful &= ~(is_refuted & [e.design == PLANE for e in entrants])
         return [e for e, goes_on in zip(entrants, is_hopeful, strict=True) if goes_on]
@@ -227,7 +173,8 @@ class Race:
         designs = designs_for(self.observations, self.screening, self.options)
         # The first design is a network, which shows what its kind can do.
         dear = [one for one in designs[1:] if _is_network(one)]
-        if self.options.n_members or len(dear) + 2 == len(designs):
+        has_process = any(isinstance(one, ProcessDesign) for one in designs)
+        if self.options.n_members or not has_process:
             dear = []
         cheap = [one for one in designs if one not in dear]
         started, rows = self._started(cheap, rows, fold, 0)
@@ -289,7 +236,7 @@ class Race:
             entrants += self._restarted(entrants)
         last = _budget.last(self.observations.size, len(entrants))
         entrants = self._on(entrants, self._without(_NO_ROWS), last)
-        return _bounded(entrants, self.observations)
+        return bounded(entrants, self.observations)
 
     def _with_more_folds(
         self, entrants: list[Entrant], c: Array, d: Array
@@ -329,43 +276,3 @@ class Race:
         is_whole = any(member.needs_all_rows for member in members)
         seen = self.weighted if is_whole else self.weighted.thinned()
         return [member.given(seen) for member in members]
-
-
-def _swings(entrants: list[Entrant], probes: Functional) -> Array:
-    """Return how far each leaves the values' range at some rows, over that range."""
-
-    def swing(member: Member) -> float:
-        values, least, most = member.mean(probes), *member.ranges[2:]
-        return float((np.abs(values - values.clip(least, most)) / (most - least)).max())
-
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.nan_to_num([swing(e.member) for e in entrants], nan=np.inf)
-
-
-def _tame_outside(entrants: list[Entrant], observations: Observations) -> list[Entrant]:
-    """Drop the members that one stray cell sends far off, if others predict as well.
-
-    A table's new rows have such cells, and a steep warp multiplies them. Derivatives
-    come from a simulator, and they test a warp up to its ends.
-    """
-    if observations.is_target.any():
-        return entrants
-    is_tame = _swings(entrants, observations.strays()) < _STRAY_SWING
-    risks = np.array([e.held.risk(observations) for e in entrants])
-    is_kept = is_tame | (risks < risks[is_tame].min(initial=np.inf) - _STRAY_LEAD)
-    return [e for e, kept in zip(entrants, is_kept, strict=True) if kept]
-
-
-def _bounded(entrants: list[Entrant], observations: Observations) -> list[Entrant]:
-    """Drop the members that swing far out of the values' range between the runs.
-
-    On tied or counted values a steep output warp has the best evidence, and does so.
-    Where no member predicts well, none is trusted to swing anywhere near the runs.
-    """
-    entrants = _tame_outside(entrants, observations)
-    is_noisy = min(e.held.risk(observations) for e in entrants) > _NOISY_RISK
-    probes = observations.in_box() if is_noisy else observations.probes()
-    swings = _swings(entrants, probes)
-    limit = _MOST_SWING * max(swings.min(), _NOISY_SWING if is_noisy else 1)
-    pairs = zip(entrants, swings, strict=True)
-    return [e for e, size in pairs if size <= limit or e.design == PLANE]

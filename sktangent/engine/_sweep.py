@@ -161,6 +161,17 @@ class ReverseSweep(Sweep):
             self.directions[...] = v
 
 
+def jacobian_sweep(network: Network, theta: Array, n_rows: int) -> Sweep:
+    """Return the cheaper sweep whose u is the Jacobian, (n, d, m), for flat rows."""
+    (d,), (m,) = network.shapes[0], network.shapes[-1]
+    shared = network, theta, np.empty_like(theta), n_rows
+    if m < d:
+        return ReverseSweep(*shared)
+    sweep = Sweep(*shared, d)
+    sweep.load(np.zeros((n_rows, d)), np.eye(d)[None])
+    return sweep
+
+
 class ObservationSweep(Sweep):
     """The same steps, with the gradient left unsummed over the rows.
 

@@ -18,10 +18,13 @@ from sktangent import (
 )
 from sktangent._data._decades import Logarithms
 from sktangent._inference._budget import FIRST
+from sktangent._inference._likelihood import NormalLikelihood
+from sktangent._inference._observations import Observations
 from sktangent._surrogate._designs import PLANE
+from sktangent._surrogate._entrants import Entrant
 from sktangent._surrogate._held_out import HeldOut
 from sktangent._surrogate._members import NetworkDesign, NetworkMember, ProcessDesign
-from sktangent._surrogate._race import Entrant, _bounded
+from sktangent._surrogate._swings import bounded
 
 LINE, NEW = np.linspace(0, 1, 12)[:, None], np.linspace(0, 1, 101)[:, None]
 
@@ -183,7 +186,7 @@ def test_a_warm_start_that_a_new_run_surprises_starts_anew():
 
 
 def test_a_member_that_swings_between_the_runs_is_dropped(monkeypatch):
-    monkeypatch.setattr("sktangent._surrogate._race._STRAY_SWING", np.inf)
+    monkeypatch.setattr("sktangent._surrogate._swings._STRAY_SWING", np.inf)
     committee = quick(1).fit(LINE, wave(LINE))._predictor.committee
     tame = committee.members[0]
     theta = tame.mode.theta.copy()
@@ -192,6 +195,23 @@ def test_a_member_that_swings_between_the_runs_is_dropped(monkeypatch):
     seen, design = committee.observations, NetworkDesign((8,))
     folds = (HeldOut.of(tame, seen, np.arange(3)),)
     wild, tame = Entrant(design, wild, folds), Entrant(design, tame, folds)
-    assert _bounded([wild, tame], seen) == [tame]
-    assert _bounded([wild], seen) == [wild]
-    assert len(_bounded([wild._replace(design=PLANE), tame], seen)) == 2
+    assert bounded([wild, tame], seen) == [tame]
+    assert bounded([wild], seen) == [wild]
+    assert len(bounded([wild._replace(design=PLANE), tame], seen)) == 2
+
+
+def test_sines_start_as_fast_as_the_slopes_unless_those_are_noise():
+    x = np.random.default_rng(0).standard_normal((40, 2))
+    targets = np.c_[np.sin(8 * x[:, 0]), 8 * np.cos(8 * x[:, 0]), 0 * x[:, 0]][
+        ..., None
+    ]
+    seen = Observations(x, np.eye(2)[None], targets, 1 + 0 * targets, np.ones(2, bool))
+
+    def weights(noise):
+        likelihood = NormalLikelihood.of(np.full((3, 1), noise**-2.0))
+        member = NetworkDesign((8,), 0.5).drawn(seen, likelihood, 0)
+        return member.network.unpack(member.mode.theta)[0][0]
+
+    factors = weights(0.02) / weights(100)
+    assert_allclose(factors[0, :4], 8, rtol=0.25)
+    assert (factors[0, 4:] == 1).all() and (factors[1] == 1).all()

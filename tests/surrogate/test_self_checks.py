@@ -1,5 +1,6 @@
 """Held-out rows, biased gradients, kinks and jumps, and noise that varies."""
 
+import copy
 import pickle
 import warnings
 from types import SimpleNamespace
@@ -21,9 +22,11 @@ from sktangent import (
 from sktangent._inference._breaks import Breaks
 from sktangent._inference._observations import Observations, WarpRanges
 from sktangent._surrogate._calibration import Calibration
+from sktangent._surrogate._committee import weights_of
+from sktangent._surrogate._entrants import Entrant
 from sktangent._surrogate._held_out import HeldOut, folds_of
 from sktangent._surrogate._members import NetworkMember
-from sktangent._surrogate._race import Entrant, _tame_outside
+from sktangent._surrogate._swings import _tame_outside
 
 
 def quick(n_members=2, **params):
@@ -188,6 +191,16 @@ def test_a_corrected_model_is_stored_and_has_its_derivatives(biased):
         f = member.observations.functional._replace(x=X)
         expected = member.covariance(f, f, 0).diagonal()
         assert_allclose(member.variance(f).ravel(), expected, rtol=0.05, atol=1e-9)
+
+
+def test_under_a_bias_the_held_out_values_outweigh_a_member_that_is_sure(biased):
+    committee = biased._predictor.committee
+    member = next(m for m in committee.members if m.kind == "corrected")
+    seen, rows, sure = committee.observations, np.arange(4), copy.copy(member)
+    vars(sure).update(variance=lambda f: 0 * member.mean(f), noise=1e-3 * member.noise)
+    ones = np.ones((4, *seen.counts.shape))
+    held = [HeldOut(rows, error * ones, 0 * ones, ones) for error in (0.1, 0.2)]
+    assert weights_of([member, sure], np.zeros(2), held, seen)[0] > 0.7
 
 
 def test_right_gradients_get_no_correction():

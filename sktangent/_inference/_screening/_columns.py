@@ -26,6 +26,8 @@ _LEAST_SHARE = 0.02
 _FEWEST_ROWS = 3
 # Up to so many features a network checks a suspect, and clears it within this share.
 _MOST_FEATURES, _LEAST_MISS = 150, 0.25
+# In radians along a segment: the rule follows a slower wave, and none is much faster.
+_PHASES = 1.5, 15.0
 
 
 def tested_rows(n: int) -> Array:
@@ -56,24 +58,34 @@ def column_factors(x: Array, y: Array, partials: Array) -> tuple[Array, ...]:
     )
     is_suspect &= squares.sum(axis=0) ** 2 > _FEWEST_ROWS * (squares**2).sum(axis=0)
     if is_suspect.any() and x.shape[1] <= _MOST_FEATURES:
-        is_suspect &= _are_missed(
-            x, y, np.where(order == np.sort(order), partials, np.nan), is_suspect
-        )
+        shown = np.where(order == np.sort(order), partials, np.nan)
+        shares, frequencies = _misses(x, y, shown, is_suspect)
+        # A wave that turns between neighbours leaves no factor, and unexplained values.
+        phases = frequencies * (x[segments.a] - x[segments.b]).std(axis=0)
+        is_wave = (phases > _PHASES[0]) & (phases < _PHASES[1])
+        is_wave &= np.abs(final.factors) < _STANDARD_ERRORS * final.errors
+        is_suspect &= (shares > _LEAST_MISS) & ~is_wave
     is_missed = final.is_missed | (final.is_missed.any() and not partials.any())
     suspects = np.where(is_suspect, final.factors, np.nan)
     return *fit[:2], np.where(is_missed, np.inf, suspects), order
 
 
-def _are_missed(x: Array, y: Array, partials: Array, hidden: Array) -> Array:
-    """Tell whether a network misses hidden columns: the rule errs on sharp curves."""
+def _misses(x: Array, y: Array, partials: Array, hidden: Array) -> tuple[Array, Array]:
+    """Return the share of each column that a network misses without the hidden ones.
+
+    Also return the frequency of a wave with that slope, and the values' error as its
+    height. The network clears a column on whose sharp curves the trapezoid rule errs.
+    """
     unit, d = np.where(np.ptp(x, axis=0), x.std(axis=0), 1), x.shape[1]
     table = np.c_[y - y.mean(), partials * unit][:, :, None] / (y.std() or 1)
     known, targets = ~np.isnan(table), np.nan_to_num(table)
     shown = 1.0 * (known & np.append(True, ~hidden)[:, None])
     rows = (x - x.mean(axis=0)) / unit
     seen = Observations(rows, np.eye(d)[None], targets, shown, np.ones(d, bool))
-    misses = SmallFit(seen).posterior.mean(seen.functional) - targets
-    return (rms(misses, known) > _LEAST_MISS * rms(targets, known))[1:, 0]
+    fit = SmallFit(seen)
+    misses = rms(fit.posterior.mean(seen.functional) - targets, known)[1:, 0]
+    sizes, height = rms(targets, known)[1:, 0], rms(fit.left_out()[0], shown)[0, 0]
+    return misses / sizes.clip(1e-100), misses / max(height, 1e-100) / unit
 
 
 class _Fit(NamedTuple):
