@@ -116,7 +116,7 @@ def local():
         ["ordinary", "wild", "noisy", "far"],
     )
     jobs = [(name, kind) for kind in kinds for name in names]
-    ratios = in_parallel(warm_over_cold, jobs, SEEDS[:2]).reshape(len(kinds), -1)
+    ratios = in_parallel(warm_over_cold, jobs, range(5)).reshape(len(kinds), -1)
     rows = zip(kinds, mean_ratio(ratios.T, 1), ratios.max(axis=1), strict=True)
     title = "A warm refit's error over a cold one's. Target: 1.5"
     table(title, ["New runs", "Geometric mean", "Worst"], list(rows))
