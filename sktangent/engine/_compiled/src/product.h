@@ -73,34 +73,43 @@ __attribute__((noinline)) static void any_tile(const Tile *tile)
             multiply_tile(tile, n, rest);
 }
 
+typedef real side __attribute__((vector_size(16), aligned(REAL_BYTES), may_alias));
+typedef word side_lanes __attribute__((vector_size(16)));
+
+/* Some lanes of two sides. From a list of lanes, GCC would load each by itself. */
+#ifdef __clang__
+#define PICKED(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define PICKED(a, b, ...) __builtin_shuffle(a, b, (side_lanes){__VA_ARGS__})
+#endif
+
 /* Write a square of 16 bytes a side, transposed, into a panel. */
 INLINE void transpose_square(real *panel, const real *in, count across)
 {
-    typedef real side __attribute__((vector_size(16), aligned(REAL_BYTES), may_alias));
     side a = *(const side *)in, b = *(const side *)(in + across);
 #if REAL_BYTES == 4
     side c = *(const side *)(in + 2 * across), d = *(const side *)(in + 3 * across);
-    side low = {a[0], b[0], a[1], b[1]}, high = {a[2], b[2], a[3], b[3]};
-    side low_2 = {c[0], d[0], c[1], d[1]}, high_2 = {c[2], d[2], c[3], d[3]};
-    *(side *)panel = (side){low[0], low[1], low_2[0], low_2[1]};
-    *(side *)(panel + PANEL) = (side){low[2], low[3], low_2[2], low_2[3]};
-    *(side *)(panel + 2 * PANEL) = (side){high[0], high[1], high_2[0], high_2[1]};
-    *(side *)(panel + 3 * PANEL) = (side){high[2], high[3], high_2[2], high_2[3]};
+    side low = PICKED(a, b, 0, 4, 1, 5), high = PICKED(a, b, 2, 6, 3, 7);
+    side low_2 = PICKED(c, d, 0, 4, 1, 5), high_2 = PICKED(c, d, 2, 6, 3, 7);
+    *(side *)panel = PICKED(low, low_2, 0, 1, 4, 5);
+    *(side *)(panel + PANEL) = PICKED(low, low_2, 2, 3, 6, 7);
+    *(side *)(panel + 2 * PANEL) = PICKED(high, high_2, 0, 1, 4, 5);
+    *(side *)(panel + 3 * PANEL) = PICKED(high, high_2, 2, 3, 6, 7);
 #else
-    *(side *)panel = (side){a[0], b[0]};
-    *(side *)(panel + PANEL) = (side){a[1], b[1]};
+    *(side *)panel = PICKED(a, b, 0, 2);
+    *(side *)(panel + PANEL) = PICKED(a, b, 1, 3);
 #endif
 }
 
-/* Copy `width` columns of a matrix into a panel, with zeros beside them. */
+/* Copy `width` columns of a matrix into a panel. Without masks, zeros lie beside them. */
 static void pack_panel(real *panel, const real *in, const count *strides, count depth, count width)
 {
-    const count down = strides[0], across = strides[1], side = 16 / REAL_BYTES;
-    if (width < PANEL)
+    const count down = strides[0], across = strides[1], edge = sizeof(side) / REAL_BYTES;
+    if (width < PANEL && !HAS_MASKS)
         memset(panel, 0, depth * PANEL * sizeof(real));
-    count squared = down == 1 ? depth - depth % side : 0, j = 0;
-    for (; j + side <= width; j += side)
-        for (count k = 0; k < squared; k += side)
+    count squared = down == 1 ? depth - depth % edge : 0, j = 0;
+    for (; j + edge <= width; j += edge)
+        for (count k = 0; k < squared; k += edge)
             transpose_square(panel + k * PANEL + j, in + k + j * across, across);
     for (count column = 0; column < width; column++)
         for (count k = column < j ? squared : 0; k < depth; k++)
@@ -169,7 +178,16 @@ static void product(const Call *call, Share share)
             for (count first = down.begin; first < down.end; first += ROWS) {
                 tile.n_rows = least(ROWS, down.end - first);
                 tile.n_biased = bias && k == 0 ? n_biased - first : 0;
-                for (count r = 0; r < ROWS; r++) {
+                const int is_regular = !rows && !places && tile.n_rows == ROWS;
+                if (is_regular) {
+                    const count left_step = left->strides[0], out_step = out->strides[0];
+                    const real *from = ARRAY(1) + first * left_step + k * apart;
+                    real *to = ARRAY(0) + first * out_step + corner;
+                    UNROLLED
+                    for (int r = 0; r < ROWS; r++)
+                        tile.left[r] = from + r * left_step, tile.out[r] = to + r * out_step;
+                }
+                for (count r = 0; !is_regular && r < ROWS; r++) {
                     count i = first + least(r, tile.n_rows - 1);
                     tile.left[r] = ARRAY(1) + (rows ? rows[i] : i * left->strides[0] + k * apart);
                     tile.out[r] = ARRAY(0) + (places ? places[i] : i) * out->strides[0] + corner;
@@ -202,15 +220,24 @@ static void row_products(const Call *call, Share share)
 {
     const Operand *operands = call->operands;
     const count *shape = operands[0].shape, depth = operands[1].shape[2];
-    const count *o = operands[0].strides, *l = operands[1].strides, *r = operands[2].strides;
+    /* Copies, which no store can alias, stay in registers. */
+    count o[3], l[3], r[3];
+    memcpy(o, operands[0].strides, sizeof o);
+    memcpy(l, operands[1].strides, sizeof l);
+    memcpy(r, operands[2].strides, sizeof r);
     const Span rows = span_of(share, shape[0], 1), line = {0, shape[2]}, terms = {0, depth};
+    const count height = shape[1];
+    const int is_inner = call->numbers[0];
+    real *const outs = ARRAY(0);
+    const real *const lefts = ARRAY(1), *const rights = ARRAY(2);
     for (count row = rows.begin; row < rows.end; row++)
-        for (count a = 0; a < shape[1]; a++) {
-            real *out = ARRAY(0) + row * o[0] + a * o[1];
-            const real *left = ARRAY(1) + row * l[0] + a * l[1], *right = ARRAY(2) + row * r[0];
-            if (!call->numbers[0])
+        for (count a = 0; a < height; a++) {
+            real *out = outs + row * o[0] + a * o[1];
+            const real *left = lefts + row * l[0] + a * l[1], *right = rights + row * r[0];
+            if (!is_inner)
                 FOR_VECTORS(line, {
                     vector sum = {0};
+                    _Pragma("GCC unroll 4")
                     for (count k = 0; k < depth; k++)
                         sum += left[k * l[2]] * load(right + k * r[1] + i, n);
                     store(out + i, n, sum);
