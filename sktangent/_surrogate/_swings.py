@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from .._inference._budget import FEW_HELD
 from .._inference._functionals import Functional
 from .._inference._observations import Observations
 from ..engine._layer import Array
@@ -54,7 +55,9 @@ def bounded(entrants: list[Entrant], observations: Observations) -> list[Entrant
     Where no member predicts well, none is trusted to swing anywhere near the runs.
     """
     entrants = _tame_outside(entrants, observations)
-    is_noisy = min(e.held.risk(observations) for e in entrants) > _NOISY_RISK
+    # On few runs, or with derivatives, the last runs can turn a poor fit into a good one.
+    is_noisy = len(entrants[0].held.rows) >= FEW_HELD and not observations.is_target.any()
+    is_noisy &= min(e.held.risk(observations) for e in entrants) > _NOISY_RISK
     probes = observations.in_box() if is_noisy else observations.probes()
     swings = _swings(entrants, probes)
     limit = _MOST_SWING * max(swings.min(), _NOISY_SWING if is_noisy else 1)
