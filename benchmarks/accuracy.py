@@ -4,6 +4,7 @@ import doubts
 import error_bars
 import large
 import report
+import surrogate_speed
 import surrogates
 import tables
 
@@ -12,6 +13,7 @@ SECTIONS = {
     "error-bars": error_bars.error_bars,
     "local": error_bars.local,
     "no-derivatives": surrogates.no_derivatives,
+    "few-runs": surrogate_speed.few_runs,
     "growth": surrogates.growth,
     "large": large.large,
     "large-growth": large.growth,

@@ -1,4 +1,4 @@
-"""Time the surrogate beside the last release and an exact Gaussian process."""
+"""The surrogate beside the last release and an exact Gaussian process."""
 
 import os
 import pickle
@@ -10,7 +10,7 @@ import numpy as np
 import release
 from cases import CASES
 from exact_process import exact_process
-from report import in_parallel, mean_ratio, saved, table, timed
+from report import SEEDS, in_parallel, mean_ratio, saved, table, timed
 from surrogates import default_fit
 
 from sktangent import TangentSurrogate
@@ -68,6 +68,24 @@ def fits():
         ["Error over the release's", mean_ratio(error, old_error), ""],
     ]
     table("A default fit: targets", ["Measure", "Found", "Target"], rows)
+
+
+@saved
+def few_runs_errors(job, seed):
+    name, n_rows = job
+    draw = CASES[name].draw(seed, n_rows)
+    return [_fit_in(folder, draw)[1] for folder in (release.installed(), None)]
+
+
+def few_runs():
+    release.installed()
+    jobs = [("forrester", 6), ("branin", 8), ("franke", 8), ("ishigami", 12)]
+    jobs += [("borehole", 5), ("wing weight", 4), ("epidemic", 6), ("heated plate", 5)]
+    found = mean_ratio(in_parallel(few_runs_errors, jobs, SEEDS).swapaxes(0, 1), 1)
+    pairs = zip(jobs, found, strict=True)
+    rows = [[f"{name}; {n}", old, new, new / old] for (name, n), (old, new) in pairs]
+    rows.append(["geometric mean", "", "", mean_ratio(*found.T[::-1])])
+    table("Very few runs", ["Case; runs", "Release", "Surrogate", "Ratio"], rows)
 
 
 @saved

@@ -26,6 +26,8 @@ KEPT, KEPT_ROWS, MOST_KEPT = 4000, 75, 10_000
 # Between these sizes, a surrogate's networks are narrower. Below, narrow ones often
 # miss a wave, and above, they are too small.
 NARROW_SIZES = 400, 1500
+# Up to this size a stage takes no time, and the last few runs can change the leader.
+TINY_SIZE = 50
 # Past this size, fewer members reach each stage.
 DEAR_SIZE = 2000
 # The last stage's rounds, times its members and the size, where that gives over five.
@@ -95,5 +97,7 @@ WARM = _STAGE._replace(n_samples=2, share=1 / 3)
 
 def last(size: int, n_members: int) -> Budget:
     """Return the last stage's budget. Few members of small data get more rounds."""
+    if size <= TINY_SIZE:
+        return Budget(12, n_steps=8, n_warm=0, share=2, restarts=True)
     n_rounds = min(max(_LAST_WORK // (size * n_members), 5), 8)
     return _STAGE._replace(n_rounds=n_rounds, n_samples=2, restarts=True)

@@ -30,8 +30,8 @@ from ._members import Design, Member, ProcessDesign
 from ._swings import bounded
 
 # A finalist goes on while its score is within this of the best, or else its risk.
-# The second gap holds where the stages are dear.
-_SCORE_GAP, _DEAR_GAP, _RISK_GAP = 4.0, 2.0, 0.1
+# The second gap holds where the stages are dear, and the third on tiny data.
+_SCORE_GAP, _DEAR_GAP, _TINY_GAP, _RISK_GAP = 4.0, 2.0, 8.0, 0.1
 # The plane goes on while its log evidence is within this, or its risk is the least.
 _DECISIVE = 10.0
 # A cheap member's leads over the first network, in an observation's log evidence and in
@@ -94,6 +94,10 @@ class Race:
     def _is_dear(self) -> bool:
         return self.observations.size > _budget.DEAR_SIZE
 
+    @property
+    def _is_tiny(self) -> bool:
+        return self.observations.size <= _budget.TINY_SIZE
+
     def _without(self, *folds: Array) -> Array:
         return np.delete(np.arange(self.observations.n_rows), np.concatenate(folds))
 
@@ -141,9 +145,8 @@ class Race:
         """Return the entrants that may yet get a weight."""
         scores = self._scores(entrants)
         risks = np.array([e.held.risk(self.weighted) for e in entrants])
-        is_hopeful = scores > scores.max() - (
-            _DEAR_GAP if self._is_dear else _SCORE_GAP
-        )
+        gap = _DEAR_GAP if self._is_dear else _TINY_GAP if self._is_tiny else _SCORE_GAP
+        is_hopeful = scores > scores.max() - gap
         is_hopeful |= risks < risks[scores.argmax()] + _RISK_GAP
         # Under much noise all scores are close, and a plane would dilute better fits.
         evidence = np.array([e.log_evidence for e in entrants])
@@ -182,7 +185,7 @@ class Race:
         if dear and (scout := started[0]):
             if self._is_behind(scout, found, _HOPELESS):
                 return found[1:], rows
-            if self._is_behind(scout, found, _OUTRUN):
+            if not self._is_tiny and self._is_behind(scout, found, _OUTRUN):
                 return found, rows
         later = self._stage(self._drawn(dear, len(cheap)), rows, _budget.FIRST, fold)
         return found + [e for e in later if e], rows

@@ -52,11 +52,12 @@ def bounded(entrants: list[Entrant], observations: Observations) -> list[Entrant
     """Drop the members that swing far out of the values' range between the runs.
 
     On tied or counted values a steep output warp has the best evidence, and does so.
-    Where no member predicts well, none is trusted to swing anywhere near the runs.
+    On a table that no member predicts well, none is trusted to swing near the runs.
     """
     entrants = _tame_outside(entrants, observations)
-    # On few runs, or with derivatives, the last runs can turn a poor fit into a good one.
-    is_noisy = len(entrants[0].held.rows) >= FEW_HELD and not observations.is_target.any()
+    # With few runs, or with derivatives, the last runs can make a poor fit a good one.
+    is_noisy = len(entrants[0].held.rows) >= FEW_HELD
+    is_noisy &= not observations.is_target.any()
     is_noisy &= min(e.held.risk(observations) for e in entrants) > _NOISY_RISK
     probes = observations.in_box() if is_noisy else observations.probes()
     swings = _swings(entrants, probes)
