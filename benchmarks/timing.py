@@ -16,7 +16,7 @@ from workloads import TRAINERS, WORKLOADS
 from sktangent import TangentMLPRegressor, Tangents, TangentSurrogate
 
 DTYPES = [np.float32, np.float64]
-REPEATS = 5
+REPEATS = 3
 WHOLE_FIT = 200
 DEFAULT_FITS = [
     (TangentMLPRegressor, "borehole"),

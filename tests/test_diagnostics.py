@@ -23,7 +23,8 @@ def test_right_derivatives_raise_no_alarm(seed, noise):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("n", [14, 24])
 def test_a_wave_that_turns_between_the_runs_raises_no_alarm(n, seed):
-    a, b, c = (X := np.random.default_rng(seed).uniform(-3, 3, (n, 3))).T
+    X = np.random.default_rng(seed).uniform(-3, 3, (n, 3))
+    a, b, c = (X := X[X[:, 1].argsort()] if seed % 2 else X).T
     y = np.sin(a) + 3 * np.cos(2.5 * b) + c
     assert report(np.c_[np.cos(a), -7.5 * np.sin(2.5 * b), c**0], X, y).suspects == []
 

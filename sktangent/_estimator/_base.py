@@ -87,7 +87,8 @@ def _warn_if_collapsed(matrices: list[Array], request: Request) -> None:
     if request.alpha and len(matrices) > 1 and np.abs(matrices[-1]).max() < 1e-4:
         warn(
             f"alpha={request.alpha:g} has shrunk the weights to zero, so the model is "
-            "a constant. Lower it, use fewer hidden layers, or leave it at 'auto'."
+            "a constant. If y does vary, lower alpha, use fewer hidden layers, or "
+            "leave alpha at 'auto'."
         )
 
 

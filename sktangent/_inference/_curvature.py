@@ -35,11 +35,12 @@ class Curvature:
         That is 1 + damping, and as much more as rounding in the matrix needs.
         """
         shift = 1 + damping + 1e-15 * self.trace
-        while True:
+        while math.isfinite(shift):
             try:
                 return cholesky(self.gram, shift), shift
             except linalg.LinAlgError:
                 shift *= 10
+        raise FloatingPointError("the damping overflowed")
 
     def step(self, factor: tuple[Array, float], r: Array, phi: Array) -> Array:
         """Return the δ that minimises ‖r + A·δ‖² + ‖φ + δ‖² + damping·‖δ‖²."""

@@ -56,7 +56,7 @@ class TangentSurrogate(FittedSurrogate):
     ----------
     n_members : int or "auto", default="auto"
         The number of members that are tried beside the plane. "auto" is five to seven,
-        by the data, or three if a Gaussian process is far ahead.
+        by the data, or as few as three if a cheap member is far ahead.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The hidden layers of every network. "auto" varies them.
     outliers : {"drop", "warn", "keep"}, default="drop"

@@ -14,8 +14,8 @@ from ._designs import PLANE
 from ._entrants import Entrant
 from ._members import Member
 
-# A member may leave the values' range by so many times that range, or as far as the
-# tamest does.
+# A member may leave the values' range by so many times that range, or so many times
+# as far as the tamest does.
 _MOST_SWING = 3.0
 # If every member misses a tenth of the variance, this share of the range stands in.
 _NOISY_RISK, _NOISY_SWING = math.log(0.1), 1 / 3

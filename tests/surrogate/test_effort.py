@@ -61,3 +61,17 @@ def test_one_row_gives_what_many_do_from_any_thread(d, m):
             found = np.concatenate([*pool.map(method, np.tile(X, (20, 1))[:, None])])
         assert_array_equal(found, np.concatenate([single] * 20))
     assert_array_equal(copy.deepcopy(model).predict(X[:1]), model.predict(X[:1]))
+
+
+def test_a_networks_error_bars_are_the_same_from_any_thread_and_from_a_copy():
+    X = np.random.default_rng(0).uniform(-1, 1, (12, 2))
+    model = TangentSurrogate(1, random_state=0).fit(X, np.sin(X @ [2, 1]))
+    member = model._predictor.committee.members[0]
+    probes = [member.observations.probes(count) for count in range(1, 12)]
+    single = np.vstack([*map(member.variance, probes)])
+    with ThreadPoolExecutor(4) as pool:
+        found = np.vstack([*pool.map(member.variance, probes * 20)])
+    assert_array_equal(found, np.vstack([single] * 20))
+    # Parallel stages send a member as it is, with the sweeps that it keeps.
+    assert member._idle
+    assert_allclose(copy.deepcopy(member).variance(probes[0]), single[:1], rtol=1e-6)

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import numerical_jacobian
 
 from sktangent import TangentMLPRegressor, Tangents, TangentSurrogate
+from sktangent._surrogate._large._fitting import _warn_of_factor
+from sktangent._surrogate._large._outliers import lone_cells
 from sktangent._surrogate._large._search import CrossValidation
 
 D, M = 160, 90
@@ -217,6 +220,18 @@ def test_a_lone_wild_cell_of_a_field_is_named():
     y[4, 30] *= 1e4
     with pytest.warns(UserWarning, match="1 lone cell.*row 4 of output 30"):
         fit(X, y, slopes)
+
+
+def test_a_lone_cell_is_found_in_an_output_that_is_mostly_missing():
+    values = 300 + np.random.default_rng(0).standard_normal((30, 2))
+    values[12:, 1], values[3, 1] = np.nan, 1500
+    assert lone_cells(values, ~np.isnan(values)).tolist() == [[3, 1]]
+
+
+def test_a_wrong_unit_names_all_the_outputs_that_were_rescaled():
+    raw = SimpleNamespace(targets=SimpleNamespace(attributes={"_output_names": None}))
+    with pytest.warns(UserWarning, match="of outputs 4, 5, 6 change 57 times"):
+        _warn_of_factor(SimpleNamespace(factor=57), raw, slice(4, 7))
 
 
 def test_outputs_with_little_in_common_keep_their_own_smoothness():

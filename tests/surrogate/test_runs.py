@@ -1,6 +1,7 @@
 """Which runs count, columns that span decades, and members that break down."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -198,6 +199,21 @@ def test_a_member_that_swings_between_the_runs_is_dropped(monkeypatch):
     assert bounded([wild, tame], seen) == [tame]
     assert bounded([wild], seen) == [wild]
     assert len(bounded([wild._replace(design=PLANE), tame], seen)) == 2
+
+
+@pytest.mark.parametrize(
+    ("n_held", "has_slopes", "n_kept"), [(30, False, 1), (4, False, 2), (30, True, 2)]
+)
+def test_a_mild_swing_counts_only_on_a_noisy_table(n_held, has_slopes, n_kept):
+    x, ones = np.linspace(-1, 1, 30)[:, None], np.ones((30, 2, 1))
+    seen = Observations(x, np.ones((1, 1, 1)), ones, ones, np.array([has_slopes]))
+    held = HeldOut(np.arange(n_held), *[ones[:n_held]] * 3)
+
+    def entrant(level):
+        member = SimpleNamespace(mean=lambda f: 0 * f.x + level, ranges=(0, 0, 0, 1))
+        return Entrant(NetworkDesign((8,)), member, (held,))
+
+    assert len(bounded([entrant(0.5), entrant(3)], seen)) == n_kept
 
 
 def test_sines_start_as_fast_as_the_slopes_unless_those_are_noise():

@@ -142,16 +142,16 @@ def test_very_few_runs_give_wide_bars(n, has_slopes):
     assert coverage(model, new, np.sin(6 * new[:, 0])) > 0.6
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_five_runs_with_slopes_give_a_curve_though_no_four_of_them_do(seed):
+def test_five_runs_with_slopes_give_a_curve_though_no_four_of_them_do():
     def damped(x):
         return np.exp(-x / 5) * np.sin(x), np.exp(-x / 5) * (np.cos(x) - np.sin(x) / 5)
 
     x, grid = np.c_[[0.3, 2.2, 4, 5.6, 9.6]], np.linspace(0, 10, 50)[:, None]
-    model = fit(
-        TangentSurrogate(random_state=seed), x, damped(x)[0][:, 0], damped(x)[1]
-    )
-    assert relative_error(model, grid, damped(grid)[0][:, 0]) < 0.2
+    (y, slopes), truth = damped(x), damped(grid)[0][:, 0]
+    models = [
+        fit(TangentSurrogate(random_state=s), x, y[:, 0], slopes) for s in range(5)
+    ]
+    assert np.median([relative_error(model, grid, truth) for model in models]) < 0.025
 
 
 def test_a_step_along_a_constant_column_has_a_bar():

@@ -61,7 +61,8 @@ def column_factors(x: Array, y: Array, partials: Array) -> tuple[Array, ...]:
         shown = np.where(order == np.sort(order), partials, np.nan)
         shares, frequencies = _misses(x, y, shown, is_suspect)
         # A wave that turns between neighbours leaves no factor, and unexplained values.
-        phases = frequencies * (x[segments.a] - x[segments.b]).std(axis=0)
+        lengths = np.sqrt(np.mean((x[segments.a] - x[segments.b]) ** 2, axis=0))
+        phases = frequencies * lengths
         is_wave = (phases > _PHASES[0]) & (phases < _PHASES[1])
         is_wave &= np.abs(final.factors) < _STANDARD_ERRORS * final.errors
         is_suspect &= (shares > _LEAST_MISS) & ~is_wave

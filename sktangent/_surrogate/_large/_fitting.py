@@ -145,10 +145,11 @@ def large_fit(
     (n, d), m = raw.X.shape, values.shape[1]
     size = math.ceil(m / len(earlier)) if earlier else _group_size(values, counts, d)
     groups = [slice(j, min(j + size, m)) for j in range(0, m, size)]
-    if size > 1 and outliers != "keep":
-        _warn_of_cells(raw, lone_cells(values, counts))
     failed = np.transpose([failed_runs(values[:, g], counts[:, g]) for g in groups])
     failed &= outliers != "keep"
+    if size > 1 and outliers != "keep":
+        cells = lone_cells(values, counts)
+        _warn_of_cells(raw, cells[~failed[cells[:, 0], cells[:, 1] // size]])
     logarithms, some = Logarithms(np.zeros(d)), some_rows(m, _SEPARATE)
     if d <= NARROW:
         logarithms = Logarithms.chosen(raw.X, values[:, some], counts[:, some])
@@ -164,7 +165,7 @@ def large_fit(
         marks[index] |= part.wild
         counts[(failed[:, i] | marks.all(axis=1)) & drops, outputs] = False
         wild += _entries(raw, marks, outputs)
-        _warn_of_factor(part.recipes[0], raw, outputs.start if groups[1:] else None)
+        _warn_of_factor(part.recipes[0], raw, outputs if groups[1:] else None)
     seen = table.values()
     stacked = StackedMember([part.weighed.committee for part in parts], seen)
     committee = Committee([stacked], np.ones(1), Calibration.plain(seen))
@@ -213,14 +214,13 @@ def _warn_of_cells(raw: Data, cells: Array) -> None:
         )
 
 
-def _warn_of_factor(recipe: Any, raw: Data, output: int | None) -> None:
+def _warn_of_factor(recipe: Any, raw: Data, outputs: slice | None) -> None:
     if not _PLAUSIBLE[0] <= recipe.factor <= _PLAUSIBLE[1]:
-        names = raw.targets.attributes["_output_names"]
-        of = (
-            ""
-            if output is None
-            else f" of output {names[output] if names else output!r}"
-        )
+        of = ""
+        if outputs is not None:
+            names = raw.targets.attributes["_output_names"] or range(outputs.stop)
+            of = " of output" + "s" * (len(some := names[outputs]) > 1)
+            of += " " + ", ".join(map(repr, some))
         warn(
             f"The values{of} change {recipe.factor:.3g} times as fast as the "
             "derivatives say, so the fit multiplies those by that. Look for a wrong "

@@ -1,4 +1,4 @@
-"""Find whole runs that are wild. One cell of a field may well lie far from its like."""
+"""Find whole runs that are wild. A real cell of a field may lie far out."""
 
 from __future__ import annotations
 
@@ -33,7 +33,8 @@ def failed_runs(values: Array, counts: Array) -> Array:
 def lone_cells(values: Array, counts: Array) -> Array:
     """Return the (row, output) of each gross cell in an otherwise ordinary run."""
     known = np.where(counts, values, np.nan)
-    distances = np.nan_to_num(np.abs(known - np.median(np.nan_to_num(known), axis=0)))
+    centres = np.ma.median(np.ma.masked_invalid(known), axis=0).filled(0)
+    distances = np.nan_to_num(np.abs(known - centres))
     *_, second, first = np.sort(np.vstack([0 * distances[:1], distances]), axis=0)
     outputs = np.flatnonzero(first > _GAP * second)
     gross = gross_entries(values[:, outputs], counts[:, outputs])
