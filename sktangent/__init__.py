@@ -26,7 +26,7 @@ from ._tangents import Tangents
 from ._uncertainty import propagate_uncertainty
 from ._versions import show_versions
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 __all__ = [
     "DifferentialPCA",

@@ -162,6 +162,12 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         """
         return self._fit(X, y, sample_weight, tangents, partial=False, logits=logits)
 
+    def _fit_partly_labelled(
+        self, X: Any, y: Array, labelled: Array, tangents: Tangents
+    ) -> Self:
+        """Fit the labels that a mask marks, and the tangents of all rows."""
+        return self._fit(X, y, None, tangents, partial=False, labelled=labelled)
+
     @available_if(has_steps)
     def partial_fit(
         self,
@@ -293,6 +299,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         self, X: Any, y: Any, weights: Array | None, resumes: bool, **options: Any
     ) -> Targets:
         labels = require_y(self, None if y is None else as_labels(y), X)
+        labelled = options.pop("labelled", None)
         is_multilabel, partial = labels.ndim == 2, options["partial"]
         if resumes and is_multilabel != (self._multilabel_dtype is not None):
             raise ValueError(
@@ -311,7 +318,10 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
             codes = encode(labels, classes)
             values = codes[:, None] == np.arange(len(classes))[len(classes) == 2 :]
         if self.class_weight is not None:
-            factors = class_factors(self.class_weight, labels, classes, weights)
+            counts = weights if labelled is None else labelled
+            factors = class_factors(self.class_weight, labels, classes, counts)
+            if labelled is not None:
+                factors = np.where(labelled, factors / factors[labelled].mean(), 1)
             weights = factors if weights is None else weights * factors
         counted = codes if codes is None or weights is None else codes[weights > 0]
         if counted is not None and not (partial or resumes) and np.ptp(counted) == 0:
@@ -325,7 +335,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
             "_multilabel_dtype": labels.dtype.str if is_multilabel else None,
         }
         head = Head(self._task, values.shape[1], loss)
-        return Targets(values, weights, head, attributes, codes)
+        return Targets(values, weights, head, attributes, codes, labelled)
 
     def _classes(
         self, labels: Array, resumes: bool, partial: bool, classes: Any = None
@@ -355,8 +365,10 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         metric = check_choice(self.tangent_metric, "tangent_metric", metrics)
         return replace(super()._request(is_partial), is_fisher=metric != "euclidean")
 
-    def _earlier(self, problem: Problem, stream: Stream | None) -> Earlier:
-        earlier = super()._earlier(problem, stream)
+    def _earlier(
+        self, problem: Problem, stream: Stream | None, state: State
+    ) -> Earlier:
+        earlier = super()._earlier(problem, stream, state)
         # Training goes on from the logits that it left.
         arrays = self._architecture.layout.split(earlier.state.theta)
         _scale_logits(arrays, self.temperature_)

@@ -208,8 +208,8 @@ class DifferentialPCA(
         -------
         ndarray of shape (n, k, n_components)
         """
-        n, d = query_rows(self, X).shape
-        pushed = as_directions(directions, n, d) @ self.components_.T
+        n = query_rows(self, X).shape[0]
+        pushed = as_directions(directions, X) @ self.components_.T
         return pushed.repeat(n // len(pushed), axis=0)
 
     def inverse_transform(self, X: ArrayLike) -> Array:

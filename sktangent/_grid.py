@@ -189,6 +189,6 @@ class GridSmoother(
         ndarray of shape (n, k, d)
         """
         check_is_fitted(self)
-        n, d = self._rows(X).shape
-        blurred = self._blur(as_directions(directions, n, d))
+        n = self._rows(X).shape[0]
+        blurred = self._blur(as_directions(directions, X))
         return np.broadcast_to(blurred, (n, *blurred.shape[1:]))

@@ -208,7 +208,7 @@ def field_at(invariance: Any, X: Any, spare: Field = np.copy) -> Array:
     *others, last = fields_of(invariance)
     remedy = "For one direction at each row, return directions[:, None]."
     found = [
-        as_directions(v, X.shape[0], X.shape[1], "invariance(X)", remedy)
+        as_directions(v, X, "invariance(X)", remedy)
         for v in [*(field(spare(X)) for field in others), last(X)]
     ]
     if not others:

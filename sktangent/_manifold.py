@@ -276,7 +276,7 @@ class ManifoldTangentClassifier(
         check_is_fitted(self)
         table = read_rows(self, X, reset=False, accept_sparse="csr", dtype=FLOATS)
         (n, d), width = table.shape, self.classifier_.n_features_in_
-        v = None if directions is None else as_directions(directions, n, d)
+        v = None if directions is None else as_directions(directions, X)
         if not self.uses_manifold_:
             return getattr(self.classifier_, method)(table, *[v] * (v is not None))
         parts = []

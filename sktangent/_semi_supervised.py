@@ -13,7 +13,6 @@ from sklearn.utils import check_random_state
 
 from ._data._graph import random_walk, spread
 from ._data._neighbours import chords, neighbour_distance
-from ._data._problem import FAINT
 from ._data._scaling import Scale
 from ._invariance import Field, field_at
 from ._selection._calibration import HeldOutLogits
@@ -71,12 +70,8 @@ class TrainingSet(NamedTuple):
             known = np.flatnonzero(is_known)
             guesses = spread(self.walk, known, codes[known])[:n]
             labels, is_known = classes[guesses], guesses >= 0
-        # An unlabelled row borrows a label that weighs nothing, and its pairs make up
-        # for that weight, so the tangent term is the mean over all n rows.
-        weights, v = np.where(is_known, 1, FAINT**2), self.directions
-        shares = np.broadcast_to((weights.mean() / weights)[:, None], v.shape[:2])
-        tangents = Tangents(self.X, v, weights=shares)
-        return classifier.fit(self.X, labels, weights, tangents)
+        tangents = Tangents(self.X, self.directions)
+        return classifier._fit_partly_labelled(self.X, labels, is_known, tangents)
 
 
 def manifold_rows(

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._fingerprint import Fingerprint
+from ._migrations import migrated, stamped
 from ._utils._matching import aligned, check_row_order, matched, plain_labels_of
 from ._utils._memory import check_fits, row_chunks
-from ._utils._tables import as_floats, as_table, is_frame
+from ._utils._tables import as_floats, as_table, dense, is_frame
 from ._utils._warning import warn
 from .engine._batch import Pairs
 from .engine._layer import Array
@@ -87,11 +88,11 @@ class Tangents:
     targets: Array | None
     weights: Array | None
     # Invariances that travel with these pairs; TangentPipeline sets them.
-    _invariances: Tangents | None = None
+    _invariances: Tangents | None
     # Whether a pipeline has moved the directions out of the targets' own space.
-    _is_pushed = False
+    _is_pushed: bool
     # About how much of each output's variance went with directions that it dropped.
-    _lost: Array | float = 0.0
+    _lost: Array | float
 
     def __init__(
         self,
@@ -110,7 +111,7 @@ class Tangents:
             targets = matched(targets, plain_labels_of(y), "targets", "y has")
         if _is_ragged(directions):
             directions, targets, weights = _padded(directions, targets, weights, n, d)
-        self.directions = v = as_directions(directions, n, d)
+        self.directions = v = as_directions(directions, X)
         targets = _along(v, features, targets, "targets")
         weights = _along(v, features, weights, "weights")
         self.targets = None
@@ -198,7 +199,14 @@ class Tangents:
             )
         self._X = Fingerprint.of(X)
         self._y = None if y is None else Fingerprint.of(y)
+        self._invariances, self._is_pushed, self._lost = None, False, 0.0
         return X.shape
+
+    def __getstate__(self) -> dict[str, Any]:
+        return stamped(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(migrated(type(self).__name__, state))
 
     def _set_weights(self, weights: Any) -> None:
         self.weights = None
@@ -358,13 +366,16 @@ def _warn_if_unknown(targets: Array, name: str) -> None:
 
 def as_directions(
     directions: Any,
-    n: int,
-    d: int,
+    X: Any,
     name: str = "directions",
     remedy: str = _HOW_TO_BUILD,
 ) -> Array:
-    """Return directions as a finite array of shape (n, k, d) or (1, k, d)."""
-    v = as_floats(directions, name)
+    """Return directions at the user's rows as a finite array, (n, k, d) or (1, k, d).
+
+    The columns of a list of frames are matched with those of X.
+    """
+    n, d = as_table(X).shape
+    v = as_floats(matched(directions, plain_labels_of(X), name, "X has"), name)
     if v.ndim != 3 or len(v) not in (1, n) or v.shape[2] != d:
         raise ValueError(
             f"{name} has shape {v.shape}; expected ({n}, k, {d}) for k directions at "
@@ -403,7 +414,7 @@ def as_tangents(tangents: Any, X: Any, y: Any = None) -> Tangents:
         return tangents
     X = as_table(X)
     if not _is_ragged(tangents):
-        tangents = as_directions(tangents, X.shape[0], X.shape[1], "tangents")
+        tangents = as_directions(tangents, X, "tangents")
         if y is not None and tangents.shape[:2] == as_table(y).shape:
             warn(
                 "tangents has the shape of y's Jacobian, but a bare array gives "
@@ -411,7 +422,7 @@ def as_tangents(tangents: Any, X: Any, y: Any = None) -> Tangents:
                 "(X, y, jacobian), or Tangents(X, directions) if that is meant."
             )
     if isinstance(X, np.ndarray) or is_frame(X):
-        _warn_if_scaled(np.asarray(X))
+        _warn_if_scaled(dense(X))
     return Tangents(X, tangents)
 
 

@@ -19,7 +19,7 @@ ROWS = [
     "_model _inference",
     "_data",
     "_tangents _fingerprint _invariance",
-    "_utils",
+    "_utils _migrations",
     "engine",
 ]
 RANKS = {part: rank for rank, row in enumerate(ROWS) for part in row.split()}

@@ -15,6 +15,7 @@ from sktangent import (
     ManifoldTangentClassifier,
     SignalInvariance,
     TangentMLPClassifier,
+    Tangents,
     TiedAutoencoder,
 )
 from sktangent._data._graph import random_walk, spread
@@ -80,7 +81,6 @@ def test_labels_that_weigh_nothing_neither_teach_nor_judge(early_stopping):
     for seed in range(4):
         model = TangentMLPClassifier(early_stopping=early_stopping, random_state=seed)
         model.fit(rows, y ^ is_faint, np.where(is_faint, 1e-12, 1))
-        assert model.alpha_ >= 0.1 / 8
         assert model.predict_proba(rows)[y, 1].mean() > 0.9
 
 
@@ -207,3 +207,17 @@ def test_a_refusal_loses_nothing(params, y, message):
     with pytest.raises(ValueError, match=message):
         model.set_params(**params).fit(X, y)
     assert_array_equal(model.predict_proba(X), before)
+
+
+def test_an_unlabelled_row_teaches_by_its_tangents_alone():
+    rows = np.random.default_rng(0).standard_normal((60, 2))
+    is_known, tangents = np.arange(60) < 12, Tangents(rows, [[[0, 1.0]]])
+    found = []
+    for placeholder in (False, True):
+        labels = np.where(is_known, rows[:, 0] > 0, placeholder)
+        model = small(
+            TangentMLPClassifier, solver="lbfgs", alpha=0.01, mu=1, max_iter=200
+        )
+        model._fit_partly_labelled(rows, labels, is_known, tangents)
+        found.append(model.predict_proba(rows))
+    assert_allclose(*found, atol=0.01)

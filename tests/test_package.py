@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -97,3 +98,20 @@ def test_a_users_flags_and_a_stale_build_do_no_harm(tmp_path):
     done = run("-c", "import sktangent; sktangent.show_versions()")
     assert "another version of their source" in done.stderr
     assert "kernels: numpy" in done.stdout
+
+
+def test_the_sdist_has_all_that_its_tests_read(tmp_path):
+    built = shutil.ignore_patterns(".*", "*.so", "__pycache__", "*.egg-info", "results")
+    shutil.copytree(ROOT, copy := tmp_path / "project", ignore=built)
+    build = "from setuptools import build_meta; build_meta.build_sdist('..')"
+    subprocess.run([sys.executable, "-c", build], cwd=copy, check=True)
+    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as archive:
+        names = {name.partition("/")[2] for name in archive.getnames()}
+    needed = [*copy.glob("tests/**/*.*"), *copy.glob("docs/*.md"), *copy.glob("*.md")]
+    assert {path.relative_to(copy).as_posix() for path in needed} <= names
+
+
+def test_the_readme_has_no_picture_that_an_index_cannot_show():
+    assert not re.search(
+        r"!\[.*\]\((?!https:)", (ROOT / "README.md").read_text("utf-8")
+    )

@@ -18,8 +18,6 @@ from ._source import Source, Term
 # Data smaller than this are scaled once; larger data are scaled as they are read.
 _KEPT_BYTES = 64 << 20
 _BLOCK_BYTES = 1 << 19
-# A row with less than this share of the mean weight tells nothing by its value.
-FAINT = 1e-6
 # Repeats are told apart for cross-validation up to about so many rows.
 _MOST_DRAWS = 3000
 
@@ -57,6 +55,7 @@ class Problem:
     """What is to be learned: scaled rows, targets, weights and pairs, read in blocks.
 
     It is some rows of a source. Their weights have the mean one, or are None if equal.
+    Inference states the noise for a row of the `unit_weight`.
     """
 
     def __init__(self, source: Source, index: Array, weights: Array | None) -> None:
@@ -64,7 +63,7 @@ class Problem:
         self.weights = None
         if weights is not None and np.ptp(weights) > 0:
             self.weights = weights / weights.mean()
-        self.balance = Balance()
+        self.balance, self.unit_weight = Balance(), 1.0
         self.are_draws = False
         self._row_bytes = source.row_size * source.dtype.itemsize
         self._kept = None
@@ -110,16 +109,18 @@ class Problem:
         return self.source.terms
 
     @property
-    def is_faint(self) -> Array:
-        """The mask of rows that count only by their tangents, if at all."""
-        if self.weights is None:
-            return np.zeros(len(self), bool)
-        return self.weights < FAINT
+    def has_value(self) -> Array:
+        """The mask of the rows with a value or a label. Others have only tangents."""
+        trust = self.source.trust
+        if trust is None:
+            return np.ones(len(self), bool)
+        return np.asarray(trust[self.index].any(axis=1))
 
     @property
-    def n_values(self) -> int:
-        """The number of rows whose values count."""
-        return len(self) - int(self.is_faint.sum())
+    def n_values(self) -> float:
+        """The effective number of rows with a value, given their weights (Kish)."""
+        weights = self.has_value * (1.0 if self.weights is None else self.weights)
+        return float(weights.sum() ** 2 / (weights @ weights))
 
     @property
     def value_weights(self) -> Array:
@@ -154,12 +155,11 @@ class Problem:
         if weights is None or self.terms or source.Y is None:
             return self
         counts = weights / weights.min()
-        if not np.allclose(counts, counts.round(), 0, 1e-6) or self.is_faint.any():
+        if not np.allclose(counts, counts.round(), 0, 1e-6):
             return self
-        keys = _project(source, self.index, lambda r: source.values(r)[:1], seed=0)
-        _, cells, n_targets = np.unique(keys, return_inverse=True, return_counts=True)
-        is_repeated = counts > 1.5
-        if (n_targets[cells[is_repeated]] > 1).mean() < 0.1:
+        cells, is_repeated = self.places(), counts > 1.5
+        n_targets = np.bincount(cells)
+        if not is_repeated.any() or (n_targets[cells[is_repeated]] > 1).mean() < 0.1:
             return self
         counts = np.ceil(counts.round() * min(_MOST_DRAWS / counts.sum(), 1))
         rows = np.repeat(np.arange(len(self)), counts.astype(int))
@@ -172,7 +172,10 @@ class Problem:
 
     def subset(self, positions: Array) -> Problem:
         """Return some of these rows."""
-        part = Problem(self.source, self.index[positions], self._weights(positions))
+        weights = self._weights(positions)
+        part = Problem(self.source, self.index[positions], weights)
+        if weights is not None and part.weights is not None:
+            part.unit_weight = self.unit_weight / weights.mean()
         return part.balanced(self.balance)
 
     def trusting(
@@ -196,7 +199,19 @@ class Problem:
             weights *= 1 if self.weights is None else self.weights[:, None]
             outputs = rescale(scale_of_known(source.Y[self.index], weights))
         source = source.trusting(values, pairs, outputs)
-        return Problem(source, self.index, self.weights)
+        return Problem(source, self.index, self.weights).in_unit(self.unit_weight)
+
+    def in_unit(self, weight: float) -> Problem:
+        """Return the same rows with another `unit_weight`."""
+        twin = copy.copy(self)
+        twin.unit_weight = weight
+        return twin
+
+    def places(self) -> Array:
+        """Return a label for each row, which those at the same x share."""
+        source = self.source
+        keys = _project(source, self.index, lambda r: source.values(r)[:1], seed=0)
+        return np.unique(keys, return_inverse=True)[1]
 
     def balanced(self, balance: Balance) -> Problem:
         """Return the same rows under another balance."""
@@ -215,15 +230,21 @@ class Problem:
     ) -> tuple[Problem, Problem]:
         """Return rows to train on and rows held out. Each stratum stays in training."""
         order, strata = rng.permutation(len(self)), self.source.strata
-        held = np.zeros(len(self), bool)
+        held, has_value = np.zeros(len(self), bool), self.has_value
+        if self.weights is not None:  # Both parts need their share of the heavy rows.
+            order = order[np.argsort(-self.weights[order], kind="stable")]
+
+        def hold(rows: Array, count: int) -> None:
+            if (count := min(count, len(rows) - 1)) > 0:
+                held[rows[1 + np.arange(count) * (len(rows) - 1) // count]] = True
+
         if strata is not None:
-            labels = np.where(self.is_faint, -1, strata[self.index])[order]
+            labels = np.where(has_value, strata[self.index], -1)[order]
             for label in np.unique(labels):
                 members = order[labels == label]
-                count = max(1, round(fraction * len(members)))
-                held[members[: min(count, len(members) - 1)]] = True
-        if not held[~self.is_faint].any():
-            held[order[: min(math.ceil(fraction * len(self)), len(self) - 1)]] = True
+                hold(members, max(1, round(fraction * len(members))))
+        if not held[has_value].any():
+            hold(order, math.ceil(fraction * len(self)))
         return self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
 
     def _read(self, positions: Array) -> Batch:

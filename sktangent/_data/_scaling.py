@@ -16,6 +16,8 @@ from ..engine._sparse import ShiftedSparse
 # A column that is rarely lit has a tiny deviation. Its scale is at least this share
 # of its range, so that no training value lies far out.
 _RANGE_SHARE = 1 / 6
+# Weights within this factor of the usual one need no care. Noise then differs tenfold.
+WEIGHT_RANGE = 100.0
 # Round-off in float32, or a solver's tolerance, can vary a number by this share.
 JITTER = 1e-6
 # Added and taken away, it rounds a float64 of ordinary size to a multiple of 2⁻³⁰.
@@ -90,6 +92,17 @@ class Columns(NamedTuple):
         return cls(mean.clip(low, high), np.sqrt(variance) * unit, low, high)
 
     @classmethod
+    def of_values(cls, values: Array, weights: Array | None) -> Columns:
+        """Measure targets. The noise of a very light row does not widen their range."""
+        found = cls.of(values, weights)
+        if weights is None:
+            return found
+        values, weights = values[weights > 0], weights[weights > 0]
+        shares = np.sqrt(WEIGHT_RANGE * weights / np.median(weights))[:, None]
+        near = np.where(shares < 1, found.mean + shares * (values - found.mean), values)
+        return found._replace(low=near.min(axis=0), high=near.max(axis=0))
+
+    @classmethod
     def _of_sparse(cls, matrix: Any, shares: Array) -> Columns:
         matrix = matrix.astype(float)
         matrix.sum_duplicates()
@@ -147,9 +160,9 @@ class Columns(NamedTuple):
 def scale_of_known(values: Array, weights: Array) -> Scale:
     """Return each column's own scale, given a weight for each cell."""
     if (weights == weights[:, :1]).all():
-        return Columns.of(values, weights[:, 0]).separate_scale()
+        return Columns.of_values(values, weights[:, 0]).separate_scale()
     scales = [
-        Columns.of(column[w > 0, None], w[w > 0]).separate_scale()
+        Columns.of_values(column[w > 0, None], w[w > 0]).separate_scale()
         for column, w in zip(values.T, weights.T, strict=True)
     ]
     return Scale(*map(np.concatenate, zip(*scales, strict=True)))

@@ -57,7 +57,7 @@ def _signs(given: Any, features: Sequence[Any] | None, d: int, name: str) -> Arr
             "feature(s), or a dict by name."
         )
     for j, sign in entries.items():
-        if not (isinstance(sign, Real) and sign in (-1, 0, 1)):
+        if not (isinstance(sign, Real | np.bool_) and sign in (-1, 0, 1)):
             column = features[j] if features is not None else j
             raise ValueError(
                 f"{name} has {sign!r} for column {column!r}. Use -1, 0 or 1."

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from .._utils._wrappers import steps_of
 from ._display import Display
 
 if TYPE_CHECKING:
@@ -50,15 +50,10 @@ class TrainingCurveDisplay(Display):
         TrainingCurveDisplay
         """
         check_is_fitted(estimator)
-        while not hasattr(estimator, "loss_terms_"):
-            if isinstance(estimator, Pipeline):
-                estimator = estimator[-1]
-            elif inner := {"best_estimator_", "classifier_"} & vars(estimator).keys():
-                estimator = getattr(estimator, inner.pop())
-            else:
-                raise ValueError(
-                    f"estimator is no network of sktangent: {estimator!r}."
-                )
+        estimator = steps_of(estimator)[-1]
+        estimator = getattr(estimator, "classifier_", estimator)
+        if not hasattr(estimator, "loss_terms_"):
+            raise ValueError(f"estimator is no network of sktangent: {estimator!r}.")
         curves = {name: c for name, c in estimator.loss_terms_.items() if any(c)}
         if scores := estimator.validation_scores_:
             before = [np.nan] * (len(estimator.loss_curve_) - len(scores))

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from .._image import ImageInvariance, image_shape
 from .._invariance import field_at, fields_of
 from .._manifold import ManifoldTangentClassifier
 from .._utils._tables import as_floats
+from .._utils._wrappers import steps_of, unwrapped
 from ..engine._layer import Array
 from ._display import PLAIN, Display
 
@@ -76,12 +76,11 @@ class ImageTangentDisplay(Display):
         ImageTangentDisplay
         """
         pixels = as_floats(image, "image")
-        row = pixels.reshape(1, -1)
-        field = getattr(estimator, "invariance", None)
-        if isinstance(estimator, Pipeline) and not field:
-            if len(estimator) > 1:
-                row = np.asarray(estimator[:-1].transform(row))
-            estimator = estimator[-1]
+        row, estimator = pixels.reshape(1, -1), unwrapped(estimator)
+        if not getattr(estimator, "invariance", None):
+            *steps, estimator = steps_of(estimator)
+            for step in steps:
+                row = np.asarray(step.transform(row))
         if isinstance(estimator, ManifoldTangentClassifier):
             check_is_fitted(estimator)
             row, estimator = estimator._scaled(row), estimator.autoencoder_

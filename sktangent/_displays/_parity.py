@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.pipeline import Pipeline
 
 from .._estimator._fitted import answering, output_labels_of
 from .._metrics import check_has_targets, pair_lengths, predicted_targets
@@ -20,6 +19,7 @@ from .._utils._matching import (
     position_of,
 )
 from .._utils._tables import as_floats
+from .._utils._wrappers import steps_of
 from ..engine._layer import Array
 from ._display import Display
 
@@ -157,8 +157,8 @@ class ParityDisplay(Display):
         )
         if not (rows := ~np.isnan(found + true)).any():
             raise ValueError(
-                "model has held out no row with a value of this output: it has too "
-                "few, or comes from an earlier release. Fit it again, on more runs."
+                "model has held out no row with a value of this output. Fit it again, "
+                "on more runs."
             )
         std = np.hypot(std, surrogate.noise_[own])
         return cls(true[rows], found[rows], y_std=std[rows]).plot(ax)
@@ -211,9 +211,7 @@ def _column(model: Any, y: Any, found: Any, output: Any) -> tuple[Array, int, in
 
 
 def _surrogate_in(estimator: Any) -> TangentSurrogate | None:
-    last = answering(estimator)
-    while isinstance(last, Pipeline):
-        last = answering(last[-1])
+    last = steps_of(answering(estimator))[-1]
     return last if isinstance(last, TangentSurrogate) else None
 
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.pipeline import Pipeline
 
 from .._autoencoder import TiedAutoencoder
 from .._utils._checks import check_number
 from .._utils._tables import column_names
+from .._utils._wrappers import steps_of
 from ..engine._layer import Array
 from ._display import PLAIN, Display
 
@@ -75,14 +75,13 @@ class ReconstructionDisplay(Display):
         -------
         ReconstructionDisplay
         """
-        model, names = getattr(estimator, "best_estimator_", estimator), column_names(X)
-        while isinstance(model, Pipeline):
-            for _, step in model.steps[:-1]:
-                if step not in (None, "passthrough"):
-                    X = step.transform(X)
-                    names_out = getattr(step, "get_feature_names_out", None)
-                    names = list(names_out(names)) if names_out else None
-            model = model.steps[-1][1]
+        (*steps, model), names = steps_of(estimator), column_names(X)
+        for step in steps:
+            X, names_out = (
+                step.transform(X),
+                getattr(step, "get_feature_names_out", None),
+            )
+            names = list(names_out(names)) if names_out else None
         if not isinstance(model, TiedAutoencoder):
             raise ValueError(
                 f"estimator ends in a {type(model).__name__}, which reconstructs no "

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from .._differential_pca import DifferentialPCA
 from .._utils._checks import check_number
+from .._utils._wrappers import steps_of
 from ..engine._layer import Array
 from ._display import Display
 
@@ -60,12 +60,10 @@ class SpectrumDisplay(Display):
         -------
         SpectrumDisplay
         """
-        model = getattr(estimator, "best_estimator_", estimator)
-        steps = model.steps if isinstance(model, Pipeline) else [("", model)]
-        found = [step for _, step in steps if isinstance(step, DifferentialPCA)]
+        found = [one for one in steps_of(estimator) if isinstance(one, DifferentialPCA)]
         if len(found) != 1:
             raise ValueError(
-                f"estimator is a {type(model).__name__} with {len(found)} "
+                f"estimator is a {type(estimator).__name__} with {len(found)} "
                 "DifferentialPCA steps. Pass the fitted DifferentialPCA itself."
             )
         check_is_fitted(found[0])

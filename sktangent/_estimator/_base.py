@@ -45,7 +45,7 @@ from ._attributes import (
 from ._channels import n_channels, warn_if_shapes_differ
 from ._fitted import FittedNetwork
 from ._parameters import request_of, warn_of_unused
-from ._resuming import Resumption, check_unchanged
+from ._resuming import Resumption, check_unchanged, in_new_units
 from ._shape_check import check_shape
 from ._storage import publish
 from ._units import Units, measured, with_late_columns
@@ -197,9 +197,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         data = self._validate(
             X, y, weights, tangents, resumes, partial=partial, **options
         )
-        scaling, stream = self._scaling(data, request, resumes)
+        scaling, stream, state = self._start(data, request, resumes)
         problem = self._build_problem(data, scaling, request, resumes)
-        earlier = self._earlier(problem, stream) if resumes else None
+        earlier = self._earlier(problem, stream, state) if state else None
         plan, findings = self._choose(problem, data, request, earlier)
         warn_of_unused(request, plan.settings)
         fit = Fit(data, request, plan, findings, stream)
@@ -258,13 +258,17 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             targets.strata,
             request.corruption,
         )
+        if (labelled := targets.labelled) is not None:
+            # Each term is the mean over the rows that it has.
+            trust = np.c_[labelled / labelled.mean()]
+            source = source.trusting(trust, None, scaling.outputs)
         build = Problem.positive if request.is_partial else Problem.distinct
         return build(source, targets.weights)
 
-    def _scaling(
+    def _start(
         self, data: Data, request: Request, resumes: bool
-    ) -> tuple[Scaling, Stream | None]:
-        """Return the units of this run, and the record of the stream, if it is one."""
+    ) -> tuple[Scaling, Stream | None, State | None]:
+        """Return this run's units, and any stream and state that it continues."""
         layers, partial, d = self.input_layers, request.is_partial, data.X.shape[1]
         fixed = None if resumes else fixed_inputs(layers, d, self.standardize)
         grid = layers, self.invariance, d
@@ -281,15 +285,19 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             raw = Scaling.identity(d, data.targets.head.n_outputs)
             scaling = units.first(data) if self.standardize else raw
             if fixed is not None:  # Frozen layers keep the units that they learned in.
-                return scaling._replace(inputs=fixed), None
-            return scaling, Stream.of(*batch) if partial else None
-        scaling, stream = self._kept_scaling(data, partial), self._resumption.stream
-        if not partial or stream is None:
-            return scaling, None
-        stream = stream.after(*batch)
+                return scaling._replace(inputs=fixed), None, None
+            return scaling, Stream.of(*batch) if partial else None, None
+        scaling, last = self._kept_scaling(data, partial), self._resumption
+        model = model_of(self)._replace(inputs=scaling.inputs)
+        state = State(model.theta, last.solver, last.n_epochs)
+        if not partial or last.stream is None:
+            return scaling, None, state
+        stream = last.stream.after(*batch)
         if stream.is_outgrown and scaling.standardize:
-            return units.revised(scaling, data, stream), stream.settled()
-        return scaling, stream
+            revised = units.revised(scaling, data, stream)
+            scaling, state = in_new_units(model, state, revised, data)
+            stream = stream.settled()
+        return scaling, stream, state
 
     def _kept_scaling(self, data: Data, partial: bool) -> Scaling:
         model, last = model_of(self), self._resumption
@@ -313,10 +321,11 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             check_can_keep(shape, activations, last, layers)
         return found
 
-    def _earlier(self, problem: Problem, stream: Stream | None) -> Earlier:
+    def _earlier(
+        self, problem: Problem, stream: Stream | None, state: State
+    ) -> Earlier:
         """Return the fit to continue, less what a stream's small start got wrong."""
         last, source = self._resumption, problem.source
-        state = State(model_of(self).theta, last.solver, last.n_epochs)
         choices = last.choices
         if stream is not None and last.stream is not None:
             counts = len(problem), last.stream.n_rows, stream.n_rows

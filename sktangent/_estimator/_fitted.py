@@ -17,6 +17,7 @@ from .._model._architecture import Architecture
 from .._model._frozen import frozen_layers
 from .._model._heads import Task
 from .._tangents import as_directions
+from .._utils._wrappers import steps_of, unwrapped
 from ..engine import Layer, Network
 from ..engine._layer import Array, Parameters
 from ._attributes import model_of
@@ -127,8 +128,8 @@ class FittedNetwork(
         -------
         ndarray of shape (n, k, n_units)
         """
-        X = query_rows(self, X)
-        return model_of(self).encoder.derivative(X, as_directions(directions, *X.shape))
+        X, v = query_rows(self, X), as_directions(directions, X)
+        return model_of(self).encoder.derivative(X, v)
 
     def predict_jacobian(self, X: ArrayLike) -> Array:
         """Return the partial derivatives of the prediction, in raw units.
@@ -173,14 +174,13 @@ class FittedNetwork(
         ndarray
             Of shape (n, k), followed by the shape of one row's prediction.
         """
-        X = query_rows(self, X)
-        v = as_directions(directions, *X.shape)
+        X, v = query_rows(self, X), as_directions(directions, X)
         return self._shown(model_of(self).predictor.derivative(X, v), axis=2)
 
 
 def answering(estimator: Any) -> Any:
     """Return the estimator that gives derivatives: a search does not pass them on."""
-    model = getattr(estimator, "best_estimator_", estimator)
+    model = unwrapped(estimator)
     if not hasattr(model, "predict_derivative"):
         raise ValueError(
             f"{type(model).__name__} has no predict_derivative. Use an estimator of "
@@ -191,7 +191,4 @@ def answering(estimator: Any) -> Any:
 
 def output_labels_of(estimator: Any) -> list[Any] | None:
     """Return the labels of y that a model, a pipeline or a search was fitted on."""
-    model = answering(estimator)
-    while hasattr(model, "steps"):
-        model = answering(model.steps[-1][1])
-    return getattr(model, "_output_names", None)
+    return getattr(answering(steps_of(estimator)[-1]), "_output_names", None)

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from .._tangents import Tangents
-from .._utils._matching import plain_labels_of
+from .._utils._matching import output_labels
 from .._utils._memory import some_rows
-from .._utils._tables import as_floats
+from .._utils._tables import as_floats, column_labels, is_frame
 from .._utils._warning import warn
 from ..engine._layer import Array
 from ._validation import Data, Targets
@@ -19,17 +19,26 @@ from ._validation import Data, Targets
 _ROUNDING = 0.1
 # Nor does a probability change by so much over a feature's range, at most rows.
 _STEEP = 10.0
+_NAMES = (
+    "Name its columns after the classes, or put them in the order of the sorted "
+    "classes and pass logits.to_numpy(). An ensemble recodes y, so it needs the latter."
+)
 
 
 def distilling(data: Data, logits: Any, temperature: float | None) -> Data:
     """Return the data with logits for targets, times a temperature that scales them."""
-    (labels, weights, head, known, _), sets = data.targets, [*data.tangents]
+    (labels, weights, head, known, *_), sets = data.targets, [*data.tangents]
     assert labels is not None
-    found, order = _checked(logits, len(labels), known["classes_"], head.n_outputs)
-    is_categorical = head.loss == "categorical"
+    found = _checked(logits, len(labels), known["classes_"], head.n_outputs)
+    names = known["_output_names"] if data.targets.strata is None else None
+    is_categorical, order, sign = head.loss == "categorical", [0], 1
+    if found.shape[1] > 1:
+        order = _class_columns(logits, names or known["classes_"].tolist())
+    else:
+        sign = _sign(logits, known["classes_"].tolist(), (found > 0) == labels)
 
     def of_head(table: Array) -> Array:
-        table = table[..., order] if table.shape[-1] == len(order) else table
+        table = sign * table[..., order] if table.shape[-1] == len(order) else table
         if table.shape[-1] > head.n_outputs:
             return np.diff(table)
         # A softmax ignores the logits' mean, so the network need not learn it.
@@ -49,9 +58,9 @@ def distilling(data: Data, logits: Any, temperature: float | None) -> Data:
     return data._replace(targets=values, tangents=sets)
 
 
-def _checked(logits: Any, n: int, classes: Array, m: int) -> tuple[Array, list[int]]:
-    """Return the logits as a table, and the column of each class."""
-    found, labels = as_floats(logits, "logits").astype(float), plain_labels_of(logits)
+def _checked(logits: Any, n: int, classes: Array, m: int) -> Array:
+    """Return the logits as a table."""
+    found = as_floats(logits, "logits").astype(float)
     found = found[:, None] if found.ndim == 1 else found
     if found.shape not in [(n, m), (n, len(classes))]:
         raise ValueError(
@@ -61,9 +70,45 @@ def _checked(logits: Any, n: int, classes: Array, m: int) -> tuple[Array, list[i
         )
     if found.shape[1] > 1 and found.min() >= 0 and np.allclose(found.sum(axis=1), 1):
         warn("logits looks like probabilities: each row sums to one. Pass their logs.")
-    names, texts = [*map(str, classes.tolist())], [*map(str, labels or ())]
-    is_named = sorted(texts) == sorted(names)
-    return found, [*map(texts.index, names)] if is_named else [*range(found.shape[1])]
+    return found
+
+
+def _is_name_of(label: Any, name: Any) -> bool:
+    return bool(label == name or str(label) == str(name))
+
+
+def _class_columns(logits: Any, classes: list[Any]) -> list[int]:
+    """Return the column of each class: by name, or by position if there are none."""
+    positions = list(range(len(classes)))
+    labels = column_labels(logits) if is_frame(logits) else positions
+    order = [
+        next((j for j in positions if _is_name_of(labels[j], name)), -1)
+        for name in classes
+    ]
+    if sorted(order) == positions:
+        return order
+    if labels != positions:
+        raise ValueError(
+            f"logits has the columns {labels}, and y has the classes {classes}. "
+            + _NAMES
+        )
+    return positions
+
+
+def _sign(logits: Any, classes: list[Any], agrees: Array) -> int:
+    """Return 1 if a lone logit is the second class's, and −1 if it is the first's."""
+    (label,) = output_labels(logits) or [0]
+    if label == 0 or _is_name_of(label, classes[1]):  # Zero is a frame's default.
+        return 1
+    if _is_name_of(label, classes[0]):
+        return -1
+    # Such a name may be a mere title, or the first class's before it was recoded.
+    if agrees.mean() < 0.5:
+        raise ValueError(
+            f"logits is named {label!r}, which is none of the classes {classes}, and "
+            f"on most rows it is not the second one's logit. {_NAMES}"
+        )
+    return 1
 
 
 def warn_if_not_of_probabilities(tangents: Tangents, sum_to_one: bool) -> None:

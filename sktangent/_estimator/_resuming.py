@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from .._data._scaling import Scaling
 from .._data._stream import Stream
 from .._model._architecture import Architecture
+from .._model._fitted import FittedModel
+from .._model._heads import Task
+from .._model._rescaling import rescaled
 from .._selection._request import Choices
-from .._training._state import SolverState
+from .._training._state import AdamState, SGDState, SolverState, State
+from .._utils._tables import dense
 from ..engine import Network
 from ..engine._layer import Array
+from ._validation import Data
+
+# The loss of a network that misses by ten deviations. Descent would not recover.
+_USELESS_LOSS = 100.0
 
 
 class Resumption(NamedTuple):
@@ -29,6 +40,43 @@ class Resumption(NamedTuple):
     def checks(self) -> bool:
         """Whether a stream's next call makes the dearer checks: ever fewer do."""
         return self.n_epochs.bit_count() <= 1
+
+
+def in_new_units(
+    model: FittedModel, state: State, scaling: Scaling, data: Data
+) -> tuple[Scaling, State]:
+    """Return the scaling and the state with which a stream goes on in revised units.
+
+    The change is folded into the weights. But a network that was trained in units far
+    from these is of no use for the new rows, and then starts again from its weights.
+    """
+    same, factors = rescaled(model, scaling.inputs, scaling.outputs)
+    if not _loss(same, scaling, data) < _USELESS_LOSS:
+        return scaling, state._replace(solver=None)
+    solver = state.solver
+    if isinstance(solver, AdamState):
+        first = (solver.first * factors).astype(model.dtype)
+        second = (solver.second * factors**2).astype(model.dtype)
+        solver = solver._replace(first=first, second=second)
+    elif isinstance(solver, SGDState):
+        solver = solver._replace(velocity=0 * solver.velocity)
+    scaling = scaling._replace(inputs=same.inputs, outputs=same.outputs)
+    return scaling, State(same.theta, solver, state.n_epochs)
+
+
+def _loss(model: FittedModel, scaling: Scaling, data: Data) -> float:
+    """Return the median row's loss of labels, or its squared error in some units."""
+    y, weights, head, *_ = data.targets
+    with np.errstate(over="ignore", invalid="ignore"):
+        if head.task is Task.CLASSES:
+            assert y is not None
+            losses = model.architecture.loss.value(model.logits.value(data.X), 1.0 * y)
+        else:
+            errors = model.predictor.value(data.X) - (dense(data.X) if y is None else y)
+            losses = (errors / scaling.outputs.scale) ** 2
+        return float(
+            np.median(losses.mean(axis=1)[... if weights is None else weights > 0])
+        )
 
 
 def check_unchanged(

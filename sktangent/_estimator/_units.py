@@ -77,7 +77,8 @@ class Units(NamedTuple):
         columns = Columns.of(X, counted)
         if not self.one_scale:
             columns = columns.without(round_off(data, columns))
-        scaling = self._scaling(data, columns, Columns.of(y[0], weights) if y else None)
+        values = Columns.of_values(y[0], weights) if y else None
+        scaling = self._scaling(data, columns, values)
         if self.one_offset:
             _warn_if_far_apart(columns, scaling.inputs, data)
         if y and not (self.one_scale or data.tangents):

@@ -37,6 +37,7 @@ class Targets(NamedTuple):
 
     `values` is (n, m), or None if the rows are their own targets. `strata` keeps
     classes in training. `attributes` are set on the estimator if the fit succeeds.
+    If only some rows are `labelled`, the others count by their tangents alone.
     """
 
     values: Array | None
@@ -44,6 +45,7 @@ class Targets(NamedTuple):
     head: Head
     attributes: dict[str, Any]
     strata: Array | None = None
+    labelled: Array | None = None
 
 
 class Data(NamedTuple):

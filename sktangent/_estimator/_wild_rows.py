@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 
 from .._data._counting import weights_of_counting
 from .._data._gross import gross_entries
@@ -20,10 +21,16 @@ def without_wild_rows(data: Data) -> Data:
     Such a cell would set the unit of all columns, and take a unit of the code.
     """
     X, weights = data.X, data.targets.weights
-    if not isinstance(X, np.ndarray):
-        return data
-    counts = np.ones(len(X), bool) if weights is None else weights > 0
+    counts = np.ones(X.shape[0], bool) if weights is None else weights > 0
+    columns = np.ones(X.shape[1], bool)
+    if sparse.issparse(X):
+        # A column that is mostly zero is a plateau, beside which no cell is wild.
+        columns = (
+            5 * np.bincount(X[counts].indices, minlength=X.shape[1]) > counts.sum()
+        )
+        X = X[:, columns].toarray()
     wild = gross_entries(X, np.broadcast_to(counts[:, None], X.shape), _SHARE, _GAP)
+    columns[columns] = wild.any(axis=0)
     is_wild = wild.any(axis=1)
     # Where many rows have one, such cells are the nature of the table.
     if not 0 < is_wild.sum() <= max(2 * _SHARE * counts.sum(), 1):
@@ -31,7 +38,7 @@ def without_wild_rows(data: Data) -> Data:
     rows = listed([str(row) for row in np.flatnonzero(is_wild)])
     warn(
         f"The fit set aside row {rows}, for lying far from all the other rows in "
-        f"{named(wild.sum(axis=0) > 0, data)}. Rows count from 0. Correct those "
+        f"{named(columns, data)}. Rows count from 0. Correct those "
         "cells, or transform the column if its tail is that long."
     )
     kept = weights_of_counting(np.c_[~is_wild], weights)

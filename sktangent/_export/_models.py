@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -26,6 +27,7 @@ from .._pipeline import TangentPipeline
 from .._regressor import TangentMLPRegressor
 from .._surrogate import TangentSurrogate
 from .._surrogate._fitted import categories_of, predictor_of
+from .._utils._wrappers import is_skipped, unwrapped
 from ..engine import Logistic
 from ._layers import (
     Map,
@@ -122,13 +124,13 @@ def _listed(classes: Any) -> str:
 
 def _flattened(model: Any) -> Iterator[Any]:
     """Yield a pipeline's estimators, or a lone one."""
-    if not isinstance(model, Pipeline):
+    if not isinstance(model := unwrapped(model), Pipeline):
         yield model
         return
     methods, remedy = (*_PREDICTIONS, "transform"), "Use a TangentPipeline."
     known_class(model, [Pipeline, TangentPipeline], methods, remedy)
     for _, step in model.steps:
-        if step is not None and not isinstance(step, str):
+        if not is_skipped(step):
             yield from _flattened(step)
 
 
@@ -144,16 +146,48 @@ def _step_maps(step: Any) -> list[Map]:
     return _STEPS[base](step)
 
 
+def _raw_levels(
+    model: TangentSurrogate, front: list[Any]
+) -> dict[int, dict[str, float]]:
+    """Return the number that the export takes for each level, before some scalers."""
+    described, d = categories_of(model).described(), model.n_features_in_
+    if not (described and front):
+        return described
+    refusal = TypeError(
+        "The surrogate's categorical features cannot be exported behind these steps, "
+        "which blur their levels. Fit the surrogate on the raw columns: it scales them."
+    )
+    if any(step.func is affine for step in front):
+        raise refusal
+
+    def raw(j: int, level: float) -> float:
+        guess: Any = np.full(d, level)
+        for step in front[::-1]:
+            offset, scale = step.args
+            is_scaling = step.func is scaled
+            guess = guess * scale + offset if is_scaling else (guess - offset) / scale
+        # The way back rounds, and the level must come out to the last bit.
+        for digits in range(3 * sys.float_info.dig):
+            number = round(float(guess[j]), digits) + 0.0
+            if np.asarray(chained(front, np.full(d, number)).value)[j] == level:
+                return number
+        raise refusal
+
+    numbers = {j: [raw(j, x) for x in some.values()] for j, some in described.items()}
+    return {j: {str(x): x for x in some} for j, some in numbers.items()}
+
+
 def program_of(model: Any) -> ExportedModel:
     """Return the program of a fitted estimator, or refuse it by name."""
     *steps, last = list(_flattened(model)) or [model]
     remedy = (
         f"model must be one of {_listed(_MODELS)}, or a pipeline that ends in one. Of "
-        "a search, pass best_estimator_; of a ManifoldTangentClassifier, classifier_."
+        "a ManifoldTangentClassifier, pass classifier_."
     )
     base = known_class(last, _MODELS, _PREDICTIONS, remedy)
     check_is_fitted(last)
-    maps = [f for step in steps for f in _step_maps(step)] + _MODELS[base](last)
+    front = [f for step in steps for f in _step_maps(step)]
+    maps = front + _MODELS[base](last)
     first = [*steps, last][0]
     x = Vector("input", first.n_features_in_)
     y, derivative, adjoint = chained(maps, x)
@@ -172,5 +206,5 @@ def program_of(model: Any) -> ExportedModel:
         [str(name) for name in getattr(first, "feature_names_in_", [])],
         [str(label) for label in getattr(last, "classes_", [])],
         [str(name) for name in names] if len(names) == y.width else [],
-        categories_of(last).described() if base is TangentSurrogate else {},
+        _raw_levels(last, front) if base is TangentSurrogate else {},
     )

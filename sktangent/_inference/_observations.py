@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 from scipy.spatial import KDTree
 
-from .._data._problem import FAINT, Balance, Problem
+from .._data._problem import Balance, Problem
 from .._utils._memory import check_fits
 from ..engine._layer import Array
 from ..engine._warps import ExpWarp, LogWarp
@@ -64,7 +64,7 @@ class Observations(NamedTuple):
             table.targets[:, places] = 0 if targets is None else targets
             table.weights[:, places] = 1 if weights is None else weights
         table.weights[:, 1:] *= np.count_nonzero(table.v, axis=2)[:, :, None] > 0
-        table.weights[:, 0] *= table.weights[:, 0] >= FAINT
+        table.weights[:] /= problem.unit_weight
         return table
 
     @property

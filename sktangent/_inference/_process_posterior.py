@@ -153,14 +153,14 @@ class ProcessPosterior(FittedPosterior):
     def networks(self) -> list[MeanNetwork]:
         x, found, front = self.observations.x, [], front_of(self.ranges)
         for j, at in enumerate(self.hyperparameters):
-            expansion = np.atleast_3d(self.expansions[j])
+            expansion = self.expansions[j]
             centres = front.value([[at.bends], [at.stretches]], x)
             found.append(self._network(j, centres, expansion[:, 0], expansion[:, 1:]))
         return found
 
     def response(self, f: Functional, factors: Array, output: int) -> list[MeanNetwork]:
         centres, a, c = self._processes[output].response(f, factors)
-        expansion = np.atleast_3d(self.expansions[output])
+        expansion = self.expansions[output]
         a[: len(expansion)] += expansion[:, 0]
         c[: len(expansion)] += expansion[:, 1:]
         old = self.networks[output]._replace(factors=-1.0)

@@ -8,15 +8,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from .._data._problem import FAINT, Problem
+from .._data._problem import Problem
+from .._data._scaling import WEIGHT_RANGE
 from .._tangents import axes
 from .._utils._memory import row_chunks
 from ..engine._layer import Array
 from ._budget import FILL_MODES, TESTED_SIZE, TESTED_SLOPES
 from ._observations import Observations
 
-# A derivative with less than this share of its row's greatest weight is left out.
-_LEAST_WEIGHT = 1e-2
+
+def _level(weights: Array) -> None:
+    """Bring the weights of each row's derivatives near their median, in place.
+
+    The matrix-free process has one noise for them all, so it omits far lighter ones.
+    """
+    for row in weights:
+        if row.any() and np.ptp(row):
+            usual = np.median(row[row > 0])
+            row[:] = row.clip(max=WEIGHT_RANGE * usual) * (WEIGHT_RANGE * row >= usual)
 
 
 class RunTable(NamedTuple):
@@ -49,7 +58,7 @@ class RunTable(NamedTuple):
             rows = slice(start, start := start + len(y))
             shares = np.ones(targets[rows].shape)
             x[rows], targets[rows, 0] = rows_x, y
-            shares[:, 0] = 1 if of_values is None else of_values * (of_values >= FAINT)
+            shares[:, 0] = 1 if of_values is None else of_values
             for first, last, (along, beta, own) in zip(ends, ends[1:], pairs):  # noqa: B905
                 targets[rows, first:last] = 0 if beta is None else beta
                 shares[:, first:last] = 1 if own is None else own
@@ -57,8 +66,8 @@ class RunTable(NamedTuple):
                     v[slice(1) if is_shared else rows, first - 1 : last - 1] = along
                     shares[:, first:last] *= along.any(axis=2, keepdims=True)
             weights[rows], known[rows] = shares.max(axis=2), shares > 0
-        slopes = weights[:, 1:]
-        slopes *= slopes >= _LEAST_WEIGHT * slopes.max(axis=1, keepdims=True, initial=0)
+        weights /= problem.unit_weight
+        _level(weights[:, 1:])
         origins = [-offset / scale for offset, scale in source.scaling[:2]]
         along = None if is_jacobian else v
         table = cls(x, along, targets, weights, known, (origins[0], origins[1]))

@@ -46,6 +46,11 @@ class Head:
     activation: str | Layer = "identity"
     tying: Tying | None = None
 
+    @property
+    def is_normal(self) -> bool:
+        """Whether the loss is that of values under normal noise."""
+        return self.task is Task.VALUES and self.loss == "squared_error"
+
     def scale(self, natural: Scale) -> Scale:
         """Keep as much of the targets' natural scaling as the output's range allows."""
         if self.loss == "poisson":  # The mean is one, so an untrained network gives it.

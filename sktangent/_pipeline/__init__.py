@@ -18,14 +18,16 @@ from .._estimator._fitted import answering
 from .._estimator._storage import Stored
 from .._invariance import Invariance, field_at, fields_of, refuse_steps
 from .._surrogate import TangentSurrogate
+from .._surrogate._frames import TableForm
 from .._tangents import Tangents, as_directions, as_tangents, sets_of
 from .._utils._matching import check_row_order
 from .._utils._tables import as_table, unmasked
+from .._utils._wrappers import thawed
 from ..engine._layer import Array
 from ._answers import derivative, hessian, in_chunks, row_size
 from ._directions import along, at_rows
 from ._fitting import FitObserver, learns_from_tangents, takes_tangents
-from ._links import NOTHING, Link, Note, links_of, spare, thawed
+from ._links import Link, Note, links_of, spare
 from ._undo import all_or_nothing, snapshot
 
 if TYPE_CHECKING:
@@ -93,7 +95,9 @@ class TangentPipeline(Stored, Pipeline):
     steps: list[tuple[str, Any]]
     memory: Any
     # What the fit found out about each step. Derivatives can do without.
-    _notes: Note = NOTHING
+    _notes: Note
+    # That of the rows that `fit` got, as plain data.
+    _form: dict[str, Any] | None
 
     def __init__(
         self,
@@ -108,6 +112,7 @@ class TangentPipeline(Stored, Pipeline):
             steps, transform_input=transform_input, memory=memory, verbose=verbose
         )
         self.invariance = invariance
+        self._notes, self._form = {}, None
 
     predict = _reading_first("predict")
     predict_proba = _reading_first("predict_proba")
@@ -120,8 +125,9 @@ class TangentPipeline(Stored, Pipeline):
         part = super().__getitem__(index)
         if isinstance(index, slice) and index.indices(len(self))[:2] == (0, len(self)):
             part.invariance = self.invariance
-        if isinstance(index, slice) and self._notes:
+        if isinstance(index, slice):
             part._notes = self._notes
+            part._form = None if index.indices(len(self))[0] else self._form
         return part
 
     def fit(
@@ -197,6 +203,7 @@ class TangentPipeline(Stored, Pipeline):
             result = fit(X, y, **params)
             self.steps[-1] = (name, last)
             self.memory, self._notes = memory, observer.notes
+            self._form = TableForm.of(X)._asdict()
             return result
 
     def _tangent_sets(self, X: Any, y: Any, tangents: Any) -> list[Tangents]:
@@ -255,7 +262,7 @@ class TangentPipeline(Stored, Pipeline):
             As the last step's. It is NaN along a direction that moves an imputed cell.
         """
         X = self._raw(X)
-        v = as_directions(directions, *X.shape)
+        v = as_directions(directions, X)
         links, last = self._chain(return_std)
 
         def answer(some: Any, rows: slice) -> Array:

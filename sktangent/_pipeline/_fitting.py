@@ -17,8 +17,9 @@ from .._estimator._fitted import FittedNetwork
 from .._tangents import Tangents, with_row_weights
 from .._utils._tables import as_table
 from .._utils._warning import warn
+from .._utils._wrappers import is_skipped, thawed
 from ._differences import numbers
-from ._links import Link, Note, is_skipped, kind_of, spare, thawed
+from ._links import Link, Note, kind_of, spare
 from ._survey import report, sample, survey
 from ._transport import FittedStep, repeats, transport
 

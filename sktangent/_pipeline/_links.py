@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.compose import ColumnTransformer
-from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion
 
 from .._utils._tables import column_labels, is_frame, take_columns, take_rows
+from .._utils._wrappers import is_skipped, thawed
 from ..engine._layer import Array
 
 # What a fit found out about a step, as plain data: see `survey`. It may be empty.
@@ -77,16 +77,6 @@ class Link(NamedTuple):
 def spare(X: Any) -> Any:
     """Return a copy of rows that can be overwritten."""
     return X.copy() if hasattr(X, "copy") else X
-
-
-def is_skipped(step: Any) -> bool:
-    """Tell whether a step of a pipeline is a placeholder."""
-    return step is None or isinstance(step, str)
-
-
-def thawed(step: Any) -> Any:
-    """Return the step that does a frozen one's work."""
-    return thawed(step.estimator) if isinstance(step, FrozenEstimator) else step
 
 
 def link_of(name: str, step: Any, notes: Note) -> Link:

@@ -13,6 +13,7 @@ from sklearn.ensemble import RandomTreesEmbedding
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from .._utils._tables import as_floats, as_table, column_label, text_columns
+from .._utils._wrappers import is_skipped
 from ..engine._layer import Array
 from ._differences import (
     NotDifferentiableError,
@@ -35,7 +36,7 @@ from ._directions import (
     side_by_side,
     still,
 )
-from ._links import NOTHING, Link, Note, is_skipped, links_of, parts_of, spare
+from ._links import NOTHING, Link, Note, links_of, parts_of, spare
 from ._rules import missing_cells, rule_for
 
 _ENCODERS = (

@@ -11,10 +11,11 @@ from sklearn.pipeline import Pipeline
 from .._utils._memory import some_rows
 from .._utils._tables import as_table, take_rows
 from .._utils._warning import warn
+from .._utils._wrappers import is_skipped
 from ..engine._layer import Array
 from ._differences import NotDifferentiableError, Probe, numbers
 from ._directions import Columnwise, along, compact, in_full
-from ._links import Link, Note, is_skipped, kind_of, links_of, parts_of
+from ._links import Link, Note, kind_of, links_of, parts_of
 from ._pushforward import DISCRETE, UNIONS, Push, is_affine, width_of
 
 _MOST_ROWS, _CHECKED_ROWS = 256, 8

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._data._problem import Balance, Problem
 from .._inference._functionals import split
+from .._inference._precisions import saturated, with_unit_weight
 from .._inference._screening._findings import Findings, screened
 from .._inference._screening._screen import Scope, Screening
 from .._model._architecture import Architecture
@@ -35,6 +36,10 @@ def choose(
 ) -> tuple[Plan, Findings]:
     """Take what is given, then what an earlier fit chose, and find the rest."""
     task, last = architecture.head.task, earlier.choices if earlier else Choices()
+    if architecture.head.is_normal and not request.is_partial:
+        given = with_unit_weight(given)
+        if request.alpha is None:  # A given λ is relative to the weights as they are.
+            given = saturated(given)
     solver = request.solver or (ADAM if request.is_partial else last.solver)
     solver = solver or default_solver(given, architecture, request)
     problem = with_default_steps(given, task, solver, request, earlier)

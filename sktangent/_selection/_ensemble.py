@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._data._problem import FAINT, Problem
+from .._data._problem import Problem
 from .._data._scaling import Scaling
 from .._data._source import Source
 from .._inference._ridge import RidgeFit
@@ -70,7 +70,7 @@ class Ridge:
 
     @cached_property
     def _rows(self) -> Array:
-        known = np.flatnonzero(self.problem.value_weights >= FAINT)
+        known = np.flatnonzero(self.problem.has_value)
         return known[:: math.ceil(len(known) / _MOST_ROWS)]
 
     def _targets(self, positions: Array) -> Array:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._data._problem import FAINT, Problem
+from .._data._problem import Problem
+from .._data._scaling import WEIGHT_RANGE
 from .._model._architecture import Architecture
 from .._training._objective import row_cost
 from .._training._settings import Settings
@@ -34,11 +35,12 @@ def folds_of(
     Copies of a row share a fold. Each fold gets its part of each class, or of each
     range of the first output.
     """
-    strata, known = problem.source.strata, problem.value_weights >= FAINT
+    strata, known = problem.source.strata, problem.has_value
     groups = np.where(known, problem.copies(), -1)
     labels, firsts = np.unique(groups, return_index=True)
     labels, firsts = labels[labels >= 0], firsts[labels >= 0]
-    if len(firsts) < (_FEWEST_VALUES if strata is None else FEWEST_LABELS):
+    count = len(firsts) if strata is None else min(len(firsts), problem.n_values)
+    if count < (_FEWEST_VALUES if strata is None else FEWEST_LABELS):
         return []
     n_folds = min(n_folds or _N_FOLDS * (1 + (len(firsts) < _FEW_ROWS)), len(firsts))
     if strata is None:
@@ -80,7 +82,11 @@ def by_loss(
             return (loss.value(z, y[rows]) * shares[rows]).sum(axis=1)
 
     resolution = 0.0 if source.strata is None else 0.5
-    return FoldComparison(folds, row_loss, problem.value_weights, resolution)
+    weights = problem.value_weights
+    if architecture.head.is_normal:
+        # An unseen row's error is the model's too, however precise the row is.
+        weights = weights.clip(max=math.sqrt(WEIGHT_RANGE) * problem.unit_weight)
+    return FoldComparison(folds, row_loss, weights, resolution)
 
 
 @dataclass(eq=False)

@@ -117,7 +117,7 @@ def by_rule(
     n_steps = 1000
     if source.movers:
         # Each visit shows a new row, so a long run goes on gaining.
-        n_steps = min(max(8 * problem.n_values, n_steps), 4000)
+        n_steps = min(max(round(8 * problem.n_values), n_steps), 4000)
         if solver.is_adaptive and not (architecture.input_layers or settings.is_fisher):
             least, n_steps = 64, max(1000, n_steps * 3 // 4)
             settings = settings.but(rate=max(settings.rate, 6e-3))

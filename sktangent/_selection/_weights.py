@@ -20,7 +20,6 @@ from .._inference._observations import Observations, is_tabulable
 from .._inference._priors import WeightPrior
 from .._inference._screening._screen import Screening
 from .._model._architecture import Architecture
-from .._model._heads import Task
 from .._training._monitor import diverged
 from .._training._settings import Settings
 from .._training._state import GaussNewtonState, State
@@ -45,7 +44,7 @@ _STRAY, _LEAST_STRAY = 3.0, 0.1
 def has_evidence(problem: Problem, architecture: Architecture) -> bool:
     """Tell whether the loss is a normal likelihood, and a small network could fit."""
     head, source = architecture.head, problem.source
-    if head.task is not Task.VALUES or head.loss != "squared_error":
+    if not head.is_normal:
         return False
     size = len(problem) * max(source.row_size, architecture.n_features)
     return is_tabulable(problem) or (
@@ -148,6 +147,7 @@ class EvidenceSearch:
         if (alpha := self.request.alpha) is not None:
             unit = split(likelihood.precisions).values[0]
             prior.precisions[:] = max(alpha, 1e-14) * observations.n_rows * unit
+            prior.precisions[:] /= self.problem.unit_weight
         if theta is None:
             seed, constant = self.settings.seed, self.problem.source.scaling.constant
             theta = self.architecture.initial_parameters(seed, float, constant, True)
@@ -190,7 +190,8 @@ class EvidenceSearch:
             start = self._on_fold._replace(log_evidence=-math.inf, damping=100.0)
         mode, used = self._search(self.observations, start, budget)
         self.has_strayed = self._strays(mode.theta)
-        settings = _weighed(self.settings, request, used, mode, len(self.problem))
+        total = len(self.problem) / self.problem.unit_weight
+        settings = _weighed(self.settings, request, used, mode, total)
         if self.is_newton:
             settings = request.limited(settings.but(max_iter=_LAST_STEPS))
         is_ahead = self.is_newton or (self.is_own and earlier is None)
@@ -205,7 +206,7 @@ def _weighed(
     request: Request,
     observations: Observations,
     mode: Mode,
-    n_rows: int,
+    total_weight: float,
 ) -> Settings:
     likelihood, (prior, *_) = mode.latest
     noise = split(1 / (1 / likelihood.precisions + settings.solver.misfit**2))
@@ -223,6 +224,8 @@ def _weighed(
         )
     if request.alpha is None:
         level = _geometric_mean(prior)
-        settings = settings.but(alpha=level / (unit * n_rows), has_free_intercept=False)
+        settings = settings.but(
+            alpha=level / (unit * total_weight), has_free_intercept=False
+        )
         decay = prior / level if settings.solver.has_curvature else None
     return settings.but(balance=Balance(values, pairs, decay))

@@ -29,7 +29,7 @@ from ._asking import (
 from ._designs import SurrogateOptions
 from ._fitted import FittedSurrogate
 from ._fitting import Fit, cold_fit, warm_fit, warn_of_jumps
-from ._frames import as_rows, frame_library, types_of
+from ._frames import TableForm
 from ._goals._planner import Runs
 from ._goals._space import Space
 from ._held_out import held_out_record
@@ -203,11 +203,9 @@ class TangentSurrogate(FittedSurrogate):
             "_runs": {
                 "X": np.array(raw.X[is_run]),
                 "counts": fit.counts[is_run],
-                "labels": plain_labels_of(X),
-                "library": frame_library(X),
-                "types": types_of(X),
                 "seed": options.seed,
             },
+            "_form": TableForm.of(X),
             "_race": self._race if is_warm else job | {"recipes": fit.recipes},
         }
         if raw.tangents and raw.tangents[0].directions is None:
@@ -243,7 +241,7 @@ class TangentSurrogate(FittedSurrogate):
 
     def _options(self) -> SurrogateOptions:
         check_flag(self.warm_start, "warm_start")
-        if not isinstance(self.verbose, bool):
+        if not isinstance(self.verbose, bool | np.bool_):
             check_number(self.verbose, "verbose", 0, integer=True)
         if self.n_jobs is not None and not (
             isinstance(self.n_jobs, int | np.integer) and self.n_jobs
@@ -279,12 +277,12 @@ class TangentSurrogate(FittedSurrogate):
 
         Parameters
         ----------
-        bounds : array-like of shape (d, 2), list, DataFrame or dict, optional
+        bounds : array-like of shape (d, 2), list, DataFrame, dict or Bounds, optional
             An entry for each feature, or for some by label: (low, high); a frozen
             distribution such as `scipy.stats.randint` or `loguniform`; or a list of a
-            categorical feature's levels. The default is the range of the runs that
-            gave a result, in whole numbers for a DataFrame's integer column; with
-            `candidates`, no limit.
+            categorical feature's levels. The default, also for an end that is None, is
+            the range of the runs that gave a result, in whole numbers for a
+            DataFrame's integer column; with `candidates`, no limit.
         n_points : int, default=1
             The number of rows. Times the numbers in one output's run, up to 2,000.
         goal : {"accuracy", "minimize", "maximize", "boundary"} or dict
@@ -309,13 +307,13 @@ class TangentSurrogate(FittedSurrogate):
         """
         check_is_fitted(self)
         logarithms, runs = self._predictor.logarithms, self._runs
-        X, counts, labels = runs["X"], runs["counts"], runs["labels"]
+        X, counts, labels = runs["X"], runs["counts"], self._form.labels
         kind, aim = checked_goal(
             goal, output, constraints, self._output_names, counts.shape[1]
         )
         good = self._categories.codes_of(X[counts.any(axis=1)])
         known = None if candidates is not None else good
-        ranges = checked_ranges(bounds, known, self._categories, labels, runs["types"])
+        ranges = checked_ranges(bounds, known, self._categories, self._form)
         limits = checked_input_constraints(input_constraints, self._categories)
         space = Space(ranges, limits, self._categories, logarithms)
         is_idle = pending is None or not len(as_table(pending))
@@ -336,14 +334,12 @@ class TangentSurrogate(FittedSurrogate):
             found = space.codes(planner.in_space(n_points))
         numeric = self._categories.is_numeric
         warn_if_off_the_runs(found * numeric, good * numeric, labels)
-        names = getattr(self, "feature_names_in_", None)
-        form = runs["library"], names, runs["types"]
-        return as_rows(found, self._categories, space.is_integer, *form)
+        return self._form.table(self._categories.decoded(found), space.ends)
 
     def _asked_rows(self, rows: Any, name: str) -> Any:
         if is_frame(rows) and not hasattr(self, "feature_names_in_"):
             order = column_order(
-                plain_labels_of(rows), self._runs["labels"], name, "X had"
+                plain_labels_of(rows), self._form.labels, name, "X had"
             )
             rows = rows if order is None else take_columns(rows, order)
         return self._rows(rows).astype(float)

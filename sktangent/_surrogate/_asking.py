@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.optimize import LinearConstraint, NonlinearConstraint
+from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 
 from .._utils._checks import check_choice
 from .._utils._matching import position_of
@@ -15,34 +16,37 @@ from .._utils._tables import coded, column_labels, dense, is_frame, reject_text
 from .._utils._warning import listed, warn
 from ..engine._layer import Array
 from ._categories import Categories
+from ._distribution import Distribution
+from ._frames import TableForm
 from ._goals import GOALS, SIGNS
+from ._goals._input_constraints import InputConstraint, InputConstraints
 from ._goals._optimum import OptimumPlanner
 from ._goals._pareto import ParetoPlanner
 from ._goals._planner import Goal, Planner
-from ._goals._space import InputConstraint, Range
+from ._goals._space import Range
 
 # Runs lie on a plane if they are this much thinner than chance would leave them. Typed
 # shares are rounded, so it is never exact.
 _FLAT = 0.2
-# A distribution with no end is cut where this much of it lies beyond.
-_TAIL = 1e-7
+# The limits of each type of constraint that SciPy takes as a dict.
+_SENSES = {"eq": (0, 0), "ineq": (0, None)}
 
 
-def checked_pair(pair: Any, argument: str, is_open: bool) -> tuple[float, float]:
-    """Return (low, high). In an open pair, None is no limit."""
+def checked_pair(
+    pair: Any, argument: str, may_be_equal: bool = False
+) -> tuple[float, float]:
+    """Return (low, high), where None is no limit."""
     try:
-        low, high = pair
+        low, high = np.ravel([pair.lb, pair.ub]) if isinstance(pair, Bounds) else pair
         low = -math.inf if low is None else float(low)
         high = math.inf if high is None else float(high)
     except (TypeError, ValueError):
         raise ValueError(f"{argument} must be (low, high), not {pair!r}.") from None
-    if (
-        math.isnan(low)
-        or math.isnan(high)
-        or not (is_open or math.isfinite(high - low))
-    ):
-        raise ValueError(f"{argument} is ({low}, {high}). Give finite numbers.")
-    if low > high or (is_open and low == high):
+    if math.isnan(low) or math.isnan(high):
+        raise ValueError(
+            f"{argument} is ({low}, {high}). Give finite numbers, or None."
+        )
+    if low > high or (low == high and not (may_be_equal and math.isfinite(low))):
         raise ValueError(
             f"{argument} is ({low}, {high}): reversed or empty. Give (low, high)."
         )
@@ -82,86 +86,90 @@ def by_feature(
     return dict(enumerate(given))
 
 
-def quantiles_of(entry: Any) -> Any:
-    """Return the quantile function of a SciPy distribution, or else None."""
-    return getattr(entry, "ppf", None) or getattr(entry, "icdf", None)
+def _scipy_pairs(bounds: Bounds, numeric: Array) -> list[Any]:
+    """Return SciPy's bounds as pairs. They may leave out the categorical features."""
+    pairs = np.c_[bounds.lb, bounds.ub].tolist()
+    if len(pairs) not in (1, numeric.sum()):
+        return pairs
+    each = itertools.cycle(pairs)
+    return [next(each) if is_numeric else None for is_numeric in numeric]
 
 
-def checked_ends(quantiles: Any, argument: str) -> Array:
-    """Return the ends of a distribution, and those that leave out its far tails."""
-    try:
-        ends = np.asarray(quantiles(np.array([0, 1, _TAIL, 1 - _TAIL])), float)
-    except (TypeError, ValueError):
-        ends = np.array(np.nan)
-    if ends.shape != (4,) or not np.isfinite(ends[2:]).all():
+def _range(entry: Any, default: Range, argument: str) -> Range:
+    if entry is None:
+        return default
+    if found := Distribution.of(entry, argument):
+        low, high = found.ends
+        return Range(low, high, found.is_discrete, found)
+    low, high = checked_pair(entry, argument, may_be_equal=True)
+    low, high = (
+        usual if math.isinf(end) else end
+        for end, usual in [(low, default.low), (high, default.high)]
+    )
+    if low > high:
         raise ValueError(
-            f"{argument} is no valid distribution of one number. Give it its "
-            "parameters, as in scipy.stats.norm(0, 1), and check them."
+            f"{argument} is {entry!r}. An open end stands for that of the runs, which "
+            f"span ({default.low}, {default.high}). Give both ends."
         )
-    return ends
-
-
-def _range(entry: Any, argument: str) -> Range:
-    if not (quantiles := quantiles_of(entry)):
-        return Range(*checked_pair(entry, argument, False))
-    ends = checked_ends(quantiles, argument)
-    some = quantiles(np.linspace(0.013, 0.99, 7))
-    is_integer = bool((some == np.round(some)).all())
-    low, high = np.where(np.isfinite(ends[:2]) & (not is_integer), ends[:2], ends[2:])
-    return Range(low, high, is_integer, quantiles)
+    return Range(low, high)
 
 
 def checked_ranges(
-    bounds: Any,
-    runs: Array | None,
-    categories: Categories,
-    names: list[Any] | None,
-    types: list[Any] | None,
+    bounds: Any, runs: Array | None, categories: Categories, form: TableForm
 ) -> list[Range]:
     """Return the range of each feature. The default is that of the `runs`, if given."""
-    d, found = categories.n_features, []
+    d, names, found = categories.n_features, form.labels, []
     if is_frame(bounds):
         reject_text(bounds, "bounds")
         bounds = _frame_pairs(bounds, names, d)
+    elif isinstance(bounds, Bounds):
+        bounds = _scipy_pairs(bounds, categories.is_numeric)
     entries = {} if bounds is None else by_feature(bounds, names, d, "bounds")
     for j in range(d):
         argument = f"bounds for column {names[j] if names else j!r}"
         if j in categories.columns:
             codes = categories.chosen(j, entries.get(j), argument)
             found.append(Range(codes.min(), codes.max(), True, codes=codes))
-        elif j in entries:
-            found.append(_range(entries[j], argument))
-        elif runs is None:
-            found.append(Range(-math.inf, math.inf))
-        else:
-            is_whole = types is not None and types[j]["kind"] in "biu"
-            found.append(Range(runs[:, j].min(), runs[:, j].max(), is_whole))
+            continue
+        default = Range(-math.inf, math.inf)
+        if runs is not None:
+            default = Range(runs[:, j].min(), runs[:, j].max(), form.is_whole(j))
+        found.append(_range(entries.get(j), default, argument))
     return found
 
 
-def checked_input_constraints(
-    given: Any, categories: Categories
-) -> list[InputConstraint]:
+def _input_constraint(given: Any, count: int) -> InputConstraint:
+    function: Any
+    if isinstance(given, Mapping) and "fun" in given and given.get("type") in _SENSES:
+        arguments, ends = given.get("args", ()), _SENSES[given["type"]]
+        function = lambda x: given["fun"](x, *arguments)  # noqa: E731
+    elif isinstance(given, NonlinearConstraint):
+        function, ends = given.fun, (given.lb, given.ub)
+    elif isinstance(given, LinearConstraint | Bounds):
+        function = np.eye(count) if isinstance(given, Bounds) else dense(given.A)
+        ends = given.lb, given.ub
+        if function.shape[1] != count:
+            raise ValueError(
+                f"input_constraints has a matrix of {function.shape[1]} columns, and "
+                f"the surrogate has {count} numeric feature(s). Give a column for each."
+            )
+    else:
+        raise ValueError(
+            f"input_constraints holds {given!r}. Give scipy.optimize's "
+            "LinearConstraint or NonlinearConstraint, or a list of them."
+        )
+    # None is no limit, and LinearConstraint has already turned it into NaN.
+    low, high = (np.array(end, float).ravel() for end in ends)
+    low[np.isnan(low)], high[np.isnan(high)] = -math.inf, math.inf
+    return InputConstraint(function, low, high)
+
+
+def checked_input_constraints(given: Any, categories: Categories) -> InputConstraints:
     """Return SciPy's constraints as functions of the rows' numeric features."""
-    found, count = [], int(categories.is_numeric.sum())
-    for one in (
-        given if isinstance(given, list | tuple) else [given] * (given is not None)
-    ):
-        if isinstance(one, NonlinearConstraint):
-            found.append(InputConstraint(one.fun, one.lb, one.ub))
-        elif not isinstance(one, LinearConstraint):
-            raise ValueError(
-                f"input_constraints holds {one!r}. Give scipy.optimize's "
-                "LinearConstraint or NonlinearConstraint, or a list of them."
-            )
-        elif (matrix := dense(one.A)).shape[1] == count:
-            found.append(InputConstraint(matrix, one.lb, one.ub))
-        else:
-            raise ValueError(
-                f"input_constraints has a matrix of {matrix.shape[1]} columns, and the "
-                f"surrogate has {count} numeric feature(s). Give a column for each."
-            )
-    return found
+    given = given if isinstance(given, list | tuple) else [given] * (given is not None)
+    numeric = categories.is_numeric
+    parts = [_input_constraint(one, int(numeric.sum())) for one in given]
+    return InputConstraints(parts, numeric)
 
 
 def checked_limits(
@@ -173,7 +181,7 @@ def checked_limits(
     return [
         (
             position_of(key, names, m, name),
-            *checked_pair(pair, f"{name}[{key!r}]", True),
+            *checked_pair(pair, f"{name}[{key!r}]"),
         )
         for key, pair in (limits or {}).items()
     ]

@@ -32,6 +32,11 @@ def as_level(value: Any) -> Any:
     return value if isinstance(value, int | float) else str(value)
 
 
+def levels_of(cells: Array) -> list[Any]:
+    """Return the level of each cell."""
+    return [*map(as_level, np.array(cells, object))]
+
+
 def is_categorical(dtype: Any) -> bool:
     """Tell whether this is the categorical type of pandas, polars or pyarrow."""
     return str(dtype).lower().startswith(("categor", "enum", "dictionary"))
@@ -50,8 +55,11 @@ def _columns(X: Any, features: Any) -> list[int]:
         )
     if len(shape) != 2 or sparse.issparse(X):  # The check of X says what is wrong.
         return []
+    labels, name = plain_labels_of(X), "categorical_features"
+    if labels and hasattr(features, "iloc") and features.dtype == bool:
+        # A mask with an index, such as X.dtypes == object, names its columns.
+        features = features.index[features].tolist()
     if np.asarray(features).dtype != bool:
-        labels, name = plain_labels_of(X), "categorical_features"
         return sorted({position_of(key, labels, shape[1], name) for key in features})
     if len(features) != shape[1]:
         raise ValueError(
@@ -64,7 +72,7 @@ def _columns(X: Any, features: Any) -> list[int]:
 def _cells(X: Any, j: int) -> list[Any]:
     cells = np.array(column(X, j), object)
     check_cells(cells, f"Column {column_label(X, j)} of X", remedy="Give it a level.")
-    return [*map(as_level, cells)]
+    return levels_of(cells)
 
 
 class Categories(NamedTuple):
@@ -166,6 +174,13 @@ class Categories(NamedTuple):
         for j in self.columns:
             found[:, j] = rows[:, self.sources == j].argmax(axis=1)
         return found
+
+    def decoded(self, codes: Array) -> list[Array]:
+        """Return the columns of some rows of codes, with their levels."""
+        columns = list(codes.T)
+        for j, levels in zip(self.columns, self.levels, strict=True):
+            columns[j] = np.array(levels, object)[codes[:, j].astype(int)]
+        return columns
 
     def of_features(self, partials: Array) -> Array:
         """Return partials for the features, on a last axis, with NaN for a category."""

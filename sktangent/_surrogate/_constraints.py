@@ -180,7 +180,7 @@ def _loose_process(seen: Observations) -> ProcessPosterior:
         least=np.full(m, -50.0), most=np.full(m, 50.0)
     )
     return ProcessPosterior(
-        "rough", ranges, [at] * m, runs, [np.zeros((len(x), 1 + d))] * m
+        "rough", ranges, [at] * m, runs, [np.zeros((len(x), 1 + d, 1))] * m
     )
 
 

@@ -9,7 +9,7 @@ from .._inference import _budget
 from .._inference._functionals import split
 from .._inference._observations import Observations
 from .._inference._screening._screen import Screening
-from ._members import Design, Member, NetworkDesign, ProcessDesign
+from ._members import Design, NetworkDesign, ProcessDesign
 
 _MOST_PARAMETERS = 12_000
 # The humble member, which is always tried.
@@ -41,6 +41,7 @@ def designs_for(
 ) -> list[Design]:
     """Return the designs that suit the data, the most useful first."""
     d, sizes = observations.x.shape[1], options.sizes
+    check_network_size(sizes, d, observations.n_outputs)
     low, high = _budget.NARROW_SIZES
     width = 16 if low < observations.size <= high else 20
     last = max(20, min(observations.n_outputs + 4, 48))
@@ -74,19 +75,13 @@ def designs_for(
     return [*itertools.islice(endless, options.n_members or len(designs)), PLANE]
 
 
-def drawn(
-    design: Design,
-    observations: Observations,
-    screening: Screening,
-    options: SurrogateOptions,
-    number: int,
-) -> Member:
-    """Return an untrained member, with a seed by its number."""
-    member = design.drawn(observations, screening.noise, options.seed + number)
-    if options.sizes and (size := member.n_parameters) > _MOST_PARAMETERS:
+def check_network_size(sizes: tuple[int, ...] | None, d: int, m: int) -> None:
+    """Refuse `hidden_layer_sizes` that are too large for d inputs and m outputs."""
+    widths = [d, *(sizes or ()), m]
+    size = sum((a + 1) * b for a, b in itertools.pairwise(widths))
+    if sizes and size > _MOST_PARAMETERS:
         raise ValueError(
-            f"hidden_layer_sizes={options.sizes} makes networks of {size:,} "
-            f"parameters, and the limit is {_MOST_PARAMETERS:,}. Use smaller ones, "
-            "or TangentMLPRegressor."
+            f"hidden_layer_sizes={sizes} makes networks of {size:,} parameters, and "
+            f"the limit is {_MOST_PARAMETERS:,}. Use smaller ones, or "
+            "TangentMLPRegressor."
         )
-    return member

@@ -26,6 +26,7 @@ from .._utils._warning import warn
 from ..engine._layer import Array
 from ._categories import Categories
 from ._draws import Draws
+from ._frames import TableForm
 from ._predictor import Predictor
 
 
@@ -38,6 +39,7 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
     _categories: Categories
     _held_out: dict[str, Any]
     _runs: dict[str, Any]
+    _form: TableForm
     _is_flat: bool
     noise_: Array
 
@@ -48,12 +50,14 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
         if "_predictor" in state:
             state["_committee"] = state.pop("_predictor").to_plain()
             state["_categories"] = list(state["_categories"])
+            state["_form"] = state["_form"]._asdict()
         return state
 
     def _typed(self, state: dict[str, Any]) -> dict[str, Any]:
         if "_committee" in state:
             state["_predictor"] = Predictor.from_plain(state.pop("_committee"))
             state["_categories"] = Categories(*state["_categories"])
+            state["_form"] = TableForm(**state["_form"])
         return state
 
     def _rows(self, X: Any) -> Array:
@@ -108,7 +112,7 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
         std : ndarray of the same shape
             Only if asked for. The true value is within 1.96 × `std` of the mean in
             about 95% of rows. A new run's noise comes on top.
-        cov : ndarray of shape (n, n) or (n, n, m)
+        cov : ndarray of shape (n, n), or (n, n, m) for several outputs
             Only if asked for. Its diagonal is `std` squared.
         """
         if return_std and return_cov:
@@ -119,7 +123,7 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
         X = self._rows(X)
         mean = self._shown(self._predictor.value(X), 1)
         if return_cov:
-            return mean, self._shown(self._predictor.covariance(X), 2)
+            return mean, _one_squeezed(self._predictor.covariance(X), 2)
         if not return_std:
             return mean
         return mean, self._shown(self._predictor.deviation(X), 1)
@@ -143,12 +147,12 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
 
         Returns
         -------
-        ndarray of shape (n, n_samples) or (n, m, n_samples)
+        ndarray of shape (n, n_samples), or (n, m, n_samples) for several outputs
         """
         X = self._rows(X)
         count = check_number(n_samples, "n_samples", 1, integer=True)
         seed = int(check_random_state(random_state).randint(2**31))
-        return self._shown(draws_of(self, count, seed).at(X), 1)
+        return _one_squeezed(draws_of(self, count, seed).at(X), 1)
 
     def predict_noise(self, X: ArrayLike) -> Array:
         """Return the deviation of a new run's noise, at the mean weight.
@@ -230,8 +234,7 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
         std : ndarray of the same shape
             Only if asked for.
         """
-        X = self._rows(X)
-        v = as_directions(directions, len(X), self._categories.n_features)
+        X, v = self._rows(X), as_directions(directions, X)
         v, is_known = self._categories.directions(v)
         factors = np.where(is_known, 1, np.nan)[..., None]
         mean = self._shown(self._predictor.derivative(X, v) * factors, 2)
@@ -280,6 +283,11 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
         return float(np.mean(scores or np.nan))
 
 
+def _one_squeezed(outputs: Array, axis: int) -> Array:
+    """Drop the axis of a lone output, as scikit-learn's Gaussian process does."""
+    return outputs.squeeze(axis) if outputs.shape[axis] == 1 else outputs
+
+
 def predictor_of(surrogate: FittedSurrogate) -> Predictor:
     """Return a fitted surrogate's map from raw rows."""
     return surrogate._predictor
@@ -291,7 +299,7 @@ def categories_of(surrogate: FittedSurrogate) -> Categories:
 
 
 def runs_of(surrogate: FittedSurrogate) -> dict[str, Any]:
-    """Return its training rows, with what they count for and the form that they had."""
+    """Return its training rows, with what they count for."""
     return surrogate._runs
 
 

@@ -25,6 +25,7 @@ from .._estimator._validation import (
     training_rows,
 )
 from .._inference._budget import PROCESS_SIZE
+from .._inference._precisions import with_unit_weight
 from .._inference._screening._findings import Findings
 from .._model._heads import Head, Task
 from .._tangents import as_tangents
@@ -166,4 +167,5 @@ def scaled_problem(data: Data, drops: bool, earlier: Predictor | None) -> Proble
     source = Source(
         X, values, Scaling(inputs, outputs, columns.constant), float, data.tangents
     )
-    return Problem.distinct(source.trusting(known * 1.0, None, outputs), trained)
+    source = source.trusting(known * 1.0, None, outputs)
+    return with_unit_weight(Problem.distinct(source, trained))

@@ -68,7 +68,7 @@ class Knowledge(NamedTuple):
             for j, *ends in checked_limits(given, names, m, "output_bounds"):
                 bounds[:, j] = ends
         elif given is not None:
-            bounds.T[:] = checked_pair(given, "output_bounds", True)
+            bounds.T[:] = checked_pair(given, "output_bounds")
         return cls(shape, bounds, labels)
 
     @property

@@ -74,11 +74,6 @@ class Member(StoredMember):
             return self
         return replace(self, observations=observations)  # type: ignore[type-var]
 
-    @property
-    def n_parameters(self) -> int:
-        """The size that `hidden_layer_sizes` has given it."""
-        return 0
-
     @abstractmethod
     def trained(self, observations: Observations, budget: Budget) -> Member:
         """Return the member after one more stage."""
@@ -185,10 +180,6 @@ class NetworkMember(LaplacePosterior, Member):
     layers: list[tuple[int, int, int]]
     is_warped: bool
     ranges: WarpRanges
-
-    @property
-    def n_parameters(self) -> int:
-        return self.network.n_parameters
 
     def trained(self, observations: Observations, budget: Budget) -> Self:
         seen, rows = observations.rotated(self.basis), observations.n_rows

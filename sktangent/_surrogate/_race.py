@@ -23,7 +23,7 @@ from .._inference._screening._screen import Screening
 from .._utils._threads import one_scipy_thread
 from ..engine._layer import Array
 from ._committee import TEMPER
-from ._designs import PLANE, SurrogateOptions, designs_for, drawn
+from ._designs import PLANE, SurrogateOptions, designs_for
 from ._entrants import Entrant, advanced
 from ._held_out import HeldOut, folds_of
 from ._members import Design, Member, ProcessDesign
@@ -155,10 +155,10 @@ class Race:
         return [e for e, goes_on in zip(entrants, is_hopeful, strict=True) if goes_on]
 
     def _drawn(self, designs: Sequence[Design], number: int) -> list[Entrant]:
-        shared = self.observations, self.screening, self.options
+        seen, noise, seed = self.observations, self.screening.noise, self.options.seed
         return [
-            Entrant(one, drawn(one, *shared, number + i))
-            for i, one in enumerate(designs)
+            Entrant(one, one.drawn(seen, noise, seed + i))
+            for i, one in enumerate(designs, number)
         ]
 
     def _started(

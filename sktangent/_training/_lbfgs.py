@@ -75,7 +75,9 @@ def lbfgs(
         loss, gradient = function(accepted)
         gradient *= cone.is_free(accepted, gradient) if cone else 1
         # A line search also fails at a minimum, where round-off hides any descent.
-        floor = max(_FLAT, 10 * np.finfo(theta.dtype).eps ** 0.5) * max(loss, 1) ** 0.5
+        floor = (
+            max(_FLAT, 10 * np.finfo(theta.dtype).eps ** 0.5) * max(abs(loss), 1) ** 0.5
+        )
         if has_given_up and (steepest := np.abs(gradient).max()) > floor:
             monitor.failure = (
                 f"L-BFGS gave up after {done} iterations, with a gradient of "

@@ -89,7 +89,7 @@ class Monitor:
         settings = self.settings
         if settings.tol is None:
             return False
-        if self._mark == math.inf or loss < self._mark * (1 - settings.tol):
+        if self._mark == math.inf or self._mark - loss > settings.tol * abs(self._mark):
             self._mark, self._stalled = loss, 0
         else:
             self._stalled += 1

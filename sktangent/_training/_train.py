@@ -41,7 +41,10 @@ class Result(NamedTuple):
         if self.is_stopped:
             return False
         window = min(max(len(losses) // 20, 5), len(losses) - 1)
-        return window == 0 or losses[-1] < 0.95 * min(losses[:-window])
+        if window == 0:
+            return True
+        before = min(losses[:-window])
+        return losses[-1] < before - 0.05 * abs(before)
 
 
 def train(
@@ -104,7 +107,7 @@ def first_state(problem: Problem, settings: Settings) -> State:
     if settings.has_free_intercept and architecture.head.task is Task.CLASSES:
         # Steps would take long to reach the odds of a rare class.
         assert source.Y is not None
-        shares = np.average(source.Y[problem.index], 0, problem.weights)
+        shares = np.average(source.Y[problem.index], 0, problem.value_weights)
         shares = shares.clip(edge := 0.5 / len(problem), 1 - edge)
         is_categorical = architecture.head.loss == "categorical"
         theta[-len(shares) :] = np.log(shares / (1 if is_categorical else 1 - shares))
@@ -116,12 +119,14 @@ def _check_no_blow_up(
 ) -> None:
     """Raise if the steps left a finite model that is far worse than the start."""
     grew = not np.linalg.norm(end) <= 3 * np.linalg.norm(start) + 1
-    if grew or history[-1].total > 3 * history[0].total:
+    first, last = history[0].total, history[-1].total
+    # A user's loss may lie below zero.
+    if grew or last - first > 2 * abs(first):
         chunks = chunks_of(problem, settings)
         objectives = (objective_for(problem, settings, theta) for theta in (start, end))
         before, after = (
             sum(evaluate(objective, chunks(), len(problem))[0])
             for objective in objectives
         )
-        if not after <= 10 * before + 1:
+        if not after - before <= 9 * abs(before) + 1:
             raise diverged(settings)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from .._surrogate import TangentSurrogate
-from .._surrogate._asking import by_feature, checked_ends, quantiles_of
-from .._surrogate._categories import as_level
+from .._surrogate._asking import by_feature
+from .._surrogate._distribution import Distribution
 from .._surrogate._fitted import categories_of, rows_for, runs_of
-from .._surrogate._frames import as_frame
+from .._surrogate._frames import LIBRARIES, TableForm
 from .._utils._warning import listed, warn
+from .._utils._wrappers import steps_of, unwrapped
 from ..engine._layer import Array
 
 # A warning comes if this share of an input lies beyond the runs by that of their range.
@@ -29,21 +30,16 @@ class UncertainInputs:
     """
 
     def __init__(self, model: Any, inputs: Any) -> None:
-        self._steps: list[Any] = []
-        first = last = getattr(model, "best_estimator_", model)
-        while isinstance(last, Pipeline):
-            self._steps += [last[:-1]] if last.steps[1:] else []
-            last = getattr(last[-1], "best_estimator_", last[-1])
+        *self._steps, last = steps_of(model) or [model]
         if not isinstance(last, TangentSurrogate):
             raise ValueError(
                 f"model is a {type(last).__name__}, which has no error bars. Pass a "
                 "TangentSurrogate, or a pipeline or a search that ends in one."
             )
         check_is_fitted(last)
-        self.surrogate, self._runs, d = last, runs_of(last), first.n_features_in_
-        self._names = getattr(first, "feature_names_in_", None)
-        labels = self._names if self._steps else self._runs["labels"]
-        labels = None if labels is None else list(labels)
+        self.surrogate, self._runs = last, runs_of(last)
+        self._form, d = _form_of(unwrapped(model), [*self._steps, last], inputs)
+        labels = self._form.labels
         self.labels = labels or list(range(d))
         given = by_feature(inputs, labels, d, "inputs")
         if lacking := [repr(self.labels[j]) for j in range(d) if j not in given]:
@@ -60,19 +56,21 @@ class UncertainInputs:
             )
 
     def _checked(self, entry: Any, j: int) -> Callable[[Array], Array] | Any:
-        """Return a feature's quantile function, or its one value."""
+        """Return a feature's quantile function, or its one value in an array."""
         argument = f"inputs for column {self.labels[j]!r}"
         is_level = bool(self._steps) or j in categories_of(self.surrogate).columns
-        if quantiles := quantiles_of(entry):
-            checked_ends(quantiles, argument)
-            return quantiles
-        if (isinstance(entry, Real) and np.isfinite(float(entry))) or (
-            is_level and isinstance(entry, str)
-        ):
-            return as_level(entry)
-        if is_level and isinstance(entry, list) and entry:
-            levels = np.array([*map(as_level, entry)], object)
-            return lambda shares: levels[(shares * len(levels)).astype(int)]
+        if distribution := Distribution.of(entry, argument):
+            return lambda shares: _drawn(distribution, shares)
+        is_listed = isinstance(entry, list) or hasattr(entry, "__array__")
+        if is_level and is_listed and np.ndim(levels := _levels(entry)) and len(levels):
+            if len(levels) == 1:
+                return levels
+            return lambda shares: levels.take((shares * len(levels)).astype(int))
+        if isinstance(entry, Real | np.bool_):
+            if np.isfinite(float(entry)):
+                return np.array([entry])
+        elif is_level and not (is_listed or isinstance(entry, tuple | None)):
+            return _levels([entry])
         raise ValueError(
             f"{argument} is {entry!r}. Give a frozen SciPy distribution or a number; "
             "for a categorical feature, a level or a list of equally likely ones."
@@ -82,11 +80,10 @@ class UncertainInputs:
         """Return the rows of the surrogate's predictor at points of the cube."""
         sides = iter(shares.clip(1e-12, 1 - 1e-12).T)
         columns = [
-            entry(next(sides)) if callable(entry) else np.full(len(shares), entry)
+            entry(next(sides)) if callable(entry) else entry.take([0] * len(shares))
             for entry in self._entries
         ]
-        library = "pandas" if self._steps else self._runs["library"]
-        X = as_frame(columns, library, self._names)
+        X = self._form.table(columns)
         for step in self._steps:
             X = step.transform(X)
         return rows_for(self.surrogate, X)
@@ -97,9 +94,40 @@ class UncertainInputs:
         low, high = runs.min(axis=0), runs.max(axis=0)
         beyond = np.abs(rows - rows.clip(low, high)) > (_REACH + 1e-9) * (high - low)
         if len(far := np.flatnonzero(beyond.mean(axis=0) > _SHARE)):
-            labels = self._runs["labels"]
+            labels = self.surrogate._form.labels
             names = listed([repr(labels[j] if labels else j) for j in far.tolist()], 5)
             warn(
                 f"The inputs reach far beyond the runs in the surrogate's column "
                 f"{names}, where its error bars are a guess. Add runs there."
             )
+
+
+def _form_of(model: Any, steps: list[Any], inputs: Any) -> tuple[TableForm, int]:
+    """Return the form of the rows that a model was fitted on, and their width."""
+    if (
+        len(steps) == 1
+    ):  # It reads any types, and narrow floats would round the samples.
+        return steps[0]._form._replace(types=None), steps[0].n_features_in_
+    # A step without a state need not have counted its columns.
+    d = getattr(steps[0], "n_features_in_", None) or len(inputs)
+    if kept := getattr(model, "_form", None):
+        return TableForm(**kept), d
+    # scikit-learn's own pipeline keeps only the names, so the inputs' types must do.
+    if (names := getattr(steps[0], "feature_names_in_", None)) is None:
+        return TableForm(), d
+    return TableForm(next(filter(find_spec, LIBRARIES), None), list(names)), d
+
+
+def _levels(entry: Any) -> Any:
+    """Return the user's own levels in an array. One of pandas keeps its type."""
+    if isinstance(entry, list):
+        return np.fromiter(entry, object)
+    entry = getattr(entry, "array", entry)
+    return entry if type(entry).__module__.startswith("pandas") else np.asarray(entry)
+
+
+def _drawn(distribution: Distribution, shares: Array) -> Array:
+    """Return quantiles, as integers if they are counts."""
+    found = distribution.quantiles(shares)
+    is_whole = distribution.is_discrete and (found % 1 == 0).all()
+    return found.astype(int) if is_whole and np.abs(found).max() < 2**53 else found

@@ -52,8 +52,21 @@ def _with_mask(data: Any) -> Any:
     return data
 
 
+def _hides_nulls(cells: Any) -> bool:
+    """Tell whether this is an Arrow dictionary with nulls among its indices."""
+    is_dictionary = hasattr(getattr(cells, "type", None), "index_type")
+    return is_dictionary and cells.null_count > 0
+
+
 def unmasked(data: Any) -> Any:
-    """Return the data with NaN in their masked cells. NumPy would drop the mask."""
+    """Return the data so that NumPy finds their missing cells.
+
+    It would drop a mask, and read a null index of an Arrow dictionary as a level.
+    """
+    if _is_arrow(data) and any(map(_hides_nulls, data.columns)):
+        return type(data).from_arrays([*map(unmasked, data.columns)], data.column_names)
+    if type(data).__module__.startswith("pyarrow") and _hides_nulls(data):
+        return data.cast(data.type.value_type).dictionary_encode(null_encoding="encode")
     data = _with_mask(data)
     if not isinstance(data, np.ma.MaskedArray):
         return data
@@ -111,6 +124,9 @@ def check_cells(
     if values is None:
         values = given.tocsr() if sparse.issparse(given) else dense(given)
     cells = values.data if sparse.issparse(values) else np.atleast_1d(values)
+    # NumPy's own text can hold missing cells, and a list's NaN becomes "nan".
+    if cells.dtype.kind == "T" or (cells.dtype.kind == "U" and values is not given):
+        cells = np.atleast_1d(np.array(unmasked(given), object))
     if cells.dtype.kind not in "fOmM":
         return
     for rows in row_chunks(len(cells), cells[:1].size):
@@ -170,7 +186,7 @@ def take_rows(data: Any, rows: Any) -> Any:
 def column(data: Any, j: int) -> Array:
     """Return column j of a dense table."""
     if _is_arrow(data):
-        return np.asarray(data.column(int(j)))
+        return np.asarray(unmasked(data.column(int(j))))
     return np.asarray(data.iloc[:, j] if hasattr(data, "iloc") else data[:, j])
 
 
@@ -267,7 +283,7 @@ def reject_text(data: Any, name: str) -> None:
             if getattr(dtype, "kind", "O") not in "biuf"
         ]
     elif hasattr(data, "to_numpy") and hasattr(data, "name"):
-        found = [(f"column {data.name!r}", _first_text(np.asarray(data)))]
+        found = [(f"column {data.name!r}", _first_text(dense(data)))]
     else:
         return
     causes = [

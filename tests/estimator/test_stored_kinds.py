@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from stored_kinds import JOBS, answers, stored
+from stored_models import FOLDER
 
 from sktangent import TangentSurrogate
 
-each_version = pytest.mark.parametrize("version", [3])
+VERSIONS = [int(path.name.split("-")[1]) for path in FOLDER.glob("format-*-kinds")]
+each_version = pytest.mark.parametrize("version", sorted(VERSIONS))
 
 
 def assert_same_answers(found, expected):
@@ -50,7 +52,7 @@ def test_a_surrogate_suggests_rows_of_the_training_types(version, library):
 
 @each_version
 @pytest.mark.parametrize(
-    "name", ["kinked", "biased", "wide", "field", "pandas_categories", "monotone"]
+    "name", ["kinked", "biased", "wide", "field", "pandas_categories", "wide_bounded"]
 )
 def test_a_surrogate_draws_and_goes_on_from_a_warm_start(version, name):
     (model, expected), job = stored(version, name), JOBS[name]()

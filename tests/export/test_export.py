@@ -7,12 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from exported import compiled, run_c, run_onnx
+from numpy.testing import assert_allclose
 from sklearn import preprocessing
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from support import (
@@ -381,7 +384,7 @@ def test_what_is_no_fitted_model_is_refused(export):
     for kind in [*KINDS, TangentSurrogate]:
         with pytest.raises(NotFittedError, match=kind.__name__):
             export(kind())
-    with pytest.raises(TypeError, match="ManifoldTangentClassifier, classifier_"):
+    with pytest.raises(TypeError, match="ManifoldTangentClassifier, pass classifier_"):
         export(ManifoldTangentClassifier())
     model = small().fit(X, y)
     model.coefs_[0][0, 0] = np.nan
@@ -400,3 +403,24 @@ def test_only_to_onnx_needs_onnx(regressor, monkeypatch):
     assert "void model(" in to_c(regressor)
     with pytest.raises(ImportError, match="'onnx' extra"):
         to_onnx(regressor)
+
+
+@pytest.mark.parametrize(
+    "scaler", [preprocessing.StandardScaler, preprocessing.MinMaxScaler]
+)
+def test_levels_are_listed_in_raw_units_also_if_frozen(scaler):
+    rows = np.c_[np.linspace(0, 1, 12), np.tile([0, 0.7, 20], 4)]
+    surrogate = TangentSurrogate(1, categorical_features=[1], random_state=0)
+    model = make_pipeline(scaler(), surrogate).fit(rows, rows.sum(axis=1))
+    graph = to_onnx(FrozenEstimator(model))
+    said = {entry.key: entry.value for entry in graph.metadata_props}["categories"]
+    assert json.loads(said) == {"1": {"0.0": 0, "0.7": 0.7, "20.0": 20}}
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    assert_allclose(session.run(None, {"X": rows})[0], model.predict(rows), atol=1e-6)
+
+
+def test_levels_behind_a_projection_are_refused():
+    rows = np.c_[np.tile([0.0, 5], 6), np.repeat([0.0, 1], 6)]
+    model = make_pipeline(PCA(2), TangentSurrogate(1, categorical_features=[0]))
+    with pytest.raises(TypeError, match="categorical"):
+        to_onnx(model.fit(rows, rows.sum(axis=1)))

@@ -115,7 +115,7 @@ def test_a_failed_run_is_not_tried_again():
     ("params", "words"),
     [
         ({"bounds": BOX[:, ::-1]}, "bounds for column 'a'.*reversed"),
-        ({"bounds": {"b {0}": (0, np.inf)}}, "bounds for column 'b .0.'.*finite"),
+        ({"bounds": {"b {0}": (0, np.nan)}}, "bounds for column 'b .0.'.*finite"),
         ({"bounds": {"c": (0, 1)}}, "bounds names 'c'"),
         ({"bounds": BOX[:1]}, "bounds has shape"),
         ({"goal": "best"}, "goal"),
@@ -210,8 +210,8 @@ def test_a_number_is_a_label_before_it_is_a_position(numbered):
     best = numbered.suggest(BOX, goal="minimize", output=2)
     assert_allclose(best / UNIT, [[1.2, 1]], atol=0.05)
     with pytest.warns(UserWarning, match="bounds names 0.*label.*position 1"):
-        assert numbered.suggest({0: (7, 7)})[0, 1] == 7
-    assert numbered.suggest({"0": (7, 7)})[0, 1] == 7
+        assert numbered.suggest({0: (7, 7)}).iloc[0, 1] == 7
+    assert numbered.suggest({"0": (7, 7)}).iloc[0, 1] == 7
     pool = pd.DataFrame([[100, 1.2], [250, 0.1]], columns=[0, 1])
     assert numbered.suggest(candidates=pool, goal="minimize").index.tolist() == [0]
 

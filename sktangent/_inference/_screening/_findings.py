@@ -173,7 +173,7 @@ def _gross(problem: Problem, is_small: bool) -> tuple[Array, Array]:
     source, rows = problem.source, problem.index
     assert source.Y is not None
     values = source.Y[rows]
-    known = np.broadcast_to(~problem.is_faint[:, None], values.shape)
+    known = np.broadcast_to(problem.has_value[:, None], values.shape)
     gross = gross_entries(values, known)[:, None]
     slopes = source.tangents[0].targets if source.tangents else None
     if slopes is None:

@@ -44,7 +44,8 @@ class BoundaryPlanner(Planner):
 
     def in_space(self, n_points: int) -> Array:
         count = min(
-            _DRAWS, 2000 if self.space.constraints else 10**7 // len(self.space.box)
+            _DRAWS,
+            2000 if self.space.constraints.parts else 10**7 // len(self.space.box),
         )
         draws = self.space.drawn(count, self.rng)
         pool = draws[self._screened(draws)]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import NonlinearConstraint
@@ -13,36 +13,33 @@ from scipy.optimize import NonlinearConstraint
 from ..._data._decades import Logarithms
 from ...engine._layer import Array
 from .._categories import Categories
+from .._distribution import Distribution
+from ._input_constraints import TOLERANCE, InputConstraints
 
-# A constraint holds within this share of its range over the box. A repair aims inside.
-_TOLERANCE, _INSET = 1e-9, 1e-8
-_N_REPAIRS = 30
 # So many times the wanted rows are drawn before any is repaired.
 _SURPLUS = 4
 
 
 class Range(NamedTuple):
-    """A feature's range. It is drawn by `quantiles`, from `codes`, or evenly."""
+    """A feature's range. It is drawn from a `distribution`, from `codes`, or evenly.
+
+    Without either of those, one that `is_discrete` has the whole numbers.
+    """
 
     low: float
     high: float
-    is_integer: bool = False
-    quantiles: Callable[[Array], Array] | None = None
+    is_discrete: bool = False
+    distribution: Distribution | None = None
     codes: Array | None = None
 
-
-class InputConstraint(NamedTuple):
-    """low ≤ function(x) ≤ high, for a row's numeric features. It may be a matrix."""
-
-    function: Any
-    low: Any
-    high: Any
-
-    def values(self, X: Array) -> Array:
-        """Return the function of each row, (n, count)."""
-        if isinstance(self.function, np.ndarray):
-            return X @ self.function.T
-        return np.array([np.ravel(self.function(row)) for row in X], float)
+    def nearest(self, x: Array) -> Array:
+        """Return the nearest numbers that it allows."""
+        x = x.clip(self.low, self.high)
+        if self.distribution:
+            return self.distribution.nearest(x)
+        if self.codes is not None:
+            return self.codes[np.abs(x[:, None] - self.codes).argmin(axis=1)]
+        return x.round() if self.is_discrete else x
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,30 +50,31 @@ class Space:
     """
 
     ranges: Sequence[Range]
-    constraints: Sequence[InputConstraint]
+    constraints: InputConstraints
     categories: Categories
     logarithms: Logarithms
 
     @cached_property
-    def _ends(self) -> Array:
+    def ends(self) -> Array:
+        """The least and the greatest code of each feature, (2, d)."""
         return np.array([one[:2] for one in self.ranges], float).T
 
     @cached_property
-    def is_integer(self) -> Array:
-        """The mask of the features that are whole numbers or levels."""
-        return np.array([one.is_integer for one in self.ranges])
+    def is_discrete(self) -> Array:
+        """The mask of the features that take separate numbers or levels."""
+        return np.array([one.is_discrete for one in self.ranges])
 
     @cached_property
     def box(self) -> Array:
         """The least and the greatest of each of the model's columns, (columns, 2)."""
-        ends, sources = self._ends[:, self.categories.sources], self.categories.sources
+        ends, sources = self.ends[:, self.categories.sources], self.categories.sources
         ends[:, ~self.categories.is_numeric[sources]] = [[0], [1]]
         return self.logarithms.value(ends).T
 
     @cached_property
     def is_free(self) -> Array:
         """The mask of the model's columns that can move by a little."""
-        return ~self.is_integer[self.categories.sources] & (
+        return ~self.is_discrete[self.categories.sources] & (
             np.ptp(self.box, axis=1) > 0
         )
 
@@ -91,99 +89,31 @@ class Space:
     def _rows(self, codes: Array) -> Array:
         return self.logarithms.value(self.categories.one_hot(codes))
 
+    def _nearest(self, codes: Array) -> Array:
+        pairs = zip(self.ranges, codes.T, strict=True)
+        return np.transpose([one.nearest(x) for one, x in pairs])
+
     def codes(self, rows: Array) -> Array:
         """Return the nearest codes within the ranges."""
-        codes = self._raw(rows).clip(*self._ends)
-        codes = np.where(self.is_integer, codes.round(), codes)
-        for j in self.categories.columns:
-            allowed: Any = self.ranges[j].codes
-            codes[:, j] = allowed[np.abs(codes[:, [j]] - allowed).argmin(axis=1)]
-        return codes
-
-    def _values(self, codes: Array) -> Array:
-        numbers = codes[:, self.categories.is_numeric]
-        with np.errstate(all="ignore"):
-            return np.hstack([one.values(numbers) for one in self.constraints])
-
-    def _limits(self, codes: Array) -> Array:
-        """Return the (low, high) of each constraint's entries, (2, count)."""
-        row = codes[:1, self.categories.is_numeric]
-        with np.errstate(all="ignore"):
-            sizes = [one.values(row).shape[1] for one in self.constraints]
-        return np.hstack(
-            [
-                [np.broadcast_to(end, size) for end in one[1:]]
-                for one, size in zip(self.constraints, sizes, strict=True)
-            ]
-        )
-
-    def _are_feasible(self, codes: Array, tolerance: float) -> Array:
-        if not (self.constraints and len(codes)):
-            return np.ones(len(codes), bool)
-        values, (low, high) = self._values(codes), self._limits(codes)
-        excess = np.abs(values - values.clip(low, high))
-        return np.asarray((excess <= tolerance * self._units(values)).all(axis=1))
-
-    def _units(self, values: Array) -> Array:
-        """Return a typical size of each constraint's entries."""
-        return np.median(np.abs(np.nan_to_num(values)), axis=0) + self._spread
-
-    @cached_property
-    def _spread(self) -> Array | float:
-        if not np.isfinite(self._ends).all():
-            return 1e-100
-        (low, high), rng = self._ends, np.random.default_rng(0)
-        codes = rng.uniform(low, high, (20, len(low)))
-        values = np.nan_to_num(self._values(codes))
-        return np.median(np.abs(values - np.median(values, axis=0)), axis=0) + 1e-100
+        return self._nearest(self._raw(rows))
 
     def contains(self, rows: Array) -> Array:
         """Return the mask of the feasible rows."""
         raw, codes = self._raw(rows), self.codes(rows)
         # A logarithm and its inverse leave rounding, and typed numbers have more.
         is_inside = np.isclose(raw, codes, 1e-12, 0).all(axis=1)
-        return is_inside & self._are_feasible(codes, 1e3 * _TOLERANCE)
-
-    def _projected(self, codes: Array, is_moved: Array) -> Array:
-        """Move some features to where the constraints hold, by Gauss–Newton steps."""
-        (low, high), ends = self._limits(codes), self._ends
-        sides = np.diff(ends, axis=0)[0] * is_moved
-        units, codes = self._units(self._values(codes)), codes.copy()
-        inset, rows = (
-            np.minimum(_INSET * units, (high - low) / 2),
-            np.arange(len(codes)),
-        )
-        for _ in range(_N_REPAIRS):
-            values = self._values(codes[rows])
-            excess = (values - values.clip(low + inset, high - inset)) / units
-            is_open = np.abs(excess).max(axis=1) > _TOLERANCE / 1e3
-            rows, values, excess = rows[is_open], values[is_open], excess[is_open]
-            if not len(rows):
-                break
-            x, slopes = codes[rows], np.zeros((*excess.shape, len(sides)))
-            for j in np.flatnonzero(sides).tolist():
-                step = np.where(x[:, j] > ends[:, j].mean(), -1e-7, 1e-7)[:, None]
-                moved = self._values(x + step * sides * (np.arange(len(sides)) == j))
-                slopes[..., j] = np.nan_to_num((moved - values) / step / units)
-            # A constraint that is all but active must stay met too.
-            room = np.minimum(values - low, high - values) / units
-            slopes *= (room < 10 * _INSET)[..., None]
-            push = -(excess[:, None] @ slopes)[:, 0]
-            is_stuck = ((x <= ends[0]) & (push < 0)) | ((x >= ends[1]) & (push > 0))
-            steps = (
-                np.linalg.pinv(slopes * ~is_stuck[:, None], 1e-6) @ excess[..., None]
-            )
-            codes[rows] = (x - steps[..., 0].clip(-0.5, 0.5) * sides).clip(*ends)
-        return codes
+        return is_inside & self.constraints.are_met(codes, 1e3 * TOLERANCE)
 
     def _repaired(self, codes: Array) -> Array:
         """Return the rows that can be made feasible."""
-        if (is_broken := ~self._are_feasible(codes, 0)).any():
-            numeric, some = self.categories.is_numeric, codes[is_broken]
-            if (self.is_integer & numeric).any():
-                some = self.codes(self._rows(self._projected(some, numeric)))
-            codes[is_broken] = self._projected(some, ~self.is_integer)
-        return self._rows(codes[self._are_feasible(codes, _TOLERANCE)])
+        constraints, numeric = self.constraints, self.categories.is_numeric
+        if (is_broken := ~constraints.are_met(codes, 0)).any():
+            some = codes[is_broken]
+            if (self.is_discrete & numeric).any():
+                some = self._nearest(constraints.projected(some, self.ends, numeric))
+            some = constraints.projected(some, self.ends, ~self.is_discrete)
+            codes[is_broken] = self._nearest(some)
+        return self._rows(codes[constraints.are_met(codes, TOLERANCE)])
 
     def repaired(self, rows: Array) -> Array:
         """Return feasible rows near these. One that cannot be mended is left out."""
@@ -195,20 +125,20 @@ class Space:
         even = np.zeros((count, len(self.box)))
         even[:, : len(low)] = low + shares * (high - low)
         codes = self._raw(even)
-        for j, (low, high, is_integer, quantiles, levels) in enumerate(self.ranges):
-            if quantiles:
-                codes[:, j] = quantiles(shares[:, j])
+        for j, (low, high, is_discrete, distribution, levels) in enumerate(self.ranges):
+            if distribution:
+                codes[:, j] = distribution.quantiles(shares[:, j])
             elif levels is not None:
                 codes[:, j] = levels[(shares[:, j] * len(levels)).astype(int)]
-            elif is_integer:
+            elif is_discrete:
                 codes[:, j] = np.floor(low + shares[:, j] * (high - low + 1))
-        return codes.clip(*self._ends)
+        return codes.clip(*self.ends)
 
     def drawn(self, count: int, rng: np.random.Generator) -> Array:
         """Return up to so many random feasible rows."""
-        codes = self._drawn(count * (_SURPLUS if self.constraints else 1), rng)
+        codes = self._drawn(count * (_SURPLUS if self.constraints.parts else 1), rng)
         # Repaired rows gather on the constraints, so those that need none come first.
-        order = np.argsort(~self._are_feasible(codes, 0), kind="stable")
+        order = np.argsort(~self.constraints.are_met(codes, 0), kind="stable")
         if not len(found := self._repaired(codes[order[:count]])):
             raise ValueError(
                 "No feasible row was found: nothing within bounds meets "
@@ -225,39 +155,22 @@ class Space:
         steps = rng.standard_normal((50, *centres.shape)) * self.free_sides
         steps *= reach * 10 ** rng.uniform(-2, 0, (50, len(centres), 1))
         codes = self.codes((centres + steps).reshape(-1, len(self.box)))
-        if self.is_integer.any():
-            is_changed = rng.uniform(size=codes.shape) < 0.4 / self.is_integer.sum()
-            hops = (
-                reach * np.diff(self._ends, axis=0) * rng.standard_normal(codes.shape)
-            )
+        if self.is_discrete.any():
+            is_changed = rng.uniform(size=codes.shape) < 0.4 / self.is_discrete.sum()
+            hops = reach * np.diff(self.ends, axis=0) * rng.standard_normal(codes.shape)
             others = (
                 codes + np.sign(hops) + (hops * rng.uniform(size=hops.shape)).round()
             )
             others = np.where(
                 self.categories.is_numeric, others, self._drawn(len(codes), rng)
             )
-            codes = np.where(is_changed & self.is_integer, others, codes).clip(
-                *self._ends
+            codes = self._nearest(
+                np.where(is_changed & self.is_discrete, others, codes)
             )
         return self._repaired(codes)
 
     def for_scipy(self, start: Array, unit: Array) -> list[NonlinearConstraint]:
         """Return the constraints on a step u, which leads to start + u·unit."""
-        if not self.constraints:
-            return []
-        codes = self._raw(start[None])
-        (low, high), units = self._limits(codes), self._units(self._values(codes))
-
-        def values(u: Array, entries: Array) -> Array:
-            found = self._values(self._raw((start + u * unit)[None]))[0] / units
-            return found[entries]
-
-        return [
-            NonlinearConstraint(
-                lambda u, some=some: values(u, some),
-                (low / units)[some],
-                (high / units)[some],
-            )
-            for some in (low == high, low != high)
-            if some.any()
-        ]
+        return self.constraints.for_scipy(
+            lambda u: self._raw((start + u * unit)[None]), len(start)
+        )

@@ -14,6 +14,7 @@ from ..._data._decades import Logarithms
 from ..._estimator._validation import Data
 from ..._inference import _budget
 from ..._inference._functionals import Functional, split
+from ..._inference._precisions import saturated
 from ..._inference._run_table import RunTable
 from ..._inference._screening._findings import Findings
 from ..._utils._memory import some_rows
@@ -21,7 +22,7 @@ from ..._utils._warning import warn
 from ...engine._layer import Array
 from .._calibration import Calibration
 from .._committee import Committee
-from .._designs import SurrogateOptions
+from .._designs import SurrogateOptions, check_network_size
 from .._fitting import Fit, in_raw_units, raw_noises
 from .._input import counts_of, in_logarithms, scaled_problem
 from .._members import NetworkDesign, ProcessDesign
@@ -144,6 +145,8 @@ def large_fit(
     )
     (n, d), m = raw.X.shape, values.shape[1]
     size = math.ceil(m / len(earlier)) if earlier else _group_size(values, counts, d)
+    n_inputs = d if d <= NARROW else _budget.PROJECTION_RANK
+    check_network_size(options.sizes, n_inputs, min(size, _budget.NETWORK_MODES))
     groups = [slice(j, min(j + size, m)) for j in range(0, m, size)]
     failed = np.transpose([failed_runs(values[:, g], counts[:, g]) for g in groups])
     failed &= outliers != "keep"
@@ -155,7 +158,8 @@ def large_fit(
         logarithms = Logarithms.chosen(raw.X, values[:, some], counts[:, some])
     data = in_logarithms(_without(raw, groups, failed & drops), logarithms)
     problem = scaled_problem(data, False, None)
-    table, index, scaling = RunTable.of(problem), problem.index, problem.source.scaling
+    table = RunTable.of(saturated(problem))
+    index, scaling = problem.index, problem.source.scaling
     parts, wild = [], []
     for i, outputs in enumerate(groups):
         own = table.of_outputs(outputs).without(failed[index, i] & drops)
@@ -182,7 +186,7 @@ def large_fit(
     if d <= NARROW:  # Wide rows often keep to a thin region, which probes would leave.
         probes: Functional = seen.scattered(100)
         errors = errors.clip(max=split(committee.variance(probes)).values.mean(axis=0))
-    attributes = raw_noises(model, data, np.hstack(noises))
+    attributes = raw_noises(model, data, np.hstack(noises) * problem.unit_weight)
     attributes["expected_error_"] = np.sqrt(errors) * scaling.outputs.scale
     findings = Findings(
         sorted(wild, key=lambda e: e.row), (), table.v is None, None, drops
