@@ -1,0 +1,1 @@
+"""The benchmark. See `python -m benchmarks --help`, and docs/benchmarks.md."""

@@ -1,0 +1,1 @@
+"""Fixed cases: formulas, simulators, and data that other packages ship."""
