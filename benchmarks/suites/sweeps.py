@@ -27,7 +27,7 @@ def jumps(sizes, figures, either_way):
         steps = np.nan_to_num(figures[1:] / figures[:-1], nan=1, posinf=np.inf)
     steps = np.maximum(steps, 1 / steps.clip(1e-300)) if either_way else steps
     cliffs = [
-        f"{cell(figures[i])} at {sizes[i]:,} to {cell(figures[i + 1])} at {sizes[i + 1]:,}"
+        " to ".join(f"{cell(figures[j])} at {sizes[j]:,}" for j in (i, i + 1))
         for i in np.flatnonzero(steps > CLIFF)
     ]
     return steps.max(), "; ".join(cliffs)

@@ -34,8 +34,10 @@ DEAR_SIZE = 2000
 _LAST_WORK = 8000
 # A fold has about so many observations, within so many rows.
 FOLD_SIZE, FOLD_ROWS = 600, (30, 150)
-# A second pair of folds runs if the first has under so many rows, up to this size.
-FEW_HELD, SECOND_PAIR_SIZE = 20, 700
+# So many held-out rows can show that a table is noisy.
+FEW_HELD = 20
+# Up to this size, the best network gets a second start.
+RESTART_SIZE = 700
 # The noise's profile is fitted to a sample of this size.
 PROFILE_SIZE = 1200
 # A discrepancy is fitted to so many values, and its amplitudes to so many.

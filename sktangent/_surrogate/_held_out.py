@@ -19,7 +19,7 @@ _SHARE = 0.15
 
 
 def folds_of(observations: Observations, seed: int) -> list[Array]:
-    """Deal four folds. Without the first two or the last two, each output has a value.
+    """Deal two folds. Without them, each output still has a value.
 
     Runs at one x stay together. A fold is empty if the rows are too few.
     """
@@ -41,10 +41,10 @@ def folds_of(observations: Observations, seed: int) -> list[Array]:
     for stratum in np.unique(strata[~np.isnan(strata)]):
         some = rng.permutation(np.flatnonzero(strata == stratum))
         size = min(max(round(_SHARE * len(some)), 1), most)
-        dealt = np.arange(4).repeat(size) if len(some) > 3 else [1, 3] * (len(some) > 1)
+        dealt = np.arange(2).repeat(size) if len(some) > 3 else [1] * (len(some) > 1)
         places[some[: len(dealt)]] = dealt
     is_used = observations.weights.any(axis=(1, 2))
-    return [np.flatnonzero((places[groups] == fold) & is_used) for fold in range(4)]
+    return [np.flatnonzero((places[groups] == fold) & is_used) for fold in range(2)]
 
 
 class HeldOut(NamedTuple):

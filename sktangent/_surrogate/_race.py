@@ -1,7 +1,7 @@
 """Train the members in a race, on rows that grow as they are predicted.
 
 Each stage predicts a fold and then takes it in, so the held-out fits are the first part
-of the real one. A second run of those stages holds out two other folds.
+of the real one.
 """
 
 from __future__ import annotations
@@ -217,7 +217,7 @@ class Race:
 
     def run(self) -> list[Entrant]:
         """Return the entrants that have reached the end, trained on all rows."""
-        a, b, c, d = folds_of(self.observations, self.options.seed)
+        a, b = folds_of(self.observations, self.options.seed)
         entrants, rows = self._first(self._without(a, b), a)
         if not entrants:
             raise ValueError(NONE_FITTED)
@@ -232,27 +232,11 @@ class Race:
             self._on(entrants, rows := self._without(b), _budget.THIRD, b)
         )
         self._learn_noise(entrants, rows)
-        is_small = self.observations.size <= _budget.SECOND_PAIR_SIZE
-        if is_small and len(a) + len(b) < _budget.FEW_HELD and len(d):
-            entrants = self._with_more_folds(entrants, c, d)
-        if is_small:
+        if self.observations.size <= _budget.RESTART_SIZE:
             entrants += self._restarted(entrants)
         last = _budget.last(self.observations.size, len(entrants))
         entrants = self._on(entrants, self._without(_NO_ROWS), last)
         return bounded(entrants, self.observations)
-
-    def _with_more_folds(
-        self, entrants: list[Entrant], c: Array, d: Array
-    ) -> list[Entrant]:
-        """Add the predictions of new members of these designs, if none breaks down."""
-        rows = self._without(c, d)
-        started, _ = self._started([e.design for e in entrants], rows, _NO_ROWS, 1000)
-        if len(twins := [e for e in started if e]) < len(entrants):
-            return entrants
-        twins = self._on(twins, rows, _budget.SECOND, c)
-        twins = self._on(twins, self._without(d), _budget.THIRD, d)
-        pairs = zip(entrants, twins, strict=True)
-        return [e._replace(folds=e.folds + twin.folds) for e, twin in pairs]
 
     def _restarted(self, entrants: list[Entrant]) -> list[Entrant]:
         """Return a new start, on all rows, of the best network, if it is a contender.

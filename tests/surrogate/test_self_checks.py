@@ -88,15 +88,15 @@ def test_no_fit_has_seen_the_rows_that_it_predicts(monkeypatch):
     assert not any(asked)
 
 
-def test_every_output_keeps_a_value_beside_any_two_folds():
+def test_every_output_keeps_a_value_beside_the_folds():
     X = square(30)
     seen = table(X, X[:, 0], X)
     weights = np.tile(seen.weights, 2)
     weights[2:, :, 1] = 0
     seen = seen._replace(targets=np.tile(seen.targets, 2), weights=weights)
-    a, b, c, d = folds_of(seen, 0)
-    assert len({*a, *b, *c, *d}) == len(a) + len(b) + len(c) + len(d) > 12
-    assert not {0, 1} <= {*a, *b} and not {0, 1} <= {*c, *d}
+    a, b = folds_of(seen, 0)
+    assert len({*a, *b}) == len(a) + len(b) > 6
+    assert not {0, 1} <= {*a, *b}
 
 
 @pytest.mark.parametrize(("of_values", "of_slopes"), [(0.3, 0.3), (1, 4), (8, 1)])
