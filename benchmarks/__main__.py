@@ -81,10 +81,9 @@ def main():
             )
             results = runner.run(name, suite, cases, seeds, with_peers)
             if is_quick:
+                # Each estimator's drawn problems are enough for a verdict of their own.
                 family = next(f for f, some in FAMILIES.items() if name in some)
-                families[
-                    name if suite.is_drawn and suite.n_quick > 1 else family
-                ].append(results)
+                families[name if family == "drawn" else family].append(results)
                 continue
             print(f"## {name}\n\n{(text := report.text_of(results))}\n", flush=True)
             if options.write:

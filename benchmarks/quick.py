@@ -11,6 +11,9 @@ from .report import failures, table
 FALSE_ALARMS = 0.05
 # A loss must be shown to exceed this factor, and the time that one.
 LEAST_LOSS, LEAST_SLOWING = 1.01, 1.2
+# A mere change of seed moves a few errors tenfold, which would hide a steady loss. So
+# the ratios are also judged with none beyond this factor.
+CUT = 1.5
 
 
 def judged(families):
@@ -31,14 +34,17 @@ def judged(families):
                 lost += [f"{results.name}: a fit fails"] * bool(is_new.any())
     for ratios in (losses, times):
         ratios["all"] = np.concatenate([[], *ratios.values()])
-    # Bonferroni's level, for one side of a loss's interval and of a time's.
-    level, rows = 1 - FALSE_ALARMS / len(times), []
+    # Bonferroni's level, for the upper side of each family's three intervals.
+    level, rows = 1 - 2 * FALSE_ALARMS / (3 * len(times)), []
     for family in times:
-        loss, time = (Ratio.of(some[family], level) for some in (losses, times))
-        rows.append([family, time.count, loss, time])
-        lost += [f"{family}: the loss is {loss}"] * bool(loss.low > LEAST_LOSS)
+        ratios = losses[family], np.clip(losses[family], 1 / CUT, CUT), times[family]
+        loss, usual, time = (Ratio.of(some, level) for some in ratios)
+        rows.append([family, time.count, loss, usual, time])
+        shown = loss if loss.low > LEAST_LOSS else usual
+        lost += [f"{family}: the loss is {shown}"] * bool(shown.low > LEAST_LOSS)
         lost += [f"{family}: the time is {time}"] * bool(time.low > LEAST_SLOWING)
-    header = ["Family", "Pairs", f"Loss, with a {level:.1%} interval", "Time"]
+    header = ["Family", "Pairs", f"Loss, with a {level:.1%} interval"]
+    header += [f"Each ratio cut at {CUT}", "Time"]
     notes = [
         note for some in families.values() for one in some for note in failures(one)
     ]

@@ -126,6 +126,9 @@ def _to_format_4(name: str, state: dict[str, Any]) -> None:
         committee, runs = state["_committee"], dict(state["_runs"])
         members = [*map(_with_output_axes, committee["members"])]
         form = {key: runs.pop(key) for key in ("library", "labels", "types")}
+        is_numbered = all(isinstance(label, int) for label in form["labels"] or ())
+        if not (is_numbered or "feature_names_in_" in state):
+            form["library"] = None
         form["types"] = form["types"] and [*map(_with_parts, form["types"])]
         state |= {"_committee": committee | {"members": members}, "_runs": runs}
         state["_form"] = form

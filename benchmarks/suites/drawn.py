@@ -193,8 +193,8 @@ def _suite(estimator, n_seeds, n_quick):
 
 
 SUITES = {
-    "drawn-surrogate": _suite("surrogate", 120, 60),
-    "drawn-regressor": _suite("regressor", 100, 40),
-    "drawn-classifier": _suite("classifier", 50, 30),
-    "drawn-autoencoder": _suite("autoencoder", 50, 30),
+    "drawn-surrogate": _suite("surrogate", 120, 120),
+    "drawn-regressor": _suite("regressor", 100, 80),
+    "drawn-classifier": _suite("classifier", 50, 50),
+    "drawn-autoencoder": _suite("autoencoder", 50, 50),
 }

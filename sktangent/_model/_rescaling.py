@@ -29,7 +29,8 @@ def rescaled(model: FittedModel, inputs: Scale, outputs: Scale) -> Rescaled:
     architecture, head = model.architecture, model.architecture.head
     arrays = [array.astype(float) for array in model.arrays]
     gains = [np.ones(array.shape) for array in arrays]
-    (first, *_), last = architecture.dense(arrays), architecture.dense(arrays)[-1]
+    dense = architecture.dense(arrays)
+    first, last = dense[0], dense[-1]
     is_linear = (
         head.activation == "identity" and type(architecture.loss.link) is Identity
     )

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._utils._matching import plain_labels_of
-from .._utils._tables import column, column_types, is_frame, take_rows
+from .._utils._tables import column, column_labels, column_types, is_frame, take_rows
 from ..engine._layer import Array
 from ._categories import is_categorical, levels_of
 
@@ -38,7 +38,9 @@ class TableForm(NamedTuple):
         library = next((name for name in modules if name in LIBRARIES), None)
         first = take_rows(X, slice(1))
         types = [_described(first, j, t) for j, t in enumerate(column_types(X))]
-        return cls(library, plain_labels_of(X), types)
+        # Labels that plain data cannot hold, such as tuples, cannot be given back.
+        labels = plain_labels_of(X)
+        return cls(library if labels == column_labels(X) else None, labels, types)
 
     def is_whole(self, j: int) -> bool:
         """Tell whether a column's type holds only whole numbers."""

@@ -61,8 +61,8 @@ class UncertainInputs:
         is_level = bool(self._steps) or j in categories_of(self.surrogate).columns
         if distribution := Distribution.of(entry, argument):
             return lambda shares: _drawn(distribution, shares)
-        is_listed = isinstance(entry, list) or hasattr(entry, "__array__")
-        if is_level and is_listed and np.ndim(levels := _levels(entry)) and len(levels):
+        is_listed = isinstance(entry, list) or bool(getattr(entry, "shape", ()))
+        if is_level and is_listed and len(levels := _levels(entry)):
             if len(levels) == 1:
                 return levels
             return lambda shares: levels.take((shares * len(levels)).astype(int))
@@ -104,9 +104,8 @@ class UncertainInputs:
 
 def _form_of(model: Any, steps: list[Any], inputs: Any) -> tuple[TableForm, int]:
     """Return the form of the rows that a model was fitted on, and their width."""
-    if (
-        len(steps) == 1
-    ):  # It reads any types, and narrow floats would round the samples.
+    # A surrogate reads any types, and narrow floats would round the samples.
+    if len(steps) == 1:
         return steps[0]._form._replace(types=None), steps[0].n_features_in_
     # A step without a state need not have counted its columns.
     d = getattr(steps[0], "n_features_in_", None) or len(inputs)

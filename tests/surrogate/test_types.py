@@ -109,6 +109,12 @@ def test_a_tangent_pipeline_gets_the_types_that_it_was_fitted_on():
     assert found == pytest.approx(15.5, abs=0.2)
 
 
+def test_a_level_may_be_one_of_numpys_scalars():
+    X = pd.DataFrame({"a": x, "b": pd.Categorical(METALS)})
+    inputs = {"a": stats.uniform(), "b": np.array(METALS)[1]}
+    assert mean_of(surrogate().fit(X, y), inputs) == pytest.approx(10.5, abs=0.2)
+
+
 @pytest.mark.parametrize(
     "wrap",
     [
