@@ -28,12 +28,15 @@ def measured(make, name, seed):
     """Return the figures of the best of some models, by the test rows."""
     (X, y, X_test, y_test), found = split(name, seed), []
     for model in make(name in CLASSES, seed):
-        seconds, score = timed(model.fit, X, y), model.score(X_test, y_test)
+        seconds = timed(model.fit, X, y)
         if name in CLASSES:
             loss = log_loss(y_test, model.predict_proba(X_test))
+            score = np.mean(model.predict(X_test) == y_test)
             found.append({"log loss": loss, "accuracy": score, "seconds": seconds})
         else:
-            found.append({"1 − R²": 1 - score, "seconds": seconds})
+            found.append(
+                {"1 − R²": 1 - model.score(X_test, y_test), "seconds": seconds}
+            )
     return min(found, key=lambda figures: next(iter(figures.values())))
 
 
