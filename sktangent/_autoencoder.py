@@ -153,6 +153,8 @@ class TiedAutoencoder(BaseTangentNetwork):
         y: Any = None,
         sample_weight: ArrayLike | None = None,
         tangents: Tangents | ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Learn to reconstruct the rows. If this fails, the model stays as it was.
 
@@ -166,12 +168,15 @@ class TiedAutoencoder(BaseTangentNetwork):
             The weight of each row, in all terms.
         tangents : Tangents or array-like of shape (n, k, d) or (1, k, d), optional
             Derivatives of the reconstruction. An array gives directions of invariance.
+        groups : array-like of shape (n,), optional
+            A label that related rows share, such as their specimen. Whenever the fit
+            holds out rows, it keeps them together.
 
         Returns
         -------
         self
         """
-        return self._fit(X, y, sample_weight, tangents, partial=False)
+        return self._fit(X, y, sample_weight, tangents, partial=False, groups=groups)
 
     @available_if(has_steps)
     def partial_fit(

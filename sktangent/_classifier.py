@@ -85,7 +85,11 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     array([0, 1, 2])
     """
 
-    __metadata_request__fit: ClassVar = {"tangents": True, "logits": True}
+    __metadata_request__fit: ClassVar = {
+        "tangents": True,
+        "logits": True,
+        "groups": True,
+    }
     __metadata_request__partial_fit: ClassVar = {"tangents": True, "logits": True}
 
     class_weight: Any
@@ -138,6 +142,8 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         sample_weight: ArrayLike | None = None,
         tangents: Tangents | ArrayLike | None = None,
         logits: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Train on labels and more. If this fails, the model stays as it was.
 
@@ -155,12 +161,16 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         logits : array-like of shape (n, n_classes), or (n,) for two classes, optional
             A teacher's logits, in the order of the sorted classes. The fit matches them
             by the squared error, and each label pulls its row's by at most one.
+        groups : array-like of shape (n,), optional
+            A label that related rows share, such as their specimen. Whenever the fit
+            holds out rows, it keeps them together.
 
         Returns
         -------
         self
         """
-        return self._fit(X, y, sample_weight, tangents, partial=False, logits=logits)
+        options = {"logits": logits, "groups": groups}
+        return self._fit(X, y, sample_weight, tangents, partial=False, **options)
 
     def _fit_partly_labelled(
         self, X: Any, y: Array, labelled: Array, tangents: Tangents

@@ -129,6 +129,12 @@ class Problem:
         trust = self.source.trust
         return weights if trust is None else weights * trust[self.index].mean(axis=1)
 
+    @property
+    def groups(self) -> Array | None:
+        """A label for each row that its relatives share, if it has any."""
+        groups = self.source.groups
+        return None if groups is None else groups[self.index]
+
     def copies(self) -> Array:
         """Return a label for each row, which those that tell nothing new of it share.
 
@@ -233,6 +239,8 @@ class Problem:
         held, has_value = np.zeros(len(self), bool), self.has_value
         if self.weights is not None:  # Both parts need their share of the heavy rows.
             order = order[np.argsort(-self.weights[order], kind="stable")]
+        if (groups := self.groups) is not None:  # One row stands for its group.
+            order = order[np.sort(np.unique(groups[order], return_index=True)[1])]
 
         def hold(rows: Array, count: int) -> None:
             if (count := min(count, len(rows) - 1)) > 0:
@@ -244,7 +252,8 @@ class Problem:
                 members = order[labels == label]
                 hold(members, max(1, round(fraction * len(members))))
         if not held[has_value].any():
-            hold(order, math.ceil(fraction * len(self)))
+            hold(order, math.ceil(fraction * len(order)))
+        held = held if groups is None else np.isin(groups, groups[held])
         return self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
 
     def _read(self, positions: Array) -> Batch:

@@ -42,7 +42,8 @@ class Source:
     `trust` (n, m) and `pair_trust` (n, k, m), if set, multiply the weights of the
     values and of the stored targets. The `movers` are the fields that take finite
     steps, of `step_scale` times their usual size. At each visit the scaled inputs, but
-    not the targets, get normal noise of the deviation `noise`.
+    not the targets, get normal noise of the deviation `noise`. Rows with one label in
+    `groups` are held out together.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Source:
         self.step_scale = 0.0
         self.trust: Array | None = None
         self.pair_trust: Array | None = None
+        self.groups: Array | None = None
         n, d = X.shape
         m = len(self.outputs.scale)
         per_row = [t.directions is None or len(t.directions) > 1 for t in tangents]
@@ -115,6 +117,12 @@ class Source:
         twin = copy.copy(self)
         twin.trust, twin.pair_trust, twin.outputs = trust, pairs, outputs
         twin.scaling = self.scaling._replace(outputs=outputs)
+        return twin
+
+    def grouped(self, groups: Array | None) -> Source:
+        """Return the same data, with a label for each row's group."""
+        twin = copy.copy(self)
+        twin.groups = groups
         return twin
 
     def of_type(self, dtype: Any) -> Source:

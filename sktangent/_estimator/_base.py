@@ -53,6 +53,7 @@ from ._validation import (
     Data,
     Targets,
     check_outputs,
+    group_codes,
     paired,
     report_findings,
     row_weights,
@@ -115,7 +116,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     """The training of one network on values and tangents."""
 
     # Meta-estimators hand tangents on without being asked, so that none is dropped.
-    __metadata_request__fit: ClassVar = {"tangents": True}
+    __metadata_request__fit: ClassVar = {"tangents": True, "groups": True}
     __metadata_request__partial_fit: ClassVar = {"tangents": True}
 
     hidden_layer_sizes: Any
@@ -168,6 +169,8 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         tangents: Tangents | ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Train on values and tangents. If this fails, the model stays as it was.
 
@@ -181,12 +184,15 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             The weight of each row, in both terms.
         tangents : Tangents or array-like of shape (n, k, d) or (1, k, d), optional
             Known derivatives. An array gives directions of invariance.
+        groups : array-like of shape (n,), optional
+            A label that related rows share, such as their specimen. Whenever the fit
+            holds out rows, it keeps them together.
 
         Returns
         -------
         self
         """
-        return self._fit(X, y, sample_weight, tangents, partial=False)
+        return self._fit(X, y, sample_weight, tangents, partial=False, groups=groups)
 
     @with_callbacks
     def _fit(
@@ -194,9 +200,11 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     ) -> Self:
         request = self._request(partial)
         resumes = self.__sklearn_is_fitted__() and (partial or self.warm_start)
+        groups = options.pop("groups", None)
         data = self._validate(
             X, y, weights, tangents, resumes, partial=partial, **options
         )
+        data = data._replace(groups=group_codes(groups, X, data.targets.weights))
         scaling, stream, state = self._start(data, request, resumes)
         problem = self._build_problem(data, scaling, request, resumes)
         earlier = self._earlier(problem, stream, state) if state else None
@@ -263,7 +271,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             trust = np.c_[labelled / labelled.mean()]
             source = source.trusting(trust, None, scaling.outputs)
         build = Problem.positive if request.is_partial else Problem.distinct
-        return build(source, targets.weights)
+        return build(source.grouped(data.groups), targets.weights)
 
     def _start(
         self, data: Data, request: Request, resumes: bool

@@ -16,10 +16,12 @@ from .._tangents import Tangents, as_weights, has_values
 from .._utils._matching import check_row_order, column_order, plain_labels_of
 from .._utils._tables import (
     FLOATS,
+    as_table,
     check_cells,
     coded,
     column_names,
     column_types,
+    dense,
     is_frame,
     reject_text,
     take_columns,
@@ -52,7 +54,8 @@ class Data(NamedTuple):
     """A fit's checked arguments. `columns` are the attributes that describe X.
 
     `y` is as the user gave it, with its columns in the model's order. If there are
-    `gaps`, X has guesses in them. `shape` has a network's constraints.
+    `gaps`, X has guesses in them. `shape` has a network's constraints. `groups` numbers
+    the user's groups.
     """
 
     X: Any
@@ -62,6 +65,7 @@ class Data(NamedTuple):
     y: Any = None
     gaps: Gaps | None = None
     shape: ShapeConstraints | None = None
+    groups: Array | None = None
 
 
 def read_rows(estimator: Any, X: Any, allow_nan: bool = False, **options: Any) -> Any:
@@ -159,6 +163,25 @@ def row_weights(weights: Any, X: Any) -> Array | None:
     if weights is None:
         return None
     return as_weights(weights, "sample_weight", X.shape[:1]).astype(float)
+
+
+def group_codes(groups: Any, X: Any, weights: Array | None) -> Array | None:
+    """Return a number for each row's group, in the order of their first rows."""
+    if groups is None:
+        return None
+    check_row_order(X=X, groups=groups)
+    check_cells(groups, "groups", remedy="Give a row without relatives its own label.")
+    n, labels = as_table(X).shape[0], dense(groups)
+    if labels.shape not in [(n,), (n, 1)]:
+        raise ValueError(
+            f"groups has shape {labels.shape}; expected ({n},), a label for each row."
+        )
+    numbers: dict[Any, int] = {}
+    codes = np.array(
+        [numbers.setdefault(a, len(numbers)) for a in labels.ravel().tolist()]
+    )
+    # Nothing can be held out from a lone group, so its rows must stand for new ones.
+    return codes if np.ptp(codes if weights is None else codes[weights > 0]) else None
 
 
 def require_y(estimator: Any, y: Array | None, X: Any) -> Array:

@@ -145,7 +145,7 @@ class TangentPipeline(Stored, Pipeline):
             Derivatives with respect to the raw X, for the last step.
         **params
             As in :meth:`sklearn.pipeline.Pipeline.fit`. With metadata routing off, a
-            plain ``sample_weight`` or ``logits`` goes to the last step.
+            plain ``sample_weight``, ``logits`` or ``groups`` goes to the last step.
 
         Returns
         -------
@@ -184,7 +184,7 @@ class TangentPipeline(Stored, Pipeline):
         check_row_order(X=X, y=y, sample_weight=params.get("sample_weight"))
         X, (name, last) = unmasked(X), self.steps[-1]
         if not get_config()["enable_metadata_routing"]:
-            for key in params.keys() & {"sample_weight", "logits"}:
+            for key in params.keys() & {"sample_weight", "logits", "groups"}:
                 params[f"{name}__{key}"] = params.pop(key)
         if tangents is None:
             tangents = params.pop(f"{name}__tangents", None)

@@ -26,7 +26,7 @@ from .._training._state import State
 from .._training._train import first_state
 from ..engine._layer import Array
 from ._comparison import FoldComparison
-from ._folds import Training
+from ._folds import Training, without
 from ._request import Request
 
 # Larger tables leave one network little room to overfit, and would make a blend slow.
@@ -88,6 +88,9 @@ class Ridge:
 
     def predict(self, held: Array) -> Array:
         """Return the scaled values at some rows, each as if it had been unseen."""
+        if self.problem.groups is not None:  # A row's relatives must go with it.
+            kept = Ridge(self.problem.subset(without(self.problem, held)))
+            return kept.fit(_inputs(self.problem, held))
         found = self.fit(_inputs(self.problem, held))
         seen = held[is_seen := np.isin(held, self._rows)]
         residuals = self.fit.left_out[np.searchsorted(self._rows, seen)]

@@ -32,15 +32,17 @@ def folds_of(
 ) -> list[Array]:
     """Return folds of the rows whose values count, or none if those are too few.
 
-    Copies of a row share a fold. Each fold gets its part of each class, or of each
-    range of the first output.
+    Related rows, or else copies, share a fold. Each fold gets its part of each class,
+    or of each range of the first output.
     """
     strata, known = problem.source.strata, problem.has_value
-    groups = np.where(known, problem.copies(), -1)
+    related = problem.groups
+    groups = np.where(known, problem.copies() if related is None else related, -1)
     labels, firsts = np.unique(groups, return_index=True)
     labels, firsts = labels[labels >= 0], firsts[labels >= 0]
-    count = len(firsts) if strata is None else min(len(firsts), problem.n_values)
-    if count < (_FEWEST_VALUES if strata is None else FEWEST_LABELS):
+    count = len(firsts) if related is None else int(known.sum())
+    count = count if strata is None else min(count, round(problem.n_values))
+    if count < (_FEWEST_VALUES if strata is None else FEWEST_LABELS) or len(firsts) < 2:
         return []
     n_folds = min(n_folds or _N_FOLDS * (1 + (len(firsts) < _FEW_ROWS)), len(firsts))
     if strata is None:
@@ -49,8 +51,27 @@ def folds_of(
         codes = np.minimum(order.argsort() // n_folds, len(firsts) // n_folds - 1)
     else:
         codes = strata[problem.index[firsts]]
+        if related is not None:
+            labels, codes = _dealable(
+                labels, codes, groups[known], strata[problem.index[known]]
+            )
     dealt = deal(codes, n_folds, rng)
     return [np.flatnonzero(np.isin(groups, labels[fold])) for fold in dealt]
+
+
+def _dealable(
+    labels: Array, codes: Array, groups: Array, classes: Array
+) -> tuple[Array, Array]:
+    """Return the groups that may be held out, and the class that each is dealt with.
+
+    A class that lies in one group keeps it in training. `deal` would also keep the only
+    group that begins with its class, so that one joins the commonest.
+    """
+    pairs = np.unique(np.c_[classes, groups], axis=0)
+    is_needed = np.bincount(pairs[:, 0])[pairs[:, 0]] == 1
+    is_free = ~np.isin(labels, pairs[is_needed, 1])
+    counts = np.bincount(codes := codes[is_free], minlength=1)
+    return labels[is_free], np.where(counts[codes] > 1, codes, counts.argmax())
 
 
 def without(problem: Problem, held: Array) -> Array:

@@ -131,6 +131,8 @@ def from_pca(plan: Plan, request: Request) -> Plan:
         return plan
     if len(problem) >= _FEWEST_ROWS and residual > 100 * np.finfo(pca.dtype).eps:
         held = _held_out(distances, settings.seed)
+        if (groups := problem.groups) is not None:
+            held = _with_relatives(held, groups)
         kept = problem.subset(without(problem, held))
         linear = at_pca(architecture, paths, kept, drawn)
         # Where PCA leaves much, a random start ends lower.
@@ -180,6 +182,15 @@ def _held_out(distances: Array, seed: int) -> Array:
     keys = np.random.default_rng(seed).random(n)
     keys[order[:first]], keys[order[first : first + n_far]] = 2, -1
     return np.sort(np.argsort(keys)[:count])
+
+
+def _with_relatives(held: Array, groups: Array) -> Array:
+    """Return whole groups of about as many rows: those that hold most of these."""
+    sizes = np.bincount(groups)
+    order = np.argsort(-np.bincount(groups[held], minlength=len(sizes)) / sizes.clip(1))
+    order = order[sizes[order] > 0][:-1]
+    count = np.searchsorted(sizes[order].cumsum(), len(held)) + 1
+    return np.flatnonzero(np.isin(groups, order[:count]))
 
 
 def _for_residual(settings: Settings, request: Request, residual: float) -> Settings:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._estimator._parameters import outlier_policy
 from .._estimator._storage import publish
-from .._estimator._validation import Data, report_findings
+from .._estimator._validation import Data, group_codes, report_findings
 from .._inference._screening._screen import Scope
 from .._model._layer_checks import check_sizes
 from .._tangents import Tangents
@@ -123,7 +123,7 @@ class TangentSurrogate(FittedSurrogate):
     """
 
     # Meta-estimators hand these on without being asked, so that none is dropped.
-    __metadata_request__fit: ClassVar = {"tangents": True}
+    __metadata_request__fit: ClassVar = {"tangents": True, "groups": True}
 
     n_features_in_: int
     _output_names: list[Any] | None
@@ -167,6 +167,8 @@ class TangentSurrogate(FittedSurrogate):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         tangents: Tangents | ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Fit the committee. If this fails, the model stays as it was.
 
@@ -181,6 +183,9 @@ class TangentSurrogate(FittedSurrogate):
             Each row's relative precision: one over its noise's variance.
         tangents : Tangents or array-like of shape (n, k, d) or (1, k, d), optional
             Known derivatives. An array gives directions of invariance.
+        groups : array-like of shape (n,), optional
+            A label that related rows share, such as their specimen. Whenever the fit
+            holds out rows, it keeps them together.
 
         Returns
         -------
@@ -188,6 +193,7 @@ class TangentSurrogate(FittedSurrogate):
         """
         options, scope = self._options(), Scope(outlier_policy(self))
         raw, categories = validated(self, X, y, sample_weight, tangents)
+        raw = raw._replace(groups=group_codes(groups, X, raw.targets.weights))
         knowledge = Knowledge.of(self, raw, categories, plain_labels_of(X))
         job = outline(raw, categories.levels, self.n_members, self.hidden_layer_sizes)
         fit, is_warm = self._unconstrained(raw, scope, options, job, knowledge)

@@ -18,16 +18,25 @@ from ..engine._layer import Array
 _SHARE = 0.15
 
 
-def folds_of(observations: Observations, seed: int) -> list[Array]:
+def numbered(x: Array, groups: Array | None) -> Array:
+    """Return the number of each row's group. Without any, runs at one x are one."""
+    return np.unique(x if groups is None else groups, axis=0, return_inverse=True)[
+        1
+    ].ravel()
+
+
+def folds_of(
+    observations: Observations, seed: int, groups: Array | None = None
+) -> list[Array]:
     """Deal two folds. Without them, each output still has a value.
 
-    Runs at one x stay together. A fold is empty if the rows are too few.
+    A group stays together. A fold is empty if the rows are too few.
     """
-    _, firsts, groups = np.unique(observations.x, True, True, axis=0)
-    has_value, groups = observations.has_value, groups.ravel()
+    has_value, groups = observations.has_value, numbered(observations.x, groups)
+    n_groups = groups.max() + 1
     # A row goes with the scarcest output that it has, as of an expensive simulator.
     scarcity = np.where(has_value, has_value.sum(axis=0), np.inf).min(axis=1)
-    strata = np.full(len(firsts), np.inf)
+    strata = np.full(n_groups, np.inf)
     np.minimum.at(strata, groups, scarcity)
     for y, known in zip(observations.values.T, has_value.T, strict=True):
         # A first stage without the one run that shows anything would learn a constant.
@@ -37,7 +46,7 @@ def folds_of(observations: Observations, seed: int) -> list[Array]:
         if known.sum() > 5 and (first > 3 * second or is_plateau(y[known])):
             strata[groups[far.argmax()]] = np.nan
     most = np.clip(FOLD_SIZE * observations.n_rows // observations.size, *FOLD_ROWS)
-    places, rng = np.full(len(firsts), -1), np.random.default_rng(seed)
+    places, rng = np.full(n_groups, -1), np.random.default_rng(seed)
     for stratum in np.unique(strata[~np.isnan(strata)]):
         some = rng.permutation(np.flatnonzero(strata == stratum))
         size = min(max(round(_SHARE * len(some)), 1), most)

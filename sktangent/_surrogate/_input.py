@@ -167,5 +167,5 @@ def scaled_problem(data: Data, drops: bool, earlier: Predictor | None) -> Proble
     source = Source(
         X, values, Scaling(inputs, outputs, columns.constant), float, data.tangents
     )
-    source = source.trusting(known * 1.0, None, outputs)
+    source = source.trusting(known * 1.0, None, outputs).grouped(data.groups)
     return with_unit_weight(Problem.distinct(source, trained))

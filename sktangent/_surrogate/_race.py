@@ -215,9 +215,9 @@ class Race:
             for new, old in zip(found, entrants, strict=True)
         ]
 
-    def run(self) -> list[Entrant]:
+    def run(self, groups: Array | None) -> list[Entrant]:
         """Return the entrants that have reached the end, trained on all rows."""
-        a, b = folds_of(self.observations, self.options.seed)
+        a, b = folds_of(self.observations, self.options.seed, groups)
         entrants, rows = self._first(self._without(a, b), a)
         if not entrants:
             raise ValueError(NONE_FITTED)

@@ -64,10 +64,17 @@ def _sample(table: RunTable) -> RunTable:
 
 
 def _part(
-    table: RunTable, outliers: str, options: SurrogateOptions, recipes: list[Recipe]
+    table: RunTable,
+    outliers: str,
+    options: SurrogateOptions,
+    recipes: list[Recipe],
+    related: Array | None,
 ) -> _Part:
     """Fit a table. Without `recipes` of an earlier fit, they are searched for."""
-    folds, wild = folds_of(table, options.seed), np.zeros((table.n_rows, 2), bool)
+    folds, wild = (
+        folds_of(table, options.seed, related),
+        np.zeros((table.n_rows, 2), bool),
+    )
     test = CrossValidation(_sample(table.filled()), folds, options, False)
     # A second round finds what the first round's runs have hidden.
     for _ in range(2 * (outliers != "keep")):
@@ -79,7 +86,7 @@ def _part(
             break
         kinds = np.arange(table.weights.shape[1]).clip(max=1)
         table = table.without(wild[:, kinds])
-        folds = folds_of(table, options.seed)
+        folds = folds_of(table, options.seed, related)
         test = CrossValidation(_sample(table), folds, options, False)
     recipes = (recipes or finalists(test)) if folds else [WideRecipe()]
     task, test = delayed(fitted), CrossValidation(table, folds, options, True)
@@ -160,11 +167,11 @@ def large_fit(
     problem = scaled_problem(data, False, None)
     table = RunTable.of(saturated(problem))
     index, scaling = problem.index, problem.source.scaling
-    parts, wild = [], []
+    parts, wild, related = [], [], problem.groups
     for i, outputs in enumerate(groups):
         own = table.of_outputs(outputs).without(failed[index, i] & drops)
         recipes = [*map(_restored, earlier[i])] if earlier else []
-        parts.append(part := _part(own, outliers, options, recipes))
+        parts.append(part := _part(own, outliers, options, recipes, related))
         marks = np.c_[failed[:, i], np.zeros(n, bool)]
         marks[index] |= part.wild
         counts[(failed[:, i] | marks.all(axis=1)) & drops, outputs] = False

@@ -19,7 +19,7 @@ from ..._inference._run_table import RunTable
 from ..._utils._threads import one_scipy_thread
 from ...engine._layer import Array
 from .._designs import SurrogateOptions
-from .._held_out import HeldOut
+from .._held_out import HeldOut, numbered
 from ._members import ReducedMember
 from ._recipes import (
     NARROW,
@@ -51,9 +51,9 @@ _VALUES: dict[str, Sequence[Any]] = {
 _ORDER = ["unit", "output_warp", *_VALUES, "output_warp", "noise", "factor", "plane"]
 
 
-def folds_of(table: RunTable, seed: int) -> list[Array]:
-    """Deal the rows out. Runs at one x stay together, and a fold leaves two values."""
-    groups = np.unique(table.x, axis=0, return_inverse=True)[1].ravel()
+def folds_of(table: RunTable, seed: int, groups: Array | None) -> list[Array]:
+    """Deal the rows out. A group stays together, and a fold leaves two values."""
+    groups = numbered(table.x, groups)
     order = np.random.default_rng(seed).permutation(groups.max() + 1)
     # The rows with values come first, so that they spread over the folds.
     order = order[np.argsort(~np.isin(order, groups[table.has_value]), kind="stable")]
