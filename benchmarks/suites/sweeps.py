@@ -69,7 +69,7 @@ SUITES = {
     "sweeps": Suite(
         CASES,
         {"defaults": measure},
-        n_seeds=1,
+        n_seeds=2,
         quick=[
             "surrogate: outputs, one wild cell, 84",
             "classifier: rows, 5619",
