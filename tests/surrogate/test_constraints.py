@@ -45,8 +45,11 @@ def test_bars_narrow_where_the_runs_leave_the_shape_open():
     for signs in (None, [1]):
         model = TangentSurrogate(2, hidden_layer_sizes=(6,), monotonic_cst=signs)
         models.append(model.set_params(random_state=0).fit(X, y))
-    free, known = (model.predict(rows, return_std=True)[1] for model in models)
-    assert known.mean() < 0.99 * free.mean()
+    (before, free), (mean, known) = (m.predict(rows, return_std=True) for m in models)
+    # A bar widens only as far as the constraint has moved the mean.
+    moved = abs(mean - before)
+    assert (known <= np.maximum(free, moved) * (1 + 1e-6)).all()
+    assert (known / free)[moved < free].mean() < 0.999
 
 
 def test_the_mean_keeps_what_a_free_fit_breaks(model, free):

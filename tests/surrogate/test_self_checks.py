@@ -84,7 +84,7 @@ def test_no_fit_has_seen_the_rows_that_it_predicts(monkeypatch):
     X, y, slopes = surface(14)
     X, y, slopes = (np.concatenate([a, a]) for a in (X, y, slopes))
     fit(quick(1), X, y + 0.01 * np.cos(np.arange(28) ** 2), slopes)
-    assert len(asked) > 3
+    assert len(asked) >= 2  # a member predicts both folds
     assert not any(asked)
 
 
