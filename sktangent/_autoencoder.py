@@ -169,8 +169,8 @@ class TiedAutoencoder(BaseTangentNetwork):
         tangents : Tangents or array-like of shape (n, k, d) or (1, k, d), optional
             Derivatives of the reconstruction. An array gives directions of invariance.
         groups : array-like of shape (n,), optional
-            A label that related rows share, such as their specimen. Whenever the fit
-            holds out rows, it keeps them together.
+            A label that related rows share, such as their specimen. The folds that
+            choose settings and stop training keep them together.
 
         Returns
         -------

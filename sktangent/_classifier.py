@@ -162,8 +162,8 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
             A teacher's logits, in the order of the sorted classes. The fit matches them
             by the squared error, and each label pulls its row's by at most one.
         groups : array-like of shape (n,), optional
-            A label that related rows share, such as their specimen. Whenever the fit
-            holds out rows, it keeps them together.
+            A label that related rows share, such as their specimen. The folds that
+            choose settings and stop training keep them together.
 
         Returns
         -------
