@@ -77,10 +77,8 @@ class ReconstructionDisplay(Display):
         """
         (*steps, model), names = steps_of(estimator), column_names(X)
         for step in steps:
-            X, names_out = (
-                step.transform(X),
-                getattr(step, "get_feature_names_out", None),
-            )
+            X = step.transform(X)
+            names_out = getattr(step, "get_feature_names_out", None)
             names = list(names_out(names)) if names_out else None
         if not isinstance(model, TiedAutoencoder):
             raise ValueError(

@@ -51,10 +51,11 @@ def with_unit_weight(problem: Problem) -> Problem:
     """
     if problem.weights is None:
         return problem
-    known = problem.subset(positions := np.flatnonzero(problem.has_value))
+    positions = np.flatnonzero(problem.has_value)
     weights = problem.weights[positions]
-    if (median := float(np.median(weights))) >= 1 or known.weights is None:
+    if (median := float(np.median(weights))) >= 1 or not np.ptp(weights):
         return problem
+    known = problem.subset(positions)
     # The errors of a few heavy rows may be small by luck, which this factor allows for.
     n_heavy = known.n_values
     luck = n_heavy / chi2.ppf(_CHANCE, n_heavy)

@@ -99,11 +99,8 @@ def cold_fit(raw: Data, scope: Scope, options: SurrogateOptions, is_raw: Any) ->
     jumping = Breaks.of(observations).jumping()
     screening = screening.across_jumps(np.append(jumping, off_plateau(observations)))
     race = Race(observations, screening, options)
-    entrants, seen, scaling = (
-        race.run(problem.groups),
-        race.weighted,
-        problem.source.scaling,
-    )
+    entrants = race.run(problem.groups)
+    seen, scaling = race.weighted, problem.source.scaling
     folds = [entrant.held for entrant in entrants]
     members = race.sharing([entrant.member for entrant in entrants])
     with one_scipy_thread():

@@ -20,9 +20,8 @@ _SHARE = 0.15
 
 def numbered(x: Array, groups: Array | None) -> Array:
     """Return the number of each row's group. Without any, runs at one x are one."""
-    return np.unique(x if groups is None else groups, axis=0, return_inverse=True)[
-        1
-    ].ravel()
+    keys = x if groups is None else groups
+    return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
 
 
 def folds_of(

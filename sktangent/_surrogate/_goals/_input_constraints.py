@@ -130,11 +130,8 @@ class InputConstraints(NamedTuple):
         changes = (near - near[-1]) * (np.abs(near).max(axis=0) < _HUGE)
         units = np.linalg.norm(changes, axis=0) / _STEP
         units = np.where(units > 0, units, 1)
-        low, high, is_limited = (
-            low / units,
-            high / units,
-            np.isfinite([low, high]).any(0),
-        )
+        is_limited = np.isfinite([low, high]).any(axis=0)
+        low, high = low / units, high / units
         # A descent needs moderate numbers, also where a constraint has no finite value.
         edge = np.where(np.isfinite(high), high, np.where(is_limited, low, 0))
         reach = 1e6 + np.abs(np.where(np.isfinite(low), edge - low, 0))

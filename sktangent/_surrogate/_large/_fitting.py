@@ -71,10 +71,8 @@ def _part(
     related: Array | None,
 ) -> _Part:
     """Fit a table. Without `recipes` of an earlier fit, they are searched for."""
-    folds, wild = (
-        folds_of(table, options.seed, related),
-        np.zeros((table.n_rows, 2), bool),
-    )
+    folds = folds_of(table, options.seed, related)
+    wild = np.zeros((table.n_rows, 2), bool)
     test = CrossValidation(_sample(table.filled()), folds, options, False)
     # A second round finds what the first round's runs have hidden.
     for _ in range(2 * (outliers != "keep")):
