@@ -108,7 +108,9 @@ def _warn_if_unfinished(result: Result, request: Request) -> None:
 def has_steps(estimator: Any) -> bool:
     """Tell whether `partial_fit` is available."""
     if not SOLVERS.get(str(estimator.solver), ADAM).takes_batches:
-        raise AttributeError("partial_fit needs solver='auto', 'adam' or 'sgd'.")
+        raise AttributeError(
+            "partial_fit needs solver='auto', 'adam', 'soap' or 'sgd'."
+        )
     return True
 
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from .._data._shape import ShapeConstraints
 from .._data._stream import Stream
 from .._model._architecture import Architecture
@@ -41,7 +39,7 @@ def to_plain(state: dict[str, Any]) -> dict[str, Any]:
         "standardize": last.standardize,
         "constant": last.constant,
         "n_rows": last.n_rows,
-        "moments": np.array(moments) if moments else None,
+        "moments": moments or None,
         "n_steps": n_steps,
         "n_epochs": last.n_epochs,
         "stream": last.stream and last.stream._asdict(),

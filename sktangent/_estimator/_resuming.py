@@ -60,6 +60,8 @@ def in_new_units(
         solver = solver._replace(first=first, second=second)
     elif isinstance(solver, SGDState):
         solver = solver._replace(velocity=0 * solver.velocity)
+    else:  # SOAP's bases suit the old units alone.
+        solver = None
     scaling = scaling._replace(inputs=same.inputs, outputs=same.outputs)
     return scaling, State(same.theta, solver, state.n_epochs)
 

@@ -10,10 +10,12 @@ import numpy as np
 from .._data._problem import Problem
 from ..engine._objective import Objective, Passes
 from ._monitor import Monitor
+from ._optimizers import SGD, Adam, Optimizer, Variables
 from ._settings import Settings
+from ._soap import SOAP
 from ._state import State
-from ._updates import SGD, Adam, Update
 
+_OPTIMIZERS: dict[str, type[Optimizer]] = {"sgd": SGD, "adam": Adam, "soap": SOAP}
 # The factor on η, given the share of this run that is done and the epochs of all runs.
 # An "adaptive" run lowers η itself.
 SCHEDULES: dict[str, Callable[[float, float], float]] = {
@@ -30,22 +32,25 @@ class Epochs:
     If all compiles, one program runs the full batches and another the rest.
     """
 
-    def __init__(self, problem: Problem, size: int, update: Update) -> None:
-        self.problem, self.size, self.update = problem, size, update
+    def __init__(
+        self, problem: Problem, size: int, objective: Objective, optimizer: Optimizer
+    ) -> None:
+        self.problem, self.size = problem, size
+        self.objective, self.optimizer = objective, optimizer
         n_full, n_left = divmod(len(problem), size)
         self.order = np.arange(len(problem), dtype=np.intp)
         self.rates = np.zeros(n_full + bool(n_left))
         self.parts: list[tuple[Passes, int]] = []
-        self.cone = update.objective.network._cone
-        if self.cone or not update.is_compiled or (table := problem.fixed) is None:
+        self.cone = objective.network._cone
+        if self.cone or not optimizer.is_compiled or (table := problem.fixed) is None:
             return
         for first, n_passes, n_rows in (0, n_full, size), (n_full, 1, n_left):
             if n_passes and n_rows:
                 rows = self.order[first * size :]
-                if (passes := update.objective.passes(table, rows, n_rows)) is None:
+                if (passes := objective.passes(table, rows, n_rows)) is None:
                     self.parts.clear()
                     return
-                program = passes.program + update.program(self.rates[first:])
+                program = passes.program + optimizer.program(self.rates[first:])
                 self.parts.append((passes._replace(program=program), n_passes))
 
     def run(self, rates: list[float], rng: np.random.Generator) -> list[float]:
@@ -55,7 +60,7 @@ class Epochs:
         self.order[:], self.rates[:] = self.problem.order(self.size, rng), rates
         sums = [0.0] * (1 + len(self.problem.terms))
         for passes, n_passes in self.parts:
-            self.update.count(n_passes)
+            self.optimizer.count(n_passes)
             passes.run(n_passes, sums)
         return sums
 
@@ -66,10 +71,10 @@ class Epochs:
         batches = self.problem.batches(self.size, rng)
         for batch, rate in zip(batches, rates, strict=True):
             sizes.append(len(batch.y))
-            values.append(self.update.objective(batch, 1 / sizes[-1]))
-            self.update.step(rate)
+            values.append(self.objective(batch, 1 / sizes[-1]))
+            self.optimizer.step(rate)
             if self.cone:
-                self.update.theta[:] = self.cone.projected(self.update.theta)
+                self.objective.theta[:] = self.cone.projected(self.objective.theta)
         return np.dot(sizes, values).tolist()
 
 
@@ -81,10 +86,13 @@ def descend(
     monitor: Monitor,
 ) -> State:
     """Take one step for each batch, epoch after epoch."""
-    update = (Adam if settings.solver.is_adaptive else SGD)(objective, settings, start)
+    variables = Variables(
+        objective.theta, objective.gradient, objective.alpha, objective.free
+    )
+    optimizer = _OPTIMIZERS[settings.solver.name](variables, settings, start.solver)
     problem, schedule = problem.balanced(settings.balance), SCHEDULES[settings.schedule]
     n_rows, n_epochs = len(problem), start.n_epochs
-    epochs = Epochs(problem, settings.batch_size, update)
+    epochs = Epochs(problem, settings.batch_size, objective, optimizer)
     shares = [seen / n_rows for seen in range(0, n_rows, settings.batch_size)]
     for index in range(settings.max_iter):
         # Seeded by its number, an epoch is the same wherever the run was paused.
@@ -97,4 +105,4 @@ def descend(
         decay, sums = objective.decay(), epochs.run(rates, rng)
         if monitor.report([*(total / n_rows for total in sums), decay]):
             break
-    return State(objective.theta, update.state, n_epochs)
+    return State(objective.theta, optimizer.state, n_epochs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from ._state import AdamState, GaussNewtonState, LBFGSState, SGDState
+from ._state import AdamState, GaussNewtonState, LBFGSState, SGDState, SOAPState
 
 
 class Solver(NamedTuple):
@@ -30,9 +30,10 @@ class Solver(NamedTuple):
 
 SGD = Solver("sgd", SGDState, takes_batches=True, is_adaptive=False)
 ADAM = Solver("adam", AdamState, takes_batches=True, misfit=1e-2)
+SOAP = Solver("soap", SOAPState, takes_batches=True, misfit=3e-3)
 LBFGS = Solver("lbfgs", LBFGSState, keeps_length=True, misfit=1e-4)
 # The curvature's side is the number of parameters, and its factor costs the cube.
 GAUSS_NEWTON = Solver(
     "gauss-newton", GaussNewtonState, has_curvature=True, most_parameters=10_000
 )
-SOLVERS = {solver.name: solver for solver in (SGD, ADAM, LBFGS, GAUSS_NEWTON)}
+SOLVERS = {solver.name: solver for solver in (SGD, ADAM, SOAP, LBFGS, GAUSS_NEWTON)}

@@ -22,6 +22,19 @@ class AdamState(NamedTuple):
     n_steps: int = 0
 
 
+class SOAPState(NamedTuple):
+    """Adam's moments in the `bases`, and the Gram matrices whose eigenvectors those are.
+
+    The last two are flat, with the left and the right side of each matrix in turn.
+    """
+
+    first: Array
+    second: Array
+    bases: Array
+    grams: Array
+    n_steps: int = 0
+
+
 class LBFGSState(NamedTuple):
     """L-BFGS keeps nothing: it finds the curvature again in a few iterations."""
 
@@ -30,7 +43,9 @@ class GaussNewtonState(NamedTuple):
     """Gauss–Newton keeps nothing either. Having run, it needs no warm-up."""
 
 
-SolverState: TypeAlias = SGDState | AdamState | LBFGSState | GaussNewtonState
+SolverState: TypeAlias = (
+    SGDState | AdamState | SOAPState | LBFGSState | GaussNewtonState
+)
 
 
 class State(NamedTuple):

@@ -16,10 +16,10 @@ from ._lbfgs import LBFGS_MEMORY, lbfgs
 from ._monitor import Monitor, Terms, Watch, diverged
 from ._objective import chunks_of, evaluate, objective_for
 from ._settings import Settings
-from ._solvers import ADAM, GAUSS_NEWTON, LBFGS, SGD
+from ._solvers import GAUSS_NEWTON, LBFGS
 from ._state import State
 
-_RUNS = {SGD: descend, ADAM: descend, LBFGS: lbfgs, GAUSS_NEWTON: gauss_newton}
+_RUNS = {LBFGS: lbfgs, GAUSS_NEWTON: gauss_newton}
 
 
 class Result(NamedTuple):
@@ -65,9 +65,10 @@ def train(
     theta = start.theta.copy()
     objective = objective_for(problem, settings, theta)
     monitor = Monitor(problem, settings, theta, validation, watch)
+    run = descend if settings.solver.takes_batches else _RUNS[settings.solver]
     with np.errstate(over="ignore", invalid="ignore"):
         try:
-            state = _RUNS[settings.solver](problem, settings, start, objective, monitor)
+            state = run(problem, settings, start, objective, monitor)
         except FloatingPointError:
             raise diverged(settings) from None
         if settings.solver.takes_batches:

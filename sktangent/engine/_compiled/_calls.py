@@ -224,3 +224,24 @@ def update(
     vectors = flat(theta, gradient, *[*moments, None][:2])
     require(rates.flags.c_contiguous and clock.shape == (2,))
     return call("update", (*vectors, rates, clock), numbers, 0.6 * theta.size)
+
+
+def refresh_basis(
+    basis: Array,
+    gram: Array,
+    first: Array,
+    second: Array,
+    clock: Array,
+    numbers: tuple[float, ...],
+) -> Program:
+    """Turn a basis towards a matrix's eigenvectors, at some passes.
+
+    src/eigenbasis.h lists the arrays and the `numbers`.
+    """
+    n, width = first.shape
+    require(can_compile(basis, gram) and basis.shape == gram.shape == (n, n))
+    require((second.shape, second.strides) == (first.shape, first.strides))
+    require(clock.size and numbers[0] >= 1)
+    scratch = np.empty(n * (2 * n + width), basis.dtype), np.empty(n, np.intp)
+    arrays = basis, gram, first, second, *scratch, clock
+    return call("refresh_basis", arrays, numbers, n * n * (n + width) / 100)

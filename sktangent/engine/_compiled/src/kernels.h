@@ -37,6 +37,7 @@ EXPANDED_PRAGMA(GCC target(TARGET))
 
 #include "cholesky.h"
 #include "covariance.h"
+#include "eigenbasis.h"
 
 const Entry TABLE[] = {
     {"activate", "rrrr", activate, 1},
@@ -55,6 +56,7 @@ const Entry TABLE[] = {
     {"jet_blocks", "rrrrr", jet_blocks, 1},
     {"jet_adjoint", "rrrrrr", jet_adjoint, 1},
     {"update", "rrrrdi", update, 1},
+    {"refresh_basis", "rrrrrii", refresh_basis, 0},
     {NULL},
 };
 
