@@ -28,8 +28,8 @@ from ._model._architecture import Architecture
 from ._model._fitted import FittedModel
 from ._model._heads import Task, real_head
 from ._model._layer_checks import check_sizes, checked_activation, checked_activations
-from ._selection._linear import from_pca
 from ._selection._plan import Plan
+from ._selection._reconstruction import from_pca
 from ._selection._request import Earlier, Request
 from ._tangents import Tangents, as_weights
 from ._training._state import State

@@ -119,6 +119,8 @@ def _to_format_4(name: str, state: dict[str, Any]) -> None:
             "_lost": 0.0,
         }.items():
             state.setdefault(key, absent)
+    if "_description" in state:
+        state["cv_results_"] = None
     if "steps" in state:
         state.setdefault("_notes", {})
         state["_form"] = None

@@ -14,10 +14,11 @@ from sklearn.utils import check_random_state
 from ._data._graph import random_walk, spread
 from ._data._neighbours import chords, neighbour_distance
 from ._data._scaling import Scale
+from ._data._splitter import Splitter
 from ._invariance import Field, field_at
 from ._selection._calibration import HeldOutLogits
-from ._selection._comparison import FoldComparison, deal
-from ._selection._folds import FEWEST_LABELS
+from ._selection._choose import FEWEST_LABELS
+from ._selection._halving import Candidate, Forecast, Trials
 from ._tangents import Tangents
 from ._utils._memory import row_chunks
 from ._utils._tables import dense
@@ -117,7 +118,7 @@ def manifold_rows(
 def _useful_walk(points: Array, labels: Array, k: int) -> Any:
     """Return the walk between neighbours, if it finds labels that nearness misses."""
     _, codes = np.unique(labels, return_inverse=True)
-    folds = deal(codes, 10, np.random.default_rng(0))
+    folds = Splitter(np.arange(len(codes)), codes).folds(10, np.random.default_rng(0))
     if len(points) == len(codes) or sum(map(len, folds)) < FEWEST_LABELS:
         return None
     walk, lead = random_walk(points, k), 0
@@ -130,16 +131,21 @@ def _useful_walk(points: Array, labels: Array, k: int) -> Any:
 
 
 @dataclass(eq=False)
-class _Refit:
+class _Refit(Candidate):
     """A candidate that fits a classifier without some labels, and gives its logits."""
 
     training: TrainingSet
     classifier: Any
+    name: str
 
-    def predict(self, held: Array) -> Array:
+    @property
+    def description(self) -> str:
+        return self.name
+
+    def predict(self, held: Array) -> Forecast:
         self.classifier._is_quiet = True  # These runs are short on purpose.
         fitted = self.training.fit(self.classifier, held)
-        return fitted.predict_log_proba(self.training.X[held]).astype(float)
+        return Forecast(fitted.predict_log_proba(self.training.X[held]).astype(float))
 
 
 def better_alone(
@@ -156,7 +162,9 @@ def better_alone(
     """
     _, codes = np.unique(plain.labels, return_inverse=True)
     seed = check_random_state(template.random_state).randint(2**31)
-    folds = deal(codes, _N_FOLDS, np.random.default_rng(seed))
+    folds = Splitter(np.arange(len(codes)), codes).folds(
+        _N_FOLDS, np.random.default_rng(seed)
+    )
     if sum(map(len, folds)) < FEWEST_LABELS:
         return None
     # The template's own field and layers are meant for codes.
@@ -167,8 +175,8 @@ def better_alone(
     again = clone(template_alone)
     if fields:
         again = _shortened(template_alone, alone, mu="auto" if alone.mu_ else 0)
-    rival = _Refit(plain, again)
-    holder = _Refit(training, _shortened(template, fitted, fitted.mu_))
+    rival = _Refit(plain, again, "labels alone", handicap=_MARGIN)
+    holder = _Refit(training, _shortened(template, fitted, fitted.mu_), "manifold")
 
     def scored(logits: Array, rows: Array) -> HeldOutLogits:
         targets = np.eye(logits.shape[1])[codes[rows]]
@@ -177,11 +185,11 @@ def better_alone(
     def brier(candidate: _Refit, logits: Array, rows: Array) -> Array:
         return scored(logits, rows).errors(spread=1.5)
 
-    comparison = FoldComparison(folds, brier, resolution=0.5)
-    is_beaten = comparison.beats(rival, holder, _MARGIN)
-    rows = comparison.rows(count := comparison.n_run(holder))
-    logits = [comparison.predictions(one, count) for one in (rival, holder)]
-    if not is_beaten:
+    trials = Trials(folds, brier, np.ones(len(codes)), resolution=0.5)
+    (winner, *_), count = trials.race([holder, rival])
+    rows = trials.rows(count)
+    logits = [trials.forecast(one, count).outputs for one in (rival, holder)]
+    if winner is holder:
         if training.walk is not None:  # Its own folds took the guesses for the truth.
             fitted._set_temperature(scored(logits[1], rows).temperature(1.0))
         return None

@@ -135,21 +135,24 @@ class Problem:
         groups = self.source.groups
         return None if groups is None else groups[self.index]
 
-    def copies(self) -> Array:
-        """Return a label for each row, which those that tell nothing new of it share.
-
-        Real values that differ at one x are new draws of the noise. Labels may not be.
-        """
-        source = self.source
-        if self.are_draws:
-            return np.arange(len(self))
-        count = 1 if source.strata is not None else 2
+    def places(self, with_values: bool = False) -> Array:
+        """Return a label that the rows at one x share; or those with one y too."""
+        source, count = self.source, 1 + with_values
         keys = _project(source, self.index, lambda r: source.values(r)[:count], seed=0)
         order = np.argsort(keys, kind="stable")
         low, high = np.quantile(keys, [0.25, 0.75])
         close = (high - low) * min(1e-5, 1e-3 / len(self))
         labels = np.append(0, np.cumsum(np.diff(keys[order]) > close))
         return labels[order.argsort()]
+
+    def copies(self) -> Array:
+        """Return a label for each row, which those that tell nothing new of it share.
+
+        Real values that differ at one x are new draws of the noise. Labels may not be.
+        """
+        if self.are_draws:
+            return np.arange(len(self))
+        return self.places(with_values=self.source.strata is None)
 
     def expanded(self) -> Problem:
         """Return the rows with their repeats apart again, if those are separate draws.
@@ -180,7 +183,7 @@ class Problem:
         """Return some of these rows."""
         weights = self._weights(positions)
         part = Problem(self.source, self.index[positions], weights)
-        if weights is not None and part.weights is not None:
+        if weights is not None:
             part.unit_weight = self.unit_weight / weights.mean()
         return part.balanced(self.balance)
 
@@ -207,17 +210,16 @@ class Problem:
         source = source.trusting(values, pairs, outputs)
         return Problem(source, self.index, self.weights).in_unit(self.unit_weight)
 
+    def without(self, *kinds: Term) -> Problem:
+        """Return these rows without some kinds of pairs."""
+        found = Problem(self.source.without(kinds), self.index, self.weights)
+        return found.in_unit(self.unit_weight)
+
     def in_unit(self, weight: float) -> Problem:
         """Return the same rows with another `unit_weight`."""
         twin = copy.copy(self)
         twin.unit_weight = weight
         return twin
-
-    def places(self) -> Array:
-        """Return a label for each row, which those at the same x share."""
-        source = self.source
-        keys = _project(source, self.index, lambda r: source.values(r)[:1], seed=0)
-        return np.unique(keys, return_inverse=True)[1]
 
     def balanced(self, balance: Balance) -> Problem:
         """Return the same rows under another balance."""
@@ -230,31 +232,6 @@ class Problem:
         twin = copy.copy(self)
         twin.source = source
         return twin
-
-    def split(
-        self, fraction: float, rng: np.random.Generator
-    ) -> tuple[Problem, Problem]:
-        """Return rows to train on and rows held out. Each stratum stays in training."""
-        order, strata = rng.permutation(len(self)), self.source.strata
-        held, has_value = np.zeros(len(self), bool), self.has_value
-        if self.weights is not None:  # Both parts need their share of the heavy rows.
-            order = order[np.argsort(-self.weights[order], kind="stable")]
-        if (groups := self.groups) is not None:  # One row stands for its group.
-            order = order[np.sort(np.unique(groups[order], return_index=True)[1])]
-
-        def hold(rows: Array, count: int) -> None:
-            if (count := min(count, len(rows) - 1)) > 0:
-                held[rows[1 + np.arange(count) * (len(rows) - 1) // count]] = True
-
-        if strata is not None:
-            labels = np.where(has_value, strata[self.index], -1)[order]
-            for label in np.unique(labels):
-                members = order[labels == label]
-                hold(members, max(1, round(fraction * len(members))))
-        if not held[has_value].any():
-            hold(order, math.ceil(fraction * len(order)))
-        held = held if groups is None else np.isin(groups, groups[held])
-        return self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
 
     def _read(self, positions: Array) -> Batch:
         if self._kept is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import enum
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,19 +68,23 @@ class Source:
         self.trust: Array | None = None
         self.pair_trust: Array | None = None
         self.groups: Array | None = None
-        n, d = X.shape
-        m = len(self.outputs.scale)
         per_row = [t.directions is None or len(t.directions) > 1 for t in tangents]
         # Whatever else is dense in every row leaves nothing to gain.
         self.is_sparse = (
             sparse.issparse(X)
-            and n * d > _SPARSE_CELLS
+            and math.prod(X.shape) > _SPARSE_CELLS
             and not (Y is None or self.fields or any(per_row))
         )
-        self.row_size = m + (2 * X.nnz / n if self.is_sparse else d)
-        for t in tangents:
-            self.row_size += 0 if t.targets is None else t.shape[1] * m
-            self.row_size += 0 if t.directions is None else t.directions.size / n
+
+    @property
+    def row_size(self) -> float:
+        """How many numbers a row has, with its stored pairs."""
+        (n, d), m = self.X.shape, len(self.outputs.scale)
+        size = m + (2 * self.X.nnz / n if self.is_sparse else d)
+        for t in self.tangents:
+            size += 0 if t.targets is None else t.shape[1] * m
+            size += 0 if t.directions is None else t.directions.size / n
+        return size
 
     @property
     def terms(self) -> list[Term]:
@@ -104,12 +109,30 @@ class Source:
         """Whether some part of a batch is made anew at each visit."""
         return bool(self.fields or self.movers or self.code_size or self.noise)
 
+    @property
+    def is_invariant(self) -> bool:
+        """Whether there is an invariance, by tangents or by steps."""
+        return Term.INVARIANCE in self.terms or bool(self.movers)
+
     def stepping(
         self, movers: list[MovingField], scale: float, fields: list[Field]
     ) -> Source:
         """Return the same data, moved by some fields and with the tangents of some."""
         twin = copy.copy(self)
         twin.movers, twin.step_scale, twin.fields = movers, scale, fields
+        return twin
+
+    def without(self, kinds: Sequence[Term]) -> Source:
+        """Return the same data without their targets, their invariances, or both."""
+        twin = self.stepping([], 0, []) if Term.INVARIANCE in kinds else copy.copy(self)
+        pairs = zip(self.tangents, self.terms, strict=False)
+        twin.tangents = [some for some, kind in pairs if kind not in kinds]
+        return twin
+
+    def with_stored_fields(self) -> Source:
+        """Return the same data, with the fields asked once for all rows."""
+        twin, raw = self.stepping([], 0, []), dense(self.X).astype(self.dtype)
+        twin.tangents = [*self.tangents, Tangents(self.X, field_at(self.fields, raw))]
         return twin
 
     def trusting(self, trust: Array, pairs: Array | None, outputs: Scale) -> Source:

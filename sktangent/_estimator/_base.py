@@ -28,7 +28,7 @@ from .._model._signs import check_can_keep, hidden_activation
 from .._selection._choose import choose
 from .._selection._plan import Plan
 from .._selection._request import Choices, Earlier, Request, first_of
-from .._selection._rules import default_architecture, stream_choices
+from .._selection._rules import default_sizes, stream_choices
 from .._tangents import Tangents, as_tangents
 from .._training._solvers import ADAM, SOLVERS
 from .._training._state import State
@@ -218,7 +218,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         with watching(self, plan, attributes, X, data.y, weights) as watch:
             result = train(rows, plan.settings, plan.start, plan.validation, watch)
             record = record_attributes(result, self if resumes else None)
-            found = attributes(result.state)
+            found = attributes(plan.concluded(result.state))
             if not self._is_quiet:
                 _warn_if_unfinished(result, request)
             if not (self._is_quiet or data.shape):  # A constraint can zero weights too.
@@ -360,19 +360,24 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         else:
             seed = int(check_random_state(self.random_state).randint(2**31))
 
-        def of_sizes(sizes: tuple[int, ...]) -> Architecture:
+        @functools.cache
+        def of_sizes(wanted: tuple[int, ...]) -> Architecture:
+            if sizes is not None:
+                return (
+                    self._architecture_for(data, sizes)
+                    if wanted == sizes
+                    else of_sizes(sizes)
+                )
             if isinstance(self.activation, list | tuple):
                 depth = len(self.activation)
-                sizes = (sizes + sizes[-1:] * depth)[:depth]
-            return self._architecture_for(data, sizes)
+                wanted = (wanted + wanted[-1:] * depth)[:depth]
+            return self._architecture_for(data, wanted)
 
-        if sizes is None:
-            architecture = default_architecture(problem, request, of_sizes)
-        else:
-            architecture = self._architecture_for(data, sizes)
         if not (earlier and request.is_partial) or self._resumption.checks:
-            _check_own_layers(problem, architecture, seed)
-        return choose(problem, architecture, request, seed, earlier)
+            _check_own_layers(
+                problem, of_sizes(default_sizes(problem, of_sizes((1,)))), seed
+            )
+        return choose(problem, of_sizes, request, seed, earlier)
 
     def _attributes(self, fit: Fit, state: State) -> dict[str, Any]:
         """Return what makes this estimator a fitted one, at some state of a run."""
@@ -382,6 +387,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         settings = settings.but(max_iter=request.max_iter or settings.max_iter)
         if plan.teacher:  # Its run was on other rows, and suits no later one.
             settings, choices = settings.but(alpha=plan.teacher.alpha), Choices()
+            state = state._replace(solver=None)
+        elif settings.is_finished and self._task is not Task.RECONSTRUCTION:
+            choices = Choices()
         resumption = Resumption(
             settings.seed,
             scaling.standardize,
@@ -398,5 +406,5 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             | data.targets.attributes
             | model_attributes(model)
             | settings_attributes(problem, settings)
-            | {"_resumption": resumption}
+            | {"_resumption": resumption, "cv_results_": plan.trials}
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from .._invariance import fields_of
@@ -12,7 +11,7 @@ from .._model._layer_checks import check_sizes
 from .._selection._request import Request
 from .._training._descent import SCHEDULES
 from .._training._settings import Settings
-from .._training._solvers import ADAM, SOLVERS
+from .._training._solvers import SOLVERS
 from .._utils._checks import check_choice, check_flag, check_number, is_auto
 from .._utils._warning import warn
 
@@ -57,8 +56,6 @@ def request_of(estimator: Any, is_partial: bool) -> Request:
     )
     if is_partial and request.held_out:
         raise ValueError("partial_fit holds out no rows. Set early_stopping=False.")
-    if request.rate or request.schedule or request.batch_size:
-        return replace(request, solver=request.solver or ADAM)
     return request
 
 
@@ -75,7 +72,7 @@ def warn_of_unused(request: Request, settings: Settings) -> None:
         "learning_rate": request.schedule,
     }
     unused = [f"{name}={value!r}" for name, value in given.items() if value]
-    if unused and not settings.solver.takes_batches:
+    if unused and request.solver and not settings.solver.takes_batches:
         warn(
             f"solver={settings.solver.name!r} works on all rows at once and finds its "
             f"own steps, so it does not use {' or '.join(unused)}. Leave that on "

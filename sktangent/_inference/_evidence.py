@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,6 +22,10 @@ from ._priors import WeightPrior
 
 # A search ends when a round changes the log evidence of an observation by less.
 _SETTLED = 0.003
+
+Constraint: TypeAlias = Callable[
+    [NormalLikelihood, WeightPrior], tuple[NormalLikelihood, WeightPrior]
+]
 
 
 class Mode(NamedTuple):
@@ -90,7 +95,6 @@ def evidence_and_update(
     )
     misfit = np.append((r**2).sum(axis=0), prior.precisions * theta**2)
     groups = np.where(prior.groups == FIXED, FIXED, prior.groups + r[0].size)
-    groups = 0 * groups if prior.is_tied else groups
     labels = np.append(likelihood.groups, groups) - FIXED
     ratios = (np.bincount(labels, freedom) + 1e-3) / (
         np.bincount(labels, misfit) + 1e-9
@@ -105,9 +109,16 @@ def evidence_and_update(
 
 
 def maximize_evidence(
-    network: Network, observations: Observations, start: Mode, budget: Budget
+    network: Network,
+    observations: Observations,
+    start: Mode,
+    budget: Budget,
+    constrained: Constraint = lambda *proposal: proposal,
 ) -> Mode:
-    """Alternate between steps on θ and updates of the likelihood and the prior."""
+    """Alternate between steps on θ and updates of the likelihood and the prior.
+
+    Each update is then `constrained`.
+    """
     steps = NewtonSteps(start.theta, start.damping, budget.is_rough)
     mode, size = start, observations.size
     # On the parameters' side, the evidence's curvature also serves the next steps.
@@ -122,7 +133,7 @@ def maximize_evidence(
             evidence, proposal, curvature = evidence_and_update(
                 energy, steps.theta, is_dual
             )
-            steps.spare = curvature, energy
+            steps.spare, proposal = (curvature, energy), constrained(*proposal)
             gain = evidence - mode.log_evidence
             mode = Mode(steps.theta, *mode.latest, evidence, steps.damping, proposal)
             if abs(gain) < _SETTLED * size:

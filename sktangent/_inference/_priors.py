@@ -18,14 +18,10 @@ _BIAS_DEVIATION, _BEND_DEVIATION = 0.7, 0.5
 
 
 class WeightPrior(NamedTuple):
-    """A normal prior with a precision for each parameter, in `groups` that move as one.
-
-    One that `is_tied` moves with the likelihood's first group, as a given λ demands.
-    """
+    """A normal prior with a precision for each parameter. `groups` move as one."""
 
     precisions: Array
     groups: Array
-    is_tied: bool = False
 
     @classmethod
     def first(cls, network: Network) -> WeightPrior:

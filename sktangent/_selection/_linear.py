@@ -1,214 +1,112 @@
-"""Start a tied network at PCA, and leave PCA only where held-out rows agree."""
+"""The linear baseline, as a candidate."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+import os
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._data._principal import Principal
 from .._data._problem import Problem
-from .._model._architecture import Architecture
-from .._model._layer_checks import as_layer
-from .._training._objective import chunks_of
-from .._training._settings import Settings
+from .._inference._functionals import split
+from .._inference._ridge import RidgeFit
+from .._inference._run_table import RunTable
+from .._inference._wide_process import mean_gradient
+from .._model._linear_networks import at_plane, holds_plane
+from .._training._solvers import SOAP
 from .._training._state import State
-from .._training._train import train
-from ..engine import Activation, Identity
+from .._training._train import first_state, train
 from ..engine._layer import Array
-from ._comparison import FoldComparison
-from ._folds import without
+from ._context import Context, Learner, Model
+from ._networks import Training, at_decay
 from ._plan import Plan
-from ._request import Request
+from ._rules import small_sizes
 
-# This far above zero a smooth rectifier is the identity, to the last digit.
-_STRAIGHT = 40.0
-# Rates and decays suit a residual of this share of the data. Below it they shrink.
-_USUAL_RESIDUAL = 0.3
-_LEAST_RATE = 1e-5
-# The comparison holds out this share of the rows, up to a number; it needs a few.
-_SHARE, _MOST_HELD, _FEWEST_ROWS = 0.2, 1000, 15
-# So many of the held-out rows are those farthest from the mean, but for the outliers:
-# a few rows with this many times the squared distance of every other.
-_FAR_SHARE, _ISOLATED = 0.05, 2.5
-# PCA is the promise, so a bent model must lead by so many standard errors.
-_MARGIN = 2.0
+K = lambda name, default: float(os.environ.get(name, default))
+
+# Ridge regression sees up to so many values, and as many derivatives.
+_MOST_EQUATIONS = 5000
 
 
-class LinearPath(NamedTuple):
-    """How a layer passes numbers on: they enter its first units, around a `level`.
+def _ridge(rows: Problem) -> Array:
+    """Return θ: the mean gradient, mended by a ridge regression, and the level."""
+    table = RunTable.of(rows).filled()
+    (values, slopes), plane = split(table.targets), mean_gradient(table)
+    x, y = table.x[table.has_value], values[table.has_value]
+    weights = rows.value_weights[table.has_value]
+    centre, level = (np.average(a, axis=0, weights=weights) for a in (x, y))
+    left, right = x - centre, y - level
+    if table.v is not None:
+        v = np.broadcast_to(table.v, (table.n_rows, *table.v.shape[1:]))
+        left = np.vstack([left, v[table.has_slope][:_MOST_EQUATIONS]])
+        right = np.vstack([right, slopes[table.has_slope][:_MOST_EQUATIONS]])
+        weights = np.append(weights, np.full(len(left) - len(x), weights.mean()))
+    plane = plane + RidgeFit.of(left, right - left @ plane, weights).matrix
+    plane[rows.source.scaling.constant] = 0
+    return np.append(plane, level - centre @ plane)
 
-    `signs` is (1,), or (1, −1) if each number has a pair of opposite units.
-    """
 
-    signs: tuple[int, ...] = (1,)
-    level: float = 0.0
-
-
-def linear_paths(architecture: Architecture, reach: float) -> list[LinearPath] | None:
-    """Return a path for each of the encoder's layers, or None if PCA is out of reach.
-
-    No number will be larger than `reach`.
-    """
-    head, rank = architecture.head, min(architecture.n_features, *architecture.sizes)
-    *hidden, code = map(as_layer, architecture.activations)
-    ends = [code, as_layer(head.activation), architecture.loss.link]
-    is_linear = all(type(end) is Identity for end in ends)
-    if architecture.input_layers or head.tying is not None or not is_linear:
+def as_network(context: Context, theta: Array) -> Plan | None:
+    """Return a finished network that is a linear model, if the network can be one."""
+    usual, problem = context.architecture, context.problem
+    *plane, level = theta.reshape(usual.n_features + 1, -1)
+    sizes = [max(size, 2 * min(len(plane), len(level))) for size in small_sizes(usual)]
+    if not holds_plane(architecture := context.of_sizes(tuple(sizes))):
         return None
-    paths = []
-    for layer, width in zip(hidden, architecture.sizes, strict=False):
-        if type(layer) is Identity:
-            paths.append(LinearPath())
-        elif isinstance(layer, Activation) and is_rectifier(layer):
-            paired, raised = LinearPath((1, -1)), LinearPath(level=_STRAIGHT + reach)
-            paths.append(paired if width >= 2 * rank else raised)
-        else:
-            return None
-    return [*paths, LinearPath()]
-
-
-def is_rectifier(layer: Activation) -> bool:
-    """Tell whether σ(z) − σ(−z) = z, as for SiLU, softplus and the ramp."""
-    z = np.array([0.5, 3.0, _STRAIGHT])
-    return np.allclose(layer.function(z) - layer.function(-z), z, rtol=1e-12)
-
-
-def at_pca(
-    architecture: Architecture, paths: list[LinearPath], rows: Problem, drawn: Array
-) -> Array:
-    """Return θ that computes the rows' PCA. Spare units keep the inputs `drawn`.
-
-    Nothing reads a spare unit, so it waits, without effect, for training to use it.
-    """
-    pca = Principal.of(rows, min(architecture.sizes))
-    theta, before = drawn.astype(float), pca.directions.T
-    arrays = architecture.dense(architecture.layout.split(theta))
-    for (matrix, _), path in zip(arrays, paths, strict=False):
-        after = np.kron(path.signs, np.eye(len(before)))
-        block = before.T @ after
-        matrix[:, : None if path is paths[-1] else block.shape[1]] = 0
-        matrix[: len(block), : block.shape[1]] = block
-        before = after
-    # Each bias brings the mean row to its layer's level, and at last to itself.
-    levels = iter([path.level for path in [*paths, *paths[-2::-1]]] + [pca.mean])
-    network, x = architecture.trained, pca.mean[None]
-    for layer, parameters in zip(network.layers, network.unpack(theta), strict=True):
-        if parameters:
-            parameters[-1][:] += next(levels) - layer.value(parameters, x)[0]
-        x = layer.value(parameters, x)
-    return theta.astype(drawn.dtype)
-
-
-def from_pca(plan: Plan, request: Request) -> Plan:
-    """Return the plan of a new autoencoder, which starts at PCA or at better.
-
-    Tangent terms ask for another thing than PCA gives, so they leave the plan as it is.
-    """
-    problem, settings, drawn = plan.problem, plan.settings, plan.start.theta
-    architecture = settings.architecture
-    reach = max(np.linalg.norm(b.y, axis=1).max() for b in problem.stored_chunks())
-    paths = linear_paths(architecture, 4 * float(reach))
-    is_fixed = request.is_partial or not settings.solver.is_adaptive
-    if paths is None or problem.terms or is_fixed:
-        return plan
-    # Neither a unit far up its ramp nor an unused unit of the code would learn a bend.
-    code, d = architecture.sizes[-1], architecture.n_features
-    can_bend = code < min(d, len(problem)) and not any(path.level for path in paths)
-    is_set = request.rate or request.schedule or request.alpha is not None
-    is_open = settings.solver.takes_batches and not is_set
-    if not (can_bend or is_open):
-        return plan
-    pca = at_pca(architecture, paths, problem, drawn)
-    distances = _row_errors(problem, settings, None)
-    variance = distances.mean()
-    residual = math.sqrt(_row_errors(problem, settings, pca).mean() / (variance or 1))
-    settings = _for_residual(settings, request, residual)
-    plan = plan._replace(settings=settings, start=State(pca))
-    if not is_open:
-        return plan
-    if len(problem) >= _FEWEST_ROWS and residual > 100 * np.finfo(pca.dtype).eps:
-        held = _held_out(distances, settings.seed)
-        if (groups := problem.groups) is not None:
-            held = _with_relatives(held, groups)
-        kept = problem.subset(without(problem, held))
-        linear = at_pca(architecture, paths, kept, drawn)
-        # Where PCA leaves much, a random start ends lower.
-        is_near = can_bend and residual < _USUAL_RESIDUAL
-        flat = _Coder(problem, settings, State(linear), is_trained=True)
-        bent = _Coder(problem, settings, State(linear if is_near else drawn))
-        comparison = FoldComparison([held], lambda _, errors, rows: errors)
-        if comparison.beats(bent, flat, _MARGIN):
-            epochs = request.max_iter or math.ceil(settings.max_iter / 2)
-            settings = settings.but(max_iter=epochs)
-            return plan._replace(settings=settings, start=bent.state)
-    # All steps together move no unit by over a thousandth of the residual.
-    settings = settings.but(max_iter=request.max_iter or 1)
-    steps = settings.max_iter * math.ceil(len(problem) / settings.batch_size)
-    lever = 1 + max(path.level for path in paths)
-    fading = 1e3 * settings.rate * steps * lever / max(residual, 1e-15)
-    return plan._replace(settings=settings.but(fading=max(fading, 1)))
+    run = context.settings(context.solver, architecture)
+    run = run.but(is_finished=True, has_free_intercept=True)
+    drawn = first_state(problem, run).theta
+    return Plan(
+        problem, run, State(at_plane(architecture, np.array(plane), level, drawn))
+    )
 
 
 @dataclass(eq=False)
-class _Coder:
-    """A candidate for the one fold, whose prediction is each row's squared error."""
+class Ridge(Learner):
+    """Ridge regression, whose penalty is chosen by leave-one-out."""
 
-    problem: Problem
-    settings: Settings
-    state: State
-    is_trained: bool = False
+    description = "ridge regression"
 
-    def predict(self, held: Array) -> Array:
-        if not self.is_trained:
-            rows = self.problem.subset(without(self.problem, held))
-            self.state = train(rows, self.settings, self.state).state
-        return _row_errors(self.problem.subset(held), self.settings, self.state.theta)
+    @property
+    def cost(self) -> float:
+        rows = self.context.rows
+        sides = min(len(rows), _MOST_EQUATIONS), rows.source.X.shape[1]
+        return 20 * math.prod(sides) * min(sides)
 
+    def fitted(self, kept: Array) -> Model:
+        rows, flat = self.context.rows, self.context.architecture
+        kept = kept[:: math.ceil(rows.has_value[kept].sum() / _MOST_EQUATIONS)]
+        flat = replace(flat, sizes=(), activations=(), shape=None, input_layers=())
+        return Model(flat, _ridge(rows.subset(kept)))
 
-def _held_out(distances: Array, seed: int) -> Array:
-    """Return the rows to hold out, which include the farthest but for outliers.
-
-    New rows will lie beyond the old ones, where one miss can undo all other gains. An
-    outlier's error would drown all the others, and no model should get it right.
-    """
-    n, order = len(distances), np.argsort(-distances)
-    count = min(math.ceil(_SHARE * n), _MOST_HELD)
-    n_far = math.ceil(_FAR_SHARE * count)
-    ranked = distances[order[: n_far + 1]]
-    first = np.flatnonzero(np.append(True, ranked[:-1] > _ISOLATED * ranked[1:]))[-1]
-    keys = np.random.default_rng(seed).random(n)
-    keys[order[:first]], keys[order[first : first + n_far]] = 2, -1
-    return np.sort(np.argsort(keys)[:count])
+    def plan(self) -> Plan | None:
+        rows = np.arange(len(self.context.rows))
+        return as_network(self.context, self.fitted(rows).theta)
 
 
-def _with_relatives(held: Array, groups: Array) -> Array:
-    """Return whole groups of about as many rows: those that hold most of these."""
-    sizes = np.bincount(groups)
-    order = np.argsort(-np.bincount(groups[held], minlength=len(sizes)) / sizes.clip(1))
-    order = order[sizes[order] > 0][:-1]
-    count = np.searchsorted(sizes[order].cumsum(), len(held)) + 1
-    return np.flatnonzero(np.isin(groups, order[:count]))
+@dataclass(eq=False)
+class LinearTraining(Training):
+    """A network with no hidden layer, for the losses that have no closed form."""
+
+    def plan(self) -> Plan | None:
+        rows = self.context.problem.of_source(self.source)
+        return as_network(self.context, train(rows, self.settings).state.theta)
 
 
-def _for_residual(settings: Settings, request: Request, residual: float) -> Settings:
-    """Keep the steps and the decay small beside what PCA leaves unexplained."""
-    if request.alpha is None:
-        shrinking = min(residual / _USUAL_RESIDUAL, 1) ** 2
-        settings = settings.but(alpha=settings.alpha * shrinking)
-    rate = min(settings.rate, max(_USUAL_RESIDUAL * residual, _LEAST_RATE))
-    return settings.but(rate=request.rate or rate)
+def linear_model(context: Context) -> list[Learner]:
+    """Return the baseline, unless the user has settled how the network is to train."""
+    request, usual, source = context.request, context.architecture, context.rows.source
+    if not request.is_open or usual.input_layers or source.is_invariant:
+        return []
+    is_plain = usual.head.is_normal and usual.head.activation == "identity"
+    if is_plain and not source.is_sparse:
+        return [Ridge(context, family="linear", is_baseline=True)]
+    flat = replace(usual, sizes=(), activations=())
+    from .._training._solvers import ADAM
 
-
-def _row_errors(rows: Problem, settings: Settings, theta: Array | None) -> Array:
-    """Return each row's weighted squared error. With no θ, that of the mean row."""
-    network, errors = settings.architecture.trained, []
-    if theta is None:
-        mean = sum(batch.y.sum(axis=0) for batch in rows.stored_chunks()) / len(rows)
-    for x, y, weights, _ in chunks_of(rows, settings)():
-        guess = mean if theta is None else network.value(network.unpack(theta), x)
-        squares = np.square(guess - y, dtype=float)
-        errors.append((squares if weights is None else weights * squares).sum(axis=1))
-    return np.concatenate(errors)
+    run = at_decay(
+        context, context.settings(SOAP if K("LINSOAP", 1) else ADAM, flat), 2.0
+    )
+    run = run.but(rate=3e-2, batch_size=min(max(run.batch_size, 64), len(context.rows)))
+    return [LinearTraining(context, run, source, family="linear", is_baseline=True)]

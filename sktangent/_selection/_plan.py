@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._data._problem import Problem
+from .._data._source import Term
+from .._training._objective import outputs_at
 from .._training._settings import Settings
 from .._training._state import State
-from ._ensemble import Ensemble
-from ._request import Earlier, Request
+
+
+class Teacher(NamedTuple):
+    """A blend's outputs at synthetic `rows`, and the λ of its best network."""
+
+    rows: Problem
+    alpha: float
 
 
 class Plan(NamedTuple):
-    """The arguments of `train`.
+    """The arguments of `train`, and the `trials` that led to them.
 
     If there is a `teacher`, the network trains on that in place of the `problem`.
     """
@@ -22,29 +29,24 @@ class Plan(NamedTuple):
     problem: Problem
     settings: Settings
     start: State
-    validation: Problem | None
+    validation: Problem | None = None
     teacher: Teacher | None = None
+    trials: dict[str, Any] | None = None
 
-    def learning(
-        self,
-        ensemble: Ensemble,
-        request: Request,
-        earlier: Earlier | None,
-        rng: np.random.Generator,
-    ) -> Plan:
-        """Return the plan that distils an ensemble."""
-        rows, settings, start = ensemble.distilled(self.problem, self.settings, rng)
-        return Plan(
-            self.problem,
-            request.limited(settings),
-            self.start if earlier else start,
-            None,
-            Teacher(rows, ensemble.network.settings.alpha),
+    def concluded(self, state: State) -> State:
+        """Return a run's end, with a Poisson loss's free intercept at its minimum.
+
+        There the predictions add up to the total of y, which steps only come near.
+        """
+        problem, settings = self.problem, self.settings
+        state = state._replace(
+            theta=state.theta.astype(problem.source.dtype, copy=False)
         )
-
-
-class Teacher(NamedTuple):
-    """An ensemble's outputs at synthetic `rows`, and the λ of its best network."""
-
-    rows: Problem
-    alpha: float
+        is_free = settings.has_free_intercept and Term.TARGETS not in problem.terms
+        if not (is_free and settings.architecture.head.loss == "poisson"):
+            return state
+        weights, theta = problem.value_weights, state.theta.copy()
+        means = np.exp(outputs_at(settings.architecture, theta, problem))
+        ratios = weights @ problem.source.targets(problem.index) / (weights @ means)
+        theta[-len(ratios) :] += np.log(np.where(ratios > 0, ratios, 1))
+        return state._replace(theta=theta)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._data._problem import Balance
+from .._data._problem import Balance, Problem
+from .._data._source import Term
 from .._training._settings import Settings
 from .._training._solvers import Solver
 from .._training._state import State
@@ -44,6 +45,30 @@ class Request:
     def effort(self) -> float:
         """The share of their usual length that `max_iter` leaves to other runs."""
         return min((self.max_iter or _FULL_EFFORT) / _FULL_EFFORT, 1.0)
+
+    @property
+    def names_batches(self) -> bool:
+        """Whether it describes a run in batches, beyond the size of a step."""
+        return bool(self.schedule or self.batch_size or (self.rate and self.max_iter))
+
+    @property
+    def may_end_in_full_batch(self) -> bool:
+        """Whether Gauss–Newton may finish. A stop is meant for many cheap steps."""
+        return not (self.solver or self.names_batches or self.held_out or self.patience)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the network may come of another run than its own, as of a blend."""
+        return self.may_end_in_full_batch and self.alpha is None and self.tol is None
+
+    def has_choice(self, problem: Problem) -> bool:
+        """Tell whether λ, or a μ that has something to weigh, is left to choose."""
+        has_pairs = Term.TARGETS in problem.terms or problem.source.is_invariant
+        return self.alpha is None or (self.mu is None and has_pairs)
+
+    def is_settled(self, problem: Problem) -> bool:
+        """Tell whether the objective and the solver are both given."""
+        return not (self.has_choice(problem) or self.may_end_in_full_batch)
 
     def limited(self, settings: Settings) -> Settings:
         """Return a run that has a length of its own, cut to `max_iter`."""

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from itertools import pairwise
 
 from .._data._neighbours import neighbour_distance
 from .._data._problem import Balance, Problem
 from .._data._source import Term
+from .._inference._budget import WHITENED_PARAMETERS
 from .._invariance import insists_on_steps
 from .._model._architecture import Architecture
-from .._model._heads import Head, Task
+from .._model._heads import Task
 from .._model._signs import n_kinds
 from .._training._objective import row_cost
 from .._training._settings import Settings
-from .._training._solvers import ADAM, GAUSS_NEWTON, LBFGS, Solver
+from .._training._solvers import ADAM, SOAP, Solver
 from ._request import Choices, Earlier, Request, first_of
-from ._weights import OWN_PARAMETERS, has_evidence
 
-# Past this many multiplications in one sweep over all rows, Adam gets further than
-# L-BFGS in the same time.
-LBFGS_SWEEP = 1.5e7
-_SMALL_WIDTH, _SHAPED_WIDTH = 20, 30
+_NEWTON_WIDTH, _SMALL_WIDTH, _SHAPED_WIDTH = 20, 32, 30
 # "auto" decays by this over the number of rows.
 _DECAY = 0.1
 # A stream repeats rows, so it is taken to have no more than so many, or than its
@@ -30,50 +25,47 @@ _DECAY = 0.1
 _FEW_ROWS = 50
 
 
-def default_architecture(
-    problem: Problem,
-    request: Request,
-    of_sizes: Callable[[tuple[int, ...]], Architecture],
-) -> Architecture:
-    """Return the network that suits the data and the solver."""
-    first = min(max(2 * problem.source.X.shape[1], _SMALL_WIDTH), 64)
-    small = of_sizes((first, *[_SMALL_WIDTH] * 3))
-    if small.shape:  # Its units have roles, so a layer needs more.
-        return of_sizes((_SHAPED_WIDTH * n_kinds(small.shape),) * 3)
-    if (request.solver or default_solver(problem, small, request)).has_curvature:
-        return small
-    if small.input_layers and small.head.task is Task.CLASSES:
-        return of_sizes((128,))  # The user's layers have made the features.
-    return of_sizes(_default_sizes(problem, small.head))
-
-
-def _default_sizes(problem: Problem, head: Head) -> tuple[int, ...]:
-    d, m = problem.source.X.shape[1], head.n_outputs
+def default_sizes(problem: Problem, like: Architecture) -> tuple[int, ...]:
+    """Return the usual hidden sizes of a network like this one."""
+    d, head = like.n_features, like.head
+    if like.shape:  # Its units have roles, so a layer needs more.
+        return (_SHAPED_WIDTH * n_kinds(like.shape),) * 3
     if head.task is Task.CLASSES:
-        return (64, 64) if d <= 32 else (128, 128)
+        # The user's layers have made the features.
+        return (128,) if like.input_layers else (64, 64) if d <= 32 else (128, 128)
     width = 32 if len(problem) <= 2000 else 64
-    return max(width, min(2 * d, 128)), width, max(width, min(2 * m, 128))
+    return max(width, min(2 * d, 128)), width, max(width, min(2 * head.n_outputs, 128))
 
 
-def default_solver(
-    problem: Problem, architecture: Architecture, request: Request
+def small_sizes(usual: Architecture) -> tuple[int, ...]:
+    """Return those for noisy data."""
+    width = min(max(_SMALL_WIDTH, 4 * usual.head.n_outputs), 4 * _SMALL_WIDTH)
+    return (width * (n_kinds(usual.shape) if usual.shape else 1),) * 2
+
+
+def newton_sizes(problem: Problem, usual: Architecture) -> tuple[int, ...]:
+    """Return those for Gauss–Newton. The first is as wide as its curvature allows."""
+    if usual.shape:
+        return usual.sizes
+    d, width = usual.n_features, _NEWTON_WIDTH
+    room = (
+        WHITENED_PARAMETERS
+        - (width + 1) * (3 * width + usual.head.n_outputs)
+        + width**2
+    )
+    return max(min(2 * d, 64, room // (d + 1 + width)), width), *[width] * 3
+
+
+def usual_solver(
+    like: Architecture, request: Request, earlier: Earlier | None
 ) -> Solver:
-    """Return the solver that suits the data and the network."""
-    head, k = architecture.head, problem.source.n_tangents
-    if any(map(insists_on_steps, problem.source.fields)):
-        return ADAM
-    # A stop on held-out rows is meant for many cheap steps.
-    is_plain = not (request.held_out or request.is_partial or request.patience)
-    is_small = architecture.layout.size <= OWN_PARAMETERS and len(problem) <= 2000
-    is_dense = architecture.is_smooth and not architecture.input_layers
-    if is_plain and is_small and is_dense and has_evidence(problem, architecture):
-        return GAUSS_NEWTON
-    widths = [architecture.n_features, *architecture.sizes, head.n_outputs]
-    n_weights = sum(a * b for a, b in pairwise(widths))
-    is_cheap = max(len(problem), 100) * n_weights * (1 + k) < LBFGS_SWEEP
-    # L-BFGS needs a smooth objective, and a ramp's tangent term jumps.
-    has_kinks = not architecture.loss.is_smooth or (k and not architecture.is_smooth)
-    return LBFGS if head.task is Task.VALUES and is_cheap and not has_kinks else ADAM
+    """Return the solver that is given, or an earlier fit's, or the one for batches."""
+    last = earlier and earlier.choices.solver
+    if request.is_partial:
+        return request.solver or (SOAP if last is SOAP else ADAM)
+    if last and not last.takes_batches and (request.rate or request.names_batches):
+        last = None
+    return request.solver or last or (SOAP if like.head.task is Task.VALUES else ADAM)
 
 
 def lbfgs_iterations(n_rows: int, cost: float) -> int:
@@ -88,8 +80,9 @@ def by_rule(
     """Return the settings that follow from the sizes of the data and the network."""
     n_rows, cost, source = len(problem), row_cost(problem, architecture), problem.source
     # Derivatives leave a network little room to overfit, so it pays to train for long.
-    is_surrogate = Term.TARGETS in problem.terms
-    is_lightly_decayed = is_surrogate or architecture.head.task is Task.RECONSTRUCTION
+    has_targets, task = Term.TARGETS in problem.terms, architecture.head.task
+    is_surrogate = has_targets or (solver is SOAP and task is Task.VALUES)
+    is_lightly_decayed = has_targets or task is Task.RECONSTRUCTION
     settings = Settings(
         architecture,
         solver,
@@ -131,24 +124,6 @@ def by_rule(
         max_iter=min(epochs, max(10, 40_000 // steps)),
         tol=1e-4,
         patience=max(10, math.ceil(200 / steps)),
-    )
-
-
-def with_solver(
-    problem: Problem, settings: Settings, solver: Solver, request: Request
-) -> Settings:
-    """Return the run of another solver on the same terms, with the rule's λ."""
-    rule = by_rule(problem, settings.architecture, solver, request)
-    return settings.but(
-        solver=solver,
-        alpha=_DECAY / problem.n_values,
-        balance=settings.balance._replace(decay=None),
-        max_iter=math.ceil(request.effort * rule.max_iter),
-        rate=rule.rate,
-        schedule="cosine",
-        batch_size=rule.batch_size,
-        tol=None if solver.takes_batches else rule.tol,
-        patience=rule.patience,
     )
 
 

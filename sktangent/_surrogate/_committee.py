@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -13,7 +13,7 @@ from .._inference._breaks import Breaks
 from .._inference._functionals import Functional, split
 from .._inference._observations import Observations
 from .._inference._posterior import MeanNetwork, Posterior
-from .._selection._comparison import FoldComparison
+from .._selection._paired import blend_weights
 from ..engine._layer import Array
 from ._calibration import Calibration
 from ._corrected import CorrectedMember
@@ -31,24 +31,12 @@ _FEWEST_TO_DECIDE, _MARGIN = (8, 50), 1.5
 _OVERRULED = 0.8
 
 
-class _Errors(NamedTuple):
-    """A candidate whose held-out errors are known."""
-
-    position: int
-    table: Array
-
-    def __hash__(self) -> int:
-        return self.position
-
-    def predict(self, held: Array) -> Array:
-        return self.table
-
-
 def weights_of(
     members: Sequence[Member],
     evidence: Array,
     held: Sequence[HeldOut],
     seen: Observations,
+    are_related: bool,
 ) -> Array:
     """Return the weights: the evidence proposes them, and the unseen values decide.
 
@@ -71,7 +59,11 @@ def weights_of(
     shares = seen.weights[held[0].rows]
     n_tested = split(shares).values.any(axis=1).sum()
     if n_tested >= _FEWEST_TO_DECIDE[bool(of_values < 0.7)]:
-        picks = _picks([HeldOut.mixed(held, weights), *held], shares, _MARGIN)
+        picks = _picks(
+            [HeldOut.mixed(held, weights), *held],
+            shares,
+            0.0 if are_related else _MARGIN,
+        )
         if picks[0] < _OVERRULED:
             weights = picks[0] * weights + picks[1:]
     return _pruned(weights)
@@ -93,11 +85,8 @@ def _picks(held: Sequence[HeldOut], shares: Array, margin: float) -> Array:
     errors = [split(some.errors).values * np.sqrt(shares) for some in held]
     # Each output counts alike, however well it is fitted.
     unit = np.sqrt((np.array(errors) ** 2).mean(axis=1).min(axis=0)) + 1e-12
-    comparison = FoldComparison(
-        [np.flatnonzero(is_tested)], lambda _, e, rows: (e**2).mean(axis=1)
-    )
-    tables = [_Errors(i, (e / unit)[is_tested]) for i, e in enumerate(errors)]
-    return comparison.blend(tables, margin)
+    tables, alike = [(e / unit)[is_tested] for e in errors], np.ones(is_tested.sum())
+    return blend_weights(tables, lambda e: (e**2).mean(axis=1), alike, margin=margin)
 
 
 def _pruned(weights: Array) -> Array:

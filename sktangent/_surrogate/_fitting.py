@@ -23,7 +23,7 @@ from ..engine._layer import Array
 from ._calibration import Calibration
 from ._committee import Committee, weights_of
 from ._designs import SurrogateOptions
-from ._held_out import HeldOut
+from ._held_out import HeldOut, groups_of
 from ._input import counts_of, in_logarithms, scaled_problem
 from ._members import Member
 from ._predictor import Predictor
@@ -99,13 +99,19 @@ def cold_fit(raw: Data, scope: Scope, options: SurrogateOptions, is_raw: Any) ->
     jumping = Breaks.of(observations).jumping()
     screening = screening.across_jumps(np.append(jumping, off_plateau(observations)))
     race = Race(observations, screening, options)
-    entrants = race.run(problem.groups)
+    entrants = race.run(groups := groups_of(problem))
     seen, scaling = race.weighted, problem.source.scaling
     folds = [entrant.held for entrant in entrants]
     members = race.sharing([entrant.member for entrant in entrants])
     with one_scipy_thread():
         evidence = np.array([entrant.evidence for entrant in entrants])
-        weights = weights_of(members, evidence, folds, seen)
+        weights = weights_of(
+            members,
+            evidence,
+            folds,
+            seen,
+            len(np.unique(groups)) <= problem.places().max(),
+        )
     members = [m for m, weight in zip(members, weights, strict=True) if weight]
     held, weights = HeldOut.mixed(folds, weights), weights[weights > 0]
     committee = Committee(members, weights, Calibration.plain(seen))

@@ -9,6 +9,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from .._data._gross import is_plateau
+from .._data._problem import Problem
+from .._data._splitter import Splitter, with_groups
 from .._inference._budget import FOLD_ROWS, FOLD_SIZE
 from .._inference._functionals import split
 from .._inference._observations import Observations
@@ -18,41 +20,32 @@ from ..engine._layer import Array
 _SHARE = 0.15
 
 
-def numbered(x: Array, groups: Array | None) -> Array:
-    """Return the number of each row's group. Without any, runs at one x are one."""
-    keys = x if groups is None else groups
-    return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+def groups_of(problem: Problem) -> Array:
+    """Return a label for each run's group. Without any, runs at one x are one."""
+    groups = with_groups(problem).groups
+    return problem.places() if groups is None else groups
 
 
-def folds_of(
-    observations: Observations, seed: int, groups: Array | None = None
-) -> list[Array]:
-    """Deal two folds. Without them, each output still has a value.
+def two_folds(observations: Observations, seed: int, groups: Array) -> list[Array]:
+    """Return two small folds, which are empty if the rows are too few.
 
-    A group stays together. A fold is empty if the rows are too few.
+    Without them, each output still has a value.
     """
-    has_value, groups = observations.has_value, numbered(observations.x, groups)
-    n_groups = groups.max() + 1
+    has_value, rng = observations.has_value, np.random.default_rng(seed)
     # A row goes with the scarcest output that it has, as of an expensive simulator.
     scarcity = np.where(has_value, has_value.sum(axis=0), np.inf).min(axis=1)
-    strata = np.full(n_groups, np.inf)
-    np.minimum.at(strata, groups, scarcity)
+    classes = np.unique(scarcity, return_inverse=True)[1]
+    is_used, kept = observations.weights.any(axis=(1, 2)), []
     for y, known in zip(observations.values.T, has_value.T, strict=True):
         # A first stage without the one run that shows anything would learn a constant.
         *_, second, first = np.sort(
             np.r_[0, 0, far := np.abs(y - np.median(y[known])) * known]
         )
         if known.sum() > 5 and (first > 3 * second or is_plateau(y[known])):
-            strata[groups[far.argmax()]] = np.nan
+            kept.append(groups[far.argmax()])
     most = np.clip(FOLD_SIZE * observations.n_rows // observations.size, *FOLD_ROWS)
-    places, rng = np.full(n_groups, -1), np.random.default_rng(seed)
-    for stratum in np.unique(strata[~np.isnan(strata)]):
-        some = rng.permutation(np.flatnonzero(strata == stratum))
-        size = min(max(round(_SHARE * len(some)), 1), most)
-        dealt = np.arange(2).repeat(size) if len(some) > 3 else [1] * (len(some) > 1)
-        places[some[: len(dealt)]] = dealt
-    is_used = observations.weights.any(axis=(1, 2))
-    return [np.flatnonzero((places[groups] == fold) & is_used) for fold in range(2)]
+    labels = np.where(is_used & ~np.isin(groups, kept), groups, -1)
+    return Splitter(labels, classes).holdouts(_SHARE, rng, 2, most)
 
 
 class HeldOut(NamedTuple):

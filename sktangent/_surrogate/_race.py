@@ -25,7 +25,7 @@ from ..engine._layer import Array
 from ._committee import TEMPER
 from ._designs import PLANE, SurrogateOptions, designs_for
 from ._entrants import Entrant, advanced
-from ._held_out import HeldOut, folds_of
+from ._held_out import HeldOut, two_folds
 from ._members import Design, Member, ProcessDesign
 from ._swings import bounded
 
@@ -215,9 +215,9 @@ class Race:
             for new, old in zip(found, entrants, strict=True)
         ]
 
-    def run(self, groups: Array | None) -> list[Entrant]:
+    def run(self, groups: Array) -> list[Entrant]:
         """Return the entrants that have reached the end, trained on all rows."""
-        a, b = folds_of(self.observations, self.options.seed, groups)
+        a, b = two_folds(self.observations, self.options.seed, groups)
         entrants, rows = self._first(self._without(a, b), a)
         if not entrants:
             raise ValueError(NONE_FITTED)

@@ -52,6 +52,14 @@ def row_cost(problem: Problem, architecture: Architecture) -> int:
     return architecture.trained.n_parameters * (1 + problem.source.n_tangents)
 
 
+def outputs_at(architecture: Architecture, theta: Array, rows: Problem) -> Array:
+    """Return what the loss gets at some rows: logits, or scaled values."""
+    network = architecture.trained
+    parameters = network.unpack(theta)
+    found = [network.value(parameters, batch.x) for batch in rows.stored_chunks()]
+    return np.concatenate(found).astype(float)
+
+
 def evaluate(
     objective: Objective, chunks: Iterable[Batch], n_rows: int
 ) -> tuple[list[float], Array]:

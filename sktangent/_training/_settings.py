@@ -18,7 +18,7 @@ class Settings:
     the steps of earlier runs. `is_fisher` picks the norm of an invariance. If it
     `has_free_intercept`, λ spares the output's bias. If it `fits_logits`, the targets
     are what the loss would get, and the error is squared. `is_gentle` asks for the
-    start of a full-batch solver.
+    start of a full-batch solver. If it `is_finished`, the start is only measured.
     """
 
     architecture: Architecture
@@ -33,6 +33,7 @@ class Settings:
     is_fisher: bool = False
     fits_logits: bool = False
     is_gentle: bool = False
+    is_finished: bool = False
     balance: Balance = field(default_factory=Balance)
     rate: float = 1e-3
     schedule: str = "cosine"

@@ -79,7 +79,7 @@ class SOAP(Optimizer):
             self.bases[:], self.grams[:] = state.bases, state.grams
             moments = AdamState(state.first, state.second, state.n_steps)
         self.adam = Adam(Variables(self.move, gradient), settings, moments)
-        ends = np.cumsum(np.square(sizes, dtype=int))
+        ends = np.cumsum([n * n for n in sizes], dtype=int)
         squares = zip(
             *(np.split(a, ends) for a in (self.bases, self.grams)), strict=True
         )

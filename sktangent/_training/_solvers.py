@@ -14,8 +14,7 @@ class Solver(NamedTuple):
     One that `takes_batches` steps on a few rows at a time. If it `is_adaptive`, the
     defaults may shape its run; if not, it is the paper's algorithm and runs as stated.
     One that `has_curvature` gives the evidence, and a λ for each parameter. One that
-    `keeps_length` runs as long in a warm start. `misfit` is where it stops, in units
-    of an output's deviation.
+    `keeps_length` runs as long in a warm start.
     """
 
     name: str
@@ -24,14 +23,13 @@ class Solver(NamedTuple):
     is_adaptive: bool = True
     has_curvature: bool = False
     keeps_length: bool = False
-    misfit: float = 0.0
     most_parameters: float = math.inf
 
 
 SGD = Solver("sgd", SGDState, takes_batches=True, is_adaptive=False)
-ADAM = Solver("adam", AdamState, takes_batches=True, misfit=1e-2)
-SOAP = Solver("soap", SOAPState, takes_batches=True, misfit=3e-3)
-LBFGS = Solver("lbfgs", LBFGSState, keeps_length=True, misfit=1e-4)
+ADAM = Solver("adam", AdamState, takes_batches=True)
+SOAP = Solver("soap", SOAPState, takes_batches=True)
+LBFGS = Solver("lbfgs", LBFGSState, keeps_length=True)
 # The curvature's side is the number of parameters, and its factor costs the cube.
 GAUSS_NEWTON = Solver(
     "gauss-newton", GaussNewtonState, has_curvature=True, most_parameters=10_000

@@ -10,6 +10,7 @@ from .._data._problem import Problem
 from .._model._heads import Task
 from .._utils._memory import check_fits
 from ..engine._layer import Array
+from ..engine._objective import Objective
 from ._descent import descend
 from ._gauss_newton import gauss_newton
 from ._lbfgs import LBFGS_MEMORY, lbfgs
@@ -66,6 +67,7 @@ def train(
     objective = objective_for(problem, settings, theta)
     monitor = Monitor(problem, settings, theta, validation, watch)
     run = descend if settings.solver.takes_batches else _RUNS[settings.solver]
+    run = _measure if settings.is_finished else run
     with np.errstate(over="ignore", invalid="ignore"):
         try:
             state = run(problem, settings, start, objective, monitor)
@@ -81,6 +83,19 @@ def train(
         monitor.is_stopped,
         monitor.failure,
     )
+
+
+def _measure(
+    problem: Problem,
+    settings: Settings,
+    start: State,
+    objective: Objective,
+    monitor: Monitor,
+) -> State:
+    """Record the objective as one iteration, and take no step."""
+    monitor.report(evaluate(objective, chunks_of(problem, settings)(), len(problem))[0])
+    monitor.is_stopped = True
+    return start
 
 
 def first_state(problem: Problem, settings: Settings) -> State:

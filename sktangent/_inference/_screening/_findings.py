@@ -24,7 +24,9 @@ from ._screen import Scope, Screening, screen
 class Findings(NamedTuple):
     """`wild` lists entries in the user's rows, and `doubted` (direction, output).
 
-    A classifier's `temperature` is None if no rows were held out to measure it.
+    A classifier's `temperature` is None if no rows were held out to measure it. Unseen
+    rows may show that the derivatives do harm (`is_refuted`), or that no model beats a
+    constant (`is_constant`).
     """
 
     wild: Sequence[Entry] = ()
@@ -32,6 +34,8 @@ class Findings(NamedTuple):
     is_jacobian: bool = True
     temperature: float | None = None
     is_dropped: bool = True
+    is_refuted: bool = False
+    is_constant: bool = False
 
     @property
     def rows(self) -> Array:
@@ -72,8 +76,20 @@ class Findings(NamedTuple):
                 f"The values contradict {channels}, so the fit gives that little "
                 "weight. Look for a wrong sign or unit."
             )
-        if self.doubted or any(entry.direction is not None for entry in self.wild):
+        if self.is_refuted:
+            parts.append(
+                "Held-out values are predicted better without the derivatives, so the "
+                "fit leaves them out, and mu_ is 0. Look for a wrong sign or unit."
+            )
+        has_slopes = any(entry.direction is not None for entry in self.wild)
+        if self.doubted or self.is_refuted or has_slopes:
             parts.append("check_derivatives(X, y, tangents) tests whole columns.")
+        if self.is_constant:
+            parts.append(
+                "No row helps to predict another, so the model is nearly a constant. If "
+                "these rows are all that it will meet, give a small alpha, such as "
+                "1e-5, which fits them."
+            )
         return " ".join(parts) or None
 
 
@@ -158,8 +174,7 @@ def _contradicted(problem: Problem) -> list[tuple[int, int]]:
 def _without_failed(problem: Problem, findings: Findings) -> Problem:
     """Return the rows that have something left to tell. The others may lie far out."""
     source = problem.source
-    is_invariant = Term.INVARIANCE in problem.terms or source.movers
-    if not findings.set_aside or is_invariant:
+    if not findings.set_aside or source.is_invariant:
         return problem
     assert source.Y is not None
     pairs = source.tangents[0]._pairs if source.tangents else None

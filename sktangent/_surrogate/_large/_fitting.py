@@ -24,6 +24,7 @@ from .._calibration import Calibration
 from .._committee import Committee
 from .._designs import SurrogateOptions, check_network_size
 from .._fitting import Fit, in_raw_units, raw_noises
+from .._held_out import groups_of
 from .._input import counts_of, in_logarithms, scaled_problem
 from .._members import NetworkDesign, ProcessDesign
 from .._predictor import Predictor
@@ -32,7 +33,7 @@ from ._bars import Weighed, untested, weighed
 from ._members import StackedMember
 from ._outliers import failed_runs, lone_cells, wild_runs
 from ._recipes import NARROW, Recipe, ReducedRecipe, WideRecipe
-from ._search import CrossValidation, finalists, fitted, folds_of
+from ._search import CrossValidation, finalists, fitted, folds_for
 
 # Up to so many outputs, each gets a metric and a committee of its own.
 _SEPARATE = 8
@@ -68,10 +69,10 @@ def _part(
     outliers: str,
     options: SurrogateOptions,
     recipes: list[Recipe],
-    related: Array | None,
+    related: Array,
 ) -> _Part:
     """Fit a table. Without `recipes` of an earlier fit, they are searched for."""
-    folds = folds_of(table, options.seed, related)
+    folds = folds_for(table, options.seed, related)
     wild = np.zeros((table.n_rows, 2), bool)
     test = CrossValidation(_sample(table.filled()), folds, options, False)
     # A second round finds what the first round's runs have hidden.
@@ -84,7 +85,7 @@ def _part(
             break
         kinds = np.arange(table.weights.shape[1]).clip(max=1)
         table = table.without(wild[:, kinds])
-        folds = folds_of(table, options.seed, related)
+        folds = folds_for(table, options.seed, related)
         test = CrossValidation(_sample(table), folds, options, False)
     recipes = (recipes or finalists(test)) if folds else [WideRecipe()]
     task, test = delayed(fitted), CrossValidation(table, folds, options, True)
@@ -165,7 +166,7 @@ def large_fit(
     problem = scaled_problem(data, False, None)
     table = RunTable.of(saturated(problem))
     index, scaling = problem.index, problem.source.scaling
-    parts, wild, related = [], [], problem.groups
+    parts, wild, related = [], [], groups_of(problem)
     for i, outputs in enumerate(groups):
         own = table.of_outputs(outputs).without(failed[index, i] & drops)
         recipes = [*map(_restored, earlier[i])] if earlier else []

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
+from ..._data._splitter import Splitter
 from ..._estimator._watching import progress_bar
 from ..._inference import _budget
 from ..._inference._functionals import split
@@ -19,7 +20,7 @@ from ..._inference._run_table import RunTable
 from ..._utils._threads import one_scipy_thread
 from ...engine._layer import Array
 from .._designs import SurrogateOptions
-from .._held_out import HeldOut, numbered
+from .._held_out import HeldOut
 from ._members import ReducedMember
 from ._recipes import (
     NARROW,
@@ -51,16 +52,14 @@ _VALUES: dict[str, Sequence[Any]] = {
 _ORDER = ["unit", "output_warp", *_VALUES, "output_warp", "noise", "factor", "plane"]
 
 
-def folds_of(table: RunTable, seed: int, groups: Array | None) -> list[Array]:
-    """Deal the rows out. A group stays together, and a fold leaves two values."""
-    groups = numbered(table.x, groups)
-    order = np.random.default_rng(seed).permutation(groups.max() + 1)
-    # The rows with values come first, so that they spread over the folds.
-    order = order[np.argsort(~np.isin(order, groups[table.has_value]), kind="stable")]
-    order = order[np.isin(order, groups[table.weights.any(axis=1)])][:_MOST_HELD]
-    count = _N_FOLDS if len(groups) < 2 * _MOST_HELD else 2
-    folds = [np.flatnonzero(np.isin(groups, order[i::count])) for i in range(count)]
-    return [f for f in folds if len(f) and np.delete(table.has_value, f).sum() > 1]
+def folds_for(table: RunTable, seed: int, groups: Array) -> list[Array]:
+    """Return a few folds, each of which leaves two values."""
+    labels = np.where(table.weights.any(axis=1), groups, -1)
+    n_used = _N_FOLDS if len(groups) < 2 * _MOST_HELD else 2
+    count = max(n_used, math.ceil(n_used * len(np.unique(labels)) / _MOST_HELD))
+    splitter = Splitter(labels, 1 * ~table.has_value)
+    folds = splitter.folds(count, np.random.default_rng(seed), n_used)
+    return [fold for fold in folds if np.delete(table.has_value, fold).sum() > 1]
 
 
 def fitted(recipe: Recipe, table: RunTable, seed: int) -> ReducedMember | None:

@@ -1,0 +1,99 @@
+"""The one way to hold rows out."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine._layer import Array
+from ._problem import Problem
+from ._related import related_rows
+
+
+def with_groups(problem: Problem) -> Problem:
+    """Return the rows with the user's groups, or else with any that they show."""
+    source, index = problem.source, problem.index
+    if source.groups is not None:
+        return problem
+    found = related_rows(
+        lambda rows: source.values(index[rows])[0], len(index), source.X.shape[1]
+    )
+    if found is None:
+        return problem
+    groups = np.zeros(source.X.shape[0], int)
+    groups[index] = found
+    return problem.of_source(source.grouped(groups))
+
+
+class Splitter(NamedTuple):
+    """Rows that share a label in `groups` are held out together, and −1 never.
+
+    Each part gets its share of each of the `classes`, and of each range of the
+    `levels`. A class that lies in one group stays in training.
+    """
+
+    groups: Array
+    classes: Array
+    levels: Array | None = None
+
+    @classmethod
+    def of(cls, problem: Problem) -> Splitter:
+        """Split the rows that have a value. Without groups, copies stay together."""
+        source, groups = problem.source, problem.groups
+        groups = problem.copies() if groups is None else groups
+        groups = np.where(problem.has_value, groups, -1)
+        if source.strata is not None:
+            return cls(groups, source.strata[problem.index])
+        levels = None if source.Y is None else source.Y[problem.index, 0]
+        return cls(groups, np.zeros(len(groups), int), levels)
+
+    def _order(self, block: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return the groups that may be held out, and their classes, in sorted order.
+
+        It is random within a class, or within each `block` of like levels.
+        """
+        rows = np.flatnonzero(self.groups >= 0)
+        pairs = np.unique(np.c_[self.classes[rows], self.groups[rows]], axis=0)
+        is_needed = np.bincount(pairs[:, 0])[pairs[:, 0]] == 1
+        rows = rows[~np.isin(self.groups[rows], pairs[is_needed, 1])]
+        rows = rng.permutation(rows[np.unique(self.groups[rows], return_index=True)[1]])
+        ranks = np.zeros(len(rows), int)
+        if self.levels is not None:
+            ranks = self.levels[rows].argsort(kind="stable").argsort() // block
+        rows = rows[np.lexsort([ranks, self.classes[rows]])]
+        return self.groups[rows], self.classes[rows]
+
+    def folds(
+        self, count: int, rng: np.random.Generator, n_used: int | None = None
+    ) -> list[Array]:
+        """Deal the groups out to so many folds, and return the rows of the first."""
+        order, _ = self._order(count, rng)
+        dealt = [order[start::count] for start in range(min(count, len(order)))]
+        return [np.flatnonzero(np.isin(self.groups, some)) for some in dealt[:n_used]]
+
+    def holdouts(
+        self,
+        share: float,
+        rng: np.random.Generator,
+        count: int = 1,
+        most_rows: float = math.inf,
+    ) -> list[Array]:
+        """Return so many parts, each with about this share of each class.
+
+        A class too small for them all is in the last part alone.
+        """
+        order, classes = self._order(math.ceil(1 / share), rng)
+        rows_per_group = np.isin(self.groups, order).sum() / max(len(order), 1)
+        parts = [[order[:0]] for _ in range(count)]
+        for some in np.split(order, np.flatnonzero(np.diff(classes)) + 1):
+            size = max(
+                round(min(share * len(some), most_rows / max(rows_per_group, 1))), 1
+            )
+            n_parts = count if len(some) >= 2 * count else 1
+            total = min(n_parts * size, len(some) - 1)
+            held = some[np.arange(total) * len(some) // max(total, 1)]
+            for i in range(n_parts):
+                parts[-1 - i].append(held[i::n_parts])
+        return [np.flatnonzero(np.isin(self.groups, np.concatenate(p))) for p in parts]

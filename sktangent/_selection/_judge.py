@@ -1,0 +1,98 @@
+"""Score a network's outputs at the rows that were held out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._data._problem import Problem
+from .._data._scaling import WEIGHT_RANGE
+from .._data._source import Term
+from .._model._architecture import Architecture
+from .._model._heads import Task
+from ..engine._layer import Array
+from ._calibration import HeldOutLogits
+from ._context import Learner
+from ._halving import Trials
+from ._networks import Training
+
+# How far from 0 log T may well be, and how far if Fisher's norm keeps the logits small.
+_SPREAD, _FISHER_SPREAD = 0.5, 1.5
+# So many held-out rows are enough for a temperature.
+_ENOUGH_ROWS = 1000
+# A model whose outputs vary by less than this share of the targets is a constant.
+_FLAT = 0.15
+
+
+def _has_fisher_penalty(one: Learner) -> bool:
+    return isinstance(one, Training) and one.settings.is_fisher
+
+
+class Judge:
+    """Scores values by the loss that they are trained on, and classes by Brier's score."""
+
+    def __init__(
+        self, rows: Problem, architecture: Architecture, folds: Sequence[Array]
+    ) -> None:
+        self.rows, self.architecture, head = rows, architecture, architecture.head
+        self.has_classes, source = head.task is Task.CLASSES, rows.source
+        self.resolution, self.weights = 0.5 * self.has_classes, rows.value_weights
+        if head.is_normal:
+            # An unseen row's error is the model's too, however precise the row is.
+            most = math.sqrt(WEIGHT_RANGE) * rows.unit_weight
+            self.weights = self.weights.clip(max=most)
+        self.y, self.shares = np.zeros((2, len(rows), head.n_outputs))
+        index = rows.index[held := np.concatenate(folds)]
+        self.y[held] = source.targets(index)
+        self.shares[held] = 1 if source.trust is None else source.trust[index]
+        self.shares[held] /= self.shares[held].mean(axis=1, keepdims=True)
+
+    def training_losses(self, rows: Array, outputs: Array) -> Array:
+        """Return each row's value loss."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            losses = self.architecture.loss.value(outputs, self.y[rows])
+            return (losses * self.shares[rows]).sum(axis=1)
+
+    def _logits(self, rows: Array, outputs: Array) -> HeldOutLogits:
+        is_categorical = self.architecture.head.loss == "categorical"
+        return HeldOutLogits(outputs, self.y[rows], self.weights[rows], is_categorical)
+
+    def losses(self, one: Learner, outputs: Array, rows: Array) -> Array:
+        """Return each row's loss. Logits are taken at their own temperature."""
+        if not self.has_classes:
+            return self.training_losses(rows, outputs)
+        spread = _FISHER_SPREAD if _has_fisher_penalty(one) else _SPREAD
+        return self._logits(rows, outputs).errors(spread)
+
+    def temperature(self, one: Learner, trials: Trials[Learner]) -> float | None:
+        """Return a classifier's. It would undo a fit to the probabilities' slopes."""
+        if not self.has_classes or Term.TARGETS in self.rows.terms:
+            return None
+        n_folds = trials.n_folds(one)
+        while len(trials.rows(n_folds)) < _ENOUGH_ROWS and trials.run(
+            [one], n_folds + 1
+        ):
+            n_folds += 1
+        held = self._logits(trials.rows(n_folds), trials.forecast(one, n_folds).outputs)
+        if _has_fisher_penalty(one):
+            return held.temperature(_FISHER_SPREAD)
+        # Logits go on growing slowly in the full run, unless Fisher's norm holds them.
+        growth = one.length**-0.2 if isinstance(one, Training) else 1.0
+        return growth * held.temperature(_SPREAD)
+
+    def is_constant(self, one: Learner, trials: Trials[Learner]) -> bool:
+        """Tell whether a model is nearly flat, and predicts no better than if it were."""
+        n_folds, source = trials.n_folds(one), self.rows.source
+        if source.is_sparse or not n_folds:
+            return False
+        rows, unseen = trials.rows(n_folds), trials.forecast(one, n_folds).outputs
+        seen = one.outputs(source.values(self.rows.index[rows])[0])
+        own, flat = (
+            self.weights[rows] @ self.training_losses(rows, outputs)
+            for outputs in (unseen, 0 * unseen + seen.mean(axis=0))
+        )
+        shown = self.architecture.loss.link.value([], seen)
+        spreads = shown.var(axis=0).sum(), self.y[rows].var(axis=0).sum()
+        return bool(own >= flat and spreads[0] < _FLAT**2 * spreads[1])
