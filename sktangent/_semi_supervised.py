@@ -14,10 +14,9 @@ from sklearn.utils import check_random_state
 from ._data._graph import random_walk, spread
 from ._data._neighbours import chords, neighbour_distance
 from ._data._scaling import Scale
-from ._data._splitter import Splitter
+from ._data._splitter import FEWEST_LABELS, Splitter
 from ._invariance import Field, field_at
 from ._selection._calibration import HeldOutLogits
-from ._selection._choose import FEWEST_LABELS
 from ._selection._halving import Candidate, Forecast, Trials
 from ._tangents import Tangents
 from ._utils._memory import row_chunks
@@ -138,8 +137,7 @@ class _Refit(Candidate):
     classifier: Any
     name: str
 
-    @property
-    def description(self) -> str:
+    def describe(self) -> str:
         return self.name
 
     def predict(self, held: Array) -> Forecast:
@@ -182,13 +180,13 @@ def better_alone(
         targets = np.eye(logits.shape[1])[codes[rows]]
         return HeldOutLogits(logits, targets, np.ones(len(rows)), True)
 
-    def brier(candidate: _Refit, logits: Array, rows: Array) -> Array:
+    def brier(candidate: _Refit, rows: Array, logits: Array) -> Array:
         return scored(logits, rows).errors(spread=1.5)
 
     trials = Trials(folds, brier, np.ones(len(codes)), resolution=0.5)
-    (winner, *_), count = trials.race([holder, rival])
-    rows = trials.rows(count)
-    logits = [trials.forecast(one, count).outputs for one in (rival, holder)]
+    winner = trials.race([holder, rival])[0]
+    rows = trials.rows(count := trials.n_folds(winner))
+    logits = [trials.outputs(one, count) for one in (rival, holder)]
     if winner is holder:
         if training.walk is not None:  # Its own folds took the guesses for the truth.
             fitted._set_temperature(scored(logits[1], rows).temperature(1.0))

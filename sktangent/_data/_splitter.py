@@ -11,6 +11,11 @@ from ..engine._layer import Array
 from ._problem import Problem
 from ._related import related_rows
 
+# With fewer rows than these, nothing is cross-validated: labels, and real values.
+FEWEST_LABELS, _FEWEST_VALUES = 10, 5
+# More rows in a fold would tell little more, and be missed in training.
+_N_FOLDS, _FOLD_ROWS = 5, 2000
+
 
 def with_groups(problem: Problem) -> Problem:
     """Return the rows with the user's groups, or else with any that they show."""
@@ -97,3 +102,29 @@ class Splitter(NamedTuple):
             for i in range(n_parts):
                 parts[-1 - i].append(held[i::n_parts])
         return [np.flatnonzero(np.isin(self.groups, np.concatenate(p))) for p in parts]
+
+
+def folds_of(rows: Problem, rng: np.random.Generator) -> list[Array]:
+    """Return the folds of a network's cross-validation, or none if rows are too few."""
+    is_labelled, splitter = rows.source.strata is not None, Splitter.of(rows)
+    labels = splitter.groups[splitter.groups >= 0]
+    count = len(np.unique(labels) if rows.groups is None else labels)
+    count = min(count, round(rows.n_values)) if is_labelled else count
+    if count < (FEWEST_LABELS if is_labelled else _FEWEST_VALUES):
+        return []
+    return splitter.folds(max(_N_FOLDS, math.ceil(count / _FOLD_ROWS)), rng, _N_FOLDS)
+
+
+def split_off(
+    problem: Problem, share: float, rng: np.random.Generator
+) -> tuple[Problem, Problem]:
+    """Return rows to train on, and about this share of them to stop early by."""
+    if (n := len(problem)) < 2:
+        raise ValueError("early_stopping needs two distinct rows; X has 1 sample.")
+    splitter = Splitter.of(problem := with_groups(problem))
+    if problem.weights is not None:  # Both parts need their share of the heavy rows.
+        splitter = splitter._replace(levels=problem.weights)
+    (held,) = splitter.holdouts(share, rng)
+    if not len(held):  # No group can be spared, so single rows must do.
+        (held,) = Splitter(np.arange(n), np.zeros(n, int)).holdouts(share, rng)
+    return problem.subset(np.delete(np.arange(n), held)), problem.subset(held)

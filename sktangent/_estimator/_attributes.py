@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from .._data._problem import Problem
 from .._data._scaling import Scale
@@ -70,6 +73,14 @@ def settings_attributes(problem: Problem, settings: Settings) -> dict[str, Any]:
     if settings.architecture.head.task is Task.RECONSTRUCTION:
         attributes["contraction_"] = settings.contraction
     return attributes
+
+
+def as_columns(trials: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    """Return `cv_results_`, given a row for each candidate."""
+    if not trials:
+        return None
+    columns = {name: [row[name] for row in trials] for name in trials[0]}
+    return {k: v if k == "description" else np.array(v) for k, v in columns.items()}
 
 
 def record_attributes(result: Result, before: Any = None) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from .._selection._plan import Plan
 from .._selection._request import Choices, Earlier, Request, first_of
 from .._selection._rules import default_sizes, stream_choices
 from .._tangents import Tangents, as_tangents
+from .._training._intercept import with_exact_intercept
 from .._training._solvers import ADAM, SOLVERS
 from .._training._state import State
 from .._training._train import Result, train
@@ -37,6 +38,7 @@ from .._utils._matching import output_labels, plain_labels_of
 from .._utils._warning import warn
 from ..engine._layer import Array
 from ._attributes import (
+    as_columns,
     model_attributes,
     model_of,
     record_attributes,
@@ -218,7 +220,10 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         with watching(self, plan, attributes, X, data.y, weights) as watch:
             result = train(rows, plan.settings, plan.start, plan.validation, watch)
             record = record_attributes(result, self if resumes else None)
-            found = attributes(plan.concluded(result.state))
+            theta = with_exact_intercept(
+                plan.problem, plan.settings, result.state.theta
+            )
+            found = attributes(result.state._replace(theta=theta))
             if not self._is_quiet:
                 _warn_if_unfinished(result, request)
             if not (self._is_quiet or data.shape):  # A constraint can zero weights too.
@@ -400,11 +405,12 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             state.n_epochs,
             stream,
         )
-        model = FittedModel.of(settings.architecture, state.theta, scaling)
+        theta = state.theta.astype(problem.source.dtype, copy=False)
+        model = FittedModel.of(settings.architecture, theta, scaling)
         return (
             data.columns
             | data.targets.attributes
             | model_attributes(model)
             | settings_attributes(problem, settings)
-            | {"_resumption": resumption, "cv_results_": plan.trials}
+            | {"_resumption": resumption, "cv_results_": as_columns(plan.trials)}
         )

@@ -6,7 +6,6 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,33 +13,32 @@ from .._data._problem import Problem
 from .._data._source import Term
 from .._inference._screening._screen import Screening
 from .._model._architecture import Architecture
-from .._training._objective import outputs_at
+from .._training._noise import first_noise, weighed
+from .._training._objective import derivative_losses, outputs_at
 from .._training._settings import Settings
 from .._training._solvers import Solver
 from .._training._state import State
 from .._training._train import first_state
 from ..engine._layer import Array
 from ._halving import Candidate, Forecast
-from ._noise import first_weights
 from ._plan import Plan
 from ._request import Earlier, Request
-from ._rules import default_sizes, settings_before_validation
+from ._rules import default_sizes, newton_sizes, settings_before_validation
 
 # The multiplications that one fit may spend on its trials: some seconds' work.
-BUDGET = 1.5e11
-# A row's errors of derivatives are kept as up to so many numbers.
-_SKETCH = 64
+BUDGET = 1e11
 
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """The rows to fit, with all that is settled before any are held out.
+    """The `problem` to fit, and its `rows` as the folds name them.
 
     `of_sizes` gives the network of some hidden sizes, unless others are fixed. `solver`
-    is the one that is given, or the usual one.
+    is the given one, or the usual one. The problem lacks the kinds of pairs `dropped`.
     """
 
     problem: Problem
+    rows: Problem
     validation: Problem | None
     request: Request
     of_sizes: Callable[[tuple[int, ...]], Architecture]
@@ -48,28 +46,31 @@ class Context:
     seed: int
     earlier: Earlier | None
     screening: Screening | None
-
-    @cached_property
-    def rows(self) -> Problem:
-        """The rows that the folds name."""
-        return self.problem.expanded()
+    dropped: tuple[Term, ...] = ()
 
     @cached_property
     def architecture(self) -> Architecture:
         """The usual network."""
-        return self.of_sizes(default_sizes(self.problem, self.of_sizes((1,))))
+        usual = self.of_sizes(default_sizes(self.problem, self.of_sizes((1,))))
+        return (
+            self.of_sizes(newton_sizes(usual)) if self.solver.has_curvature else usual
+        )
 
     def settings(
         self, solver: Solver, architecture: Architecture, problem: Problem | None = None
     ) -> Settings:
-        """Return a run with what is given, and first guesses of the rest."""
+        """Return a run with what is given or was chosen, and guesses of the rest."""
         problem, request, earlier = problem or self.problem, self.request, self.earlier
-        found = settings_before_validation(
+        run = settings_before_validation(
             problem, architecture, solver, request, earlier
         )
-        if self.screening and request.mu is None and Term.TARGETS in problem.terms:
-            found = first_weights(found, self.screening, problem, earlier)
-        return found.but(seed=self.seed)
+        is_open = request.mu is None and Term.TARGETS in problem.terms
+        if is_open and (screening := self.screening):
+            is_kept = earlier and earlier.choices.mu is not None
+            if screening.is_doubted.any() or not is_kept:
+                count = problem.source.tangents[0].shape[1]
+                run = weighed(run, first_noise(screening)[0], count)
+        return run.but(seed=self.seed)
 
     def plan(self, settings: Settings, start: State | None = None) -> Plan:
         """Return a run on all rows. A warm start goes on from the earlier fit."""
@@ -78,72 +79,46 @@ class Context:
         return Plan(self.problem, settings, start, self.validation)
 
 
-class Model(NamedTuple):
-    """A network that one fold has left."""
-
-    architecture: Architecture
-    theta: Array
-
-
 @dataclass(eq=False)
 class Learner(Candidate):
     """A candidate that fits a network on each fold, and keeps those `models`."""
 
     context: Context
-    models: list[Model] = field(default_factory=list, init=False)
+    models: list[tuple[Architecture, Array]] = field(default_factory=list, init=False)
 
     @abstractmethod
-    def fitted(self, kept: Array) -> Model | None:
-        """Fit the rows at some positions. Return None if that fails."""
+    def name(self) -> str:
+        """Say how it learns."""
+
+    @abstractmethod
+    def fitted(self, kept: Array) -> tuple[Architecture, Array] | None:
+        """Return a network and its θ for some rows, or None if that fails."""
 
     @abstractmethod
     def plan(self) -> Plan | None:
         """Return the final run, or None if it cannot be what the folds have tested."""
 
-    @property
-    def shares(self) -> dict[Learner, float]:
-        """The weight of each candidate that it is made of."""
-        return {self: 1.0}
+    def describe(self) -> str:
+        names = {Term.TARGETS: ", no derivatives", Term.INVARIANCE: ", no invariance"}
+        return self.name() + "".join(names[kind] for kind in self.context.dropped)
 
     def predict(self, held: Array) -> Forecast | None:
-        rows = self.context.rows
+        context, rows = self.context, self.context.rows
         if (model := self.fitted(np.delete(np.arange(len(rows)), held))) is None:
             return None
         self.models.append(model)
-        unseen = rows.subset(held)
+        balance = context.settings(context.solver, context.architecture).balance
+        unseen, has_targets = rows.subset(held), Term.TARGETS in rows.terms
         with np.errstate(over="ignore", invalid="ignore"):
             return Forecast(
-                outputs_at(*model, unseen), self._derivatives(model, unseen)
+                outputs_at(*model, unseen),
+                derivative_losses(*model, unseen.balanced(balance))
+                if has_targets
+                else None,
             )
-
-    def _derivatives(self, model: Model, rows: Problem) -> Array | None:
-        """Return the errors of the given derivatives over their noise, or a sketch."""
-        if Term.TARGETS not in rows.terms:
-            return None
-        context, network, found = self.context, model.architecture.predictor, []
-        parameters = network.unpack(model.theta.astype(rows.source.dtype))
-        balance = context.settings(context.solver, context.architecture).balance.pairs
-        for x, _, _, ((v, targets, weights), *_) in rows.stored_chunks():
-            if v is None:
-                slopes = network.jacobian(parameters, x).swapaxes(1, 2)
-            else:
-                slopes = network.derivative(parameters, x, v.swapaxes(0, 1))
-                slopes = slopes.swapaxes(0, 1)
-            factors = 1.0 if weights is None else weights
-            factors = factors * (1 if balance is None else balance / balance.max())
-            errors = ((slopes - targets) * np.sqrt(factors)).reshape(len(slopes), -1)
-            if (width := errors.shape[1]) > _SKETCH:
-                mixture = np.random.default_rng(0).normal(size=(width, _SKETCH))
-                errors = errors @ mixture / _SKETCH**0.5
-            found.append(errors.astype(float))
-        return np.vstack(found) / np.sqrt(
-            1 if rows.weights is None else rows.weights[:, None]
-        )
 
     def outputs(self, x: Array) -> Array:
         """Return the mean of the folds' outputs at some scaled rows."""
-        found = []
-        for architecture, theta in self.models:
-            network = architecture.trained
-            found.append(network.value(network.unpack(theta), x.astype(theta.dtype)))
+        nets = [(architecture.trained, theta) for architecture, theta in self.models]
+        found = [net.value(net.unpack(t), x.astype(t.dtype)) for net, t in nets]
         return np.mean(found, axis=0, dtype=float)

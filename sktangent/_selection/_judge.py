@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from .._data._source import Term
 from .._model._architecture import Architecture
 from .._model._heads import Task
 from ..engine._layer import Array
+from ._blend import Blend
 from ._calibration import HeldOutLogits
 from ._context import Learner
 from ._halving import Trials
@@ -26,12 +28,12 @@ _ENOUGH_ROWS = 1000
 _FLAT = 0.15
 
 
-def _has_fisher_penalty(one: Learner) -> bool:
+def _has_fisher_penalty(one: Learner | Blend) -> bool:
     return isinstance(one, Training) and one.settings.is_fisher
 
 
 class Judge:
-    """Scores values by the loss that they are trained on, and classes by Brier's score."""
+    """Scores values by the loss that they are trained on, and classes by Brier's."""
 
     def __init__(
         self, rows: Problem, architecture: Architecture, folds: Sequence[Array]
@@ -48,6 +50,7 @@ class Judge:
         self.y[held] = source.targets(index)
         self.shares[held] = 1 if source.trust is None else source.trust[index]
         self.shares[held] /= self.shares[held].mean(axis=1, keepdims=True)
+        self.spread = float(self.y[held].var(axis=0).sum())
 
     def training_losses(self, rows: Array, outputs: Array) -> Array:
         """Return each row's value loss."""
@@ -59,14 +62,14 @@ class Judge:
         is_categorical = self.architecture.head.loss == "categorical"
         return HeldOutLogits(outputs, self.y[rows], self.weights[rows], is_categorical)
 
-    def losses(self, one: Learner, outputs: Array, rows: Array) -> Array:
+    def losses(self, one: Learner | Blend, rows: Array, outputs: Array) -> Array:
         """Return each row's loss. Logits are taken at their own temperature."""
         if not self.has_classes:
             return self.training_losses(rows, outputs)
         spread = _FISHER_SPREAD if _has_fisher_penalty(one) else _SPREAD
         return self._logits(rows, outputs).errors(spread)
 
-    def temperature(self, one: Learner, trials: Trials[Learner]) -> float | None:
+    def temperature(self, one: Learner | Blend, trials: Trials[Any]) -> float | None:
         """Return a classifier's. It would undo a fit to the probabilities' slopes."""
         if not self.has_classes or Term.TARGETS in self.rows.terms:
             return None
@@ -75,24 +78,25 @@ class Judge:
             [one], n_folds + 1
         ):
             n_folds += 1
-        held = self._logits(trials.rows(n_folds), trials.forecast(one, n_folds).outputs)
+        held = self._logits(trials.rows(n_folds), trials.outputs(one, n_folds))
         if _has_fisher_penalty(one):
             return held.temperature(_FISHER_SPREAD)
         # Logits go on growing slowly in the full run, unless Fisher's norm holds them.
-        growth = one.length**-0.2 if isinstance(one, Training) else 1.0
+        growth = 1.0
+        if isinstance(one, Training):
+            growth = (one.settings.max_iter / one.trial[1].max_iter) ** 0.2
         return growth * held.temperature(_SPREAD)
 
-    def is_constant(self, one: Learner, trials: Trials[Learner]) -> bool:
-        """Tell whether a model is nearly flat, and predicts no better than if it were."""
+    def is_constant(self, one: Learner | Blend, trials: Trials[Any]) -> bool:
+        """Tell whether a model is nearly flat, and no better than if it were."""
         n_folds, source = trials.n_folds(one), self.rows.source
-        if source.is_sparse or not n_folds:
+        if source.is_sparse or one.context.request.effort < 1:
             return False
-        rows, unseen = trials.rows(n_folds), trials.forecast(one, n_folds).outputs
+        rows, unseen = trials.rows(n_folds), trials.outputs(one, n_folds)
         seen = one.outputs(source.values(self.rows.index[rows])[0])
         own, flat = (
             self.weights[rows] @ self.training_losses(rows, outputs)
             for outputs in (unseen, 0 * unseen + seen.mean(axis=0))
         )
         shown = self.architecture.loss.link.value([], seen)
-        spreads = shown.var(axis=0).sum(), self.y[rows].var(axis=0).sum()
-        return bool(own >= flat and spreads[0] < _FLAT**2 * spreads[1])
+        return bool(own >= flat and shown.var(axis=0).sum() < _FLAT**2 * self.spread)

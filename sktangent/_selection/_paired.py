@@ -56,7 +56,7 @@ def blend_weights(
     total, counts = np.zeros_like(outputs[0]), np.zeros(len(outputs))
     for n_picks in range(1, _PICKS + 1):
         losses = [weights @ loss((total + one) / n_picks) for one in outputs]
-        pick = np.nan_to_num(losses, nan=np.inf).argmin()
+        pick = int(np.nan_to_num(losses, nan=np.inf).argmin())
         total, counts[pick] = total + outputs[pick], counts[pick] + 1
     ahead = lead(loss(total / _PICKS), loss(outputs[0]), weights, resolution)
     chance = ndtr(ahead - _OPTIMISM - margin)

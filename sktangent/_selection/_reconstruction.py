@@ -69,10 +69,10 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     start = linear if can_bend and residual < _USUAL_RESIDUAL else drawn
     flat = _Coder(problem, kept, finished.settings, State(linear))
     bent = _Coder(problem, kept, settings, State(start), handicap=_MARGIN)
-    trials: Trials[_Coder] = Trials(
-        [held], lambda _, errors, rows: errors, np.ones(len(problem))
+    trials = Trials[_Coder](
+        [held], lambda _, rows, errors: errors, np.ones(len(problem))
     )
-    (winner, *_), _ = trials.race([flat, bent])
+    winner = trials.race([flat, bent])[0]
     if winner is bent:
         epochs = request.max_iter or math.ceil(settings.max_iter / 2)
         finished = plan._replace(
@@ -90,14 +90,9 @@ class _Coder(Candidate):
     settings: Settings
     state: State
 
-    @property
-    def description(self) -> str:
-        run = self.settings
-        return (
-            "PCA"
-            if run.is_finished
-            else f"{run.architecture.sizes} by {run.solver.name}"
-        )
+    def describe(self) -> str:
+        name = f"{self.settings.architecture.sizes} by {self.settings.solver.name}"
+        return "PCA" if self.settings.is_finished else name
 
     def predict(self, held: Array) -> Forecast:
         self.state = train(self.kept, self.settings, self.state).state

@@ -43,17 +43,14 @@ def small_sizes(usual: Architecture) -> tuple[int, ...]:
     return (width * (n_kinds(usual.shape) if usual.shape else 1),) * 2
 
 
-def newton_sizes(problem: Problem, usual: Architecture) -> tuple[int, ...]:
+def newton_sizes(usual: Architecture) -> tuple[int, ...]:
     """Return those for Gauss–Newton. The first is as wide as its curvature allows."""
     if usual.shape:
         return usual.sizes
     d, width = usual.n_features, _NEWTON_WIDTH
-    room = (
-        WHITENED_PARAMETERS
-        - (width + 1) * (3 * width + usual.head.n_outputs)
-        + width**2
-    )
-    return max(min(2 * d, 64, room // (d + 1 + width)), width), *[width] * 3
+    later = (width + 1) * (2 * width + usual.head.n_outputs) + width
+    room = (WHITENED_PARAMETERS - later) // (d + 1 + width)
+    return max(min(2 * d, 64, room), width), *[width] * 3
 
 
 def usual_solver(

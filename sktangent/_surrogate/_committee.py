@@ -36,12 +36,13 @@ def weights_of(
     evidence: Array,
     held: Sequence[HeldOut],
     seen: Observations,
-    are_related: bool,
+    are_related: bool = False,
 ) -> Array:
     """Return the weights: the evidence proposes them, and the unseen values decide.
 
     `evidence` is that of one observation, so it counts a value as one among many
-    derivatives. The variances of the values make up for that.
+    derivatives. The variances of the values make up for that. Where the runs
+    `are_related`, it takes the noise that they share for a signal, and gets no margin.
     """
     probes, risks = seen.probes(100), np.array([some.risk(seen) for some in held])
     # A member's last stage may have lowered its error far below the held-out one. But

@@ -105,13 +105,8 @@ def cold_fit(raw: Data, scope: Scope, options: SurrogateOptions, is_raw: Any) ->
     members = race.sharing([entrant.member for entrant in entrants])
     with one_scipy_thread():
         evidence = np.array([entrant.evidence for entrant in entrants])
-        weights = weights_of(
-            members,
-            evidence,
-            folds,
-            seen,
-            len(np.unique(groups)) <= problem.places().max(),
-        )
+        are_related = len(np.unique(groups)) <= problem.places().max()
+        weights = weights_of(members, evidence, folds, seen, are_related)
     members = [m for m, weight in zip(members, weights, strict=True) if weight]
     held, weights = HeldOut.mixed(folds, weights), weights[weights > 0]
     committee = Committee(members, weights, Calibration.plain(seen))

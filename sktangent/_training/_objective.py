@@ -60,6 +60,24 @@ def outputs_at(architecture: Architecture, theta: Array, rows: Problem) -> Array
     return np.concatenate(found).astype(float)
 
 
+def derivative_losses(architecture: Architecture, theta: Array, rows: Problem) -> Array:
+    """Return each row's loss of its given derivatives, under the rows' balance."""
+    network, found = architecture.predictor, []
+    parameters = network.unpack(theta.astype(rows.source.dtype))
+    for batch in rows.stored_chunks():
+        v, targets, weights = rows.balance.weigh(batch).pairs[0]
+        if v is None:
+            slopes = network.jacobian(parameters, batch.x).swapaxes(1, 2)
+        else:
+            slopes = network.derivative(parameters, batch.x, v.swapaxes(0, 1))
+            slopes = slopes.swapaxes(0, 1)
+        squares = np.square(slopes - targets, dtype=float)
+        found.append(
+            (squares if weights is None else weights * squares).sum(axis=(1, 2))
+        )
+    return np.concatenate(found) / (2 if rows.weights is None else 2 * rows.weights)
+
+
 def evaluate(
     objective: Objective, chunks: Iterable[Batch], n_rows: int
 ) -> tuple[list[float], Array]:

@@ -1,4 +1,4 @@
-"""Optimisers: rules that turn each batch's gradient into a step, on an explicit state."""
+"""Optimisers: rules that turn a gradient into a step, on an explicit state."""
 
 from __future__ import annotations
 

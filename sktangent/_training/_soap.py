@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from ._state import AdamState, SOAPState, SolverState
 
 # A longer side would make the rotations cost several times the sweep.
 LONGEST_SIDE = 257
-# The steps between two refreshes of the bases, and the Gram matrices' decay in one step.
+# The steps between refreshes of the bases, and the Gram matrices' decay in one step.
 INTERVAL, BETA = 20, 0.99
 
 
@@ -30,7 +29,7 @@ def matrices_of(network: Network) -> list[tuple[slice, tuple[int, int]]]:
     for (layer, span, shape), after in zip(slots, [*slots[1:], None], strict=True):
         if after and (after.layer, after.shape) == (layer, shape[-1:]):
             span = slice(span.start, after.span.stop)
-        if shape[1:] and math.prod(shape):
+        if len(shape) > 1 and all(shape):
             sides = (span.stop - span.start) // shape[-1], shape[-1]
             is_signed = cone and np.isfinite([side[span] for side in cone]).any()
             if max(sides) <= LONGEST_SIDE and not is_signed:
@@ -112,10 +111,10 @@ class SOAP(Optimizer):
         before = add_multiple(gradient[: free.start], alpha, theta[: free.start])
         after = Program()
         for left, right, move, scratch in self.blocks:
-            for basis, gram, own, *moments in (left, right):
+            for basis, gram, own, first, second in (left, right):
                 before += calls.product(gram, own, own.T, adds=True)
                 after += calls.refresh_basis(
-                    basis, gram, *moments, self.adam.clock, self.numbers
+                    basis, gram, first, second, self.adam.clock, self.numbers
                 )
             before += calls.product(scratch, left.basis, left.gradient)
             before += calls.product(left.gradient, scratch, right.basis.T)

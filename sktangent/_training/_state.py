@@ -23,7 +23,7 @@ class AdamState(NamedTuple):
 
 
 class SOAPState(NamedTuple):
-    """Adam's moments in the `bases`, and the Gram matrices whose eigenvectors those are.
+    """Adam's moments in the `bases`, which are eigenvectors of the `grams`.
 
     The last two are flat, with the left and the right side of each matrix in turn.
     """

@@ -20,7 +20,6 @@ from sktangent import (
     make_tangent_pipeline,
 )
 from sktangent._pipeline import _survey
-from sktangent._selection._folds import Training
 
 pytestmark = pytest.mark.filterwarnings(SHORT, UNHELPED)
 

@@ -86,8 +86,8 @@ class Findings(NamedTuple):
             parts.append("check_derivatives(X, y, tangents) tests whole columns.")
         if self.is_constant:
             parts.append(
-                "No row helps to predict another, so the model is nearly a constant. If "
-                "these rows are all that it will meet, give a small alpha, such as "
+                "No row helps to predict another, so the model is nearly a constant. "
+                "If these rows are all that it will meet, give a small alpha, such as "
                 "1e-5, which fits them."
             )
         return " ".join(parts) or None

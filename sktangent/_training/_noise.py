@@ -10,12 +10,11 @@ import math
 
 import numpy as np
 
-from .._data._problem import Balance, Problem
+from .._data._problem import Balance
 from .._inference._functionals import split
 from .._inference._screening._screen import Screening
-from .._training._settings import Settings
 from ..engine._layer import Array
-from ._request import Earlier
+from ._settings import Settings
 
 
 def geometric_mean(numbers: Array) -> float:
@@ -37,14 +36,3 @@ def weighed(settings: Settings, precisions: Array, n_targets: int) -> Settings:
     factors = values, pairs[:n_targets] / mu
     kept = (some if some.size and np.ptp(some) else None for some in factors)
     return settings.but(mu=mu, balance=Balance(*kept))
-
-
-def first_weights(
-    settings: Settings, screening: Screening, problem: Problem, earlier: Earlier | None
-) -> Settings:
-    """Return a run under the screening's noise, unless an earlier fit knows better."""
-    if earlier and earlier.choices.mu is not None and not screening.is_doubted.any():
-        return settings
-    noise = first_noise(screening)[0]
-    found = weighed(settings, noise, problem.source.tangents[0].shape[1])
-    return found.but(balance=found.balance._replace(decay=settings.balance.decay))
