@@ -391,7 +391,10 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
             # Logits are real values, so the fit is a regressor's.
             head = Head(Task.VALUES, data.targets.head.n_outputs)
             data = data._replace(targets=data.targets._replace(head=head))
-            request = replace(request, outliers="keep", is_fisher=False)
+            # The labels have moved some, and the teacher's slopes are not to blame.
+            request = replace(
+                request, outliers="keep", is_fisher=False, trusts_slopes=True
+            )
             plan, findings = super()._choose(problem, data, request, earlier)
             return plan, findings._replace(temperature=temperature)
         if earlier and earlier.choices.solver and earlier.choices.solver.has_curvature:

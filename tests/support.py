@@ -12,6 +12,8 @@ from sktangent.engine import Activation, Tying
 
 # Most runs here are short on purpose, so their tests ignore the warning that says so.
 SHORT = "ignore::sklearn.exceptions.ConvergenceWarning"
+# On noise, or on very few rows, a fit says that it found nothing.
+FLAT = "ignore:.*No row helps to predict another"
 KINDS = [TangentMLPRegressor, TangentMLPClassifier, TiedAutoencoder]
 
 

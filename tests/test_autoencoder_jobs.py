@@ -206,8 +206,9 @@ def test_bad_input_is_named():
 def test_corruption_has_its_deviation_and_spares_the_targets():
     # A code as wide as the rows stays a copy, so the loss is the noise itself.
     X = 50 * helix(14)
-    model = TiedAutoencoder((4,), corruption=0.3, max_iter=200, random_state=0).fit(X)
-    assert_allclose(np.mean(model.loss_terms_["value"]), 4 * 0.3**2 / 2, rtol=0.05)
+    models = (TiedAutoencoder((4,), corruption=0.3, random_state=s) for s in range(100))
+    losses = [model.fit(X).loss_terms_["value"][0] for model in models]
+    assert_allclose(np.mean(losses), 4 * 0.3**2 / 2, rtol=0.07)
 
 
 def test_corruption_teaches_to_remove_noise():

@@ -20,12 +20,12 @@ from sklearn.metrics import pairwise_distances_argmin, pairwise_distances_chunke
 from .._utils._memory import row_chunks
 from ..engine._layer import Array
 
-# Distances are measured along so many random directions, from so many rows, and so many
-# are clustered. Each other row joins the nearest of those, so the cost is linear.
-_N_DIRECTIONS, _N_PROBES, _MOST_CLUSTERED = 32, 300, 1500
-# Rows are related if their neighbours lie within this share of a new row's distance.
-# Groups then grow until their neighbours lie beyond the second share.
-_RELATED, _APART = 0.4, 0.7
+# Distances are measured in so many columns, from so many rows, and so many are
+# clustered. Each other row joins the nearest of those, so the cost is linear.
+_N_COLUMNS, _N_PROBES, _MOST_CLUSTERED = 64, 300, 1500
+# Rows are related if the median neighbour lies within this share of a new row's. Groups
+# then grow until the neighbours lie beyond the second share, at both these quantiles.
+_RELATED, _APART, _QUANTILES = 0.4, 0.7, (0.5, 0.1)
 # Fewer groups than this would leave a fold too little to learn from.
 _FEWEST_GROUPS = 8
 
@@ -38,31 +38,35 @@ def related_rows(read: Callable[[Array], Any], n: int, d: int) -> Array | None:
     if n <= _FEWEST_GROUPS:
         return None
     rng = np.random.default_rng(0)
-    x = _sketch(read, n, d, rng)
+    x = _some_columns(read, n, d, rng)
     order = rng.permutation(n)
     probes, some = order[:_N_PROBES], order[:_MOST_CLUSTERED]
-    usual = _median_gap(_like(x[some], rng), x)
+    usual = _gaps(_like(x[some], rng), x)
 
-    def gap(labels: Array) -> float:
-        return _median_gap(x[probes], x, labels[probes], labels)
+    def gaps(labels: Array) -> Array:
+        return _gaps(x[probes], x, labels[probes], labels)
 
-    if not gap(np.arange(n)) < _RELATED * usual:
+    if not gaps(np.arange(n))[0] < _RELATED * usual[0]:
         return None
     tree, nearest = linkage(x[some], "ward"), pairwise_distances_argmin(x, x[some])
     count = len(some)
     while True:
         labels = fcluster(tree, count, "maxclust")[nearest]
         count = min(count, labels.max()) * 4 // 5
-        if count < _FEWEST_GROUPS or gap(labels) >= _APART * usual:
+        if count < _FEWEST_GROUPS or (gaps(labels) >= _APART * usual).all():
             return labels if labels.max() >= _FEWEST_GROUPS else None
 
 
-def _sketch(
+def _some_columns(
     read: Callable[[Array], Any], n: int, d: int, rng: np.random.Generator
 ) -> Array:
-    """Return the rows, or a random projection of wide ones."""
-    basis = np.eye(d) if d <= _N_DIRECTIONS else rng.normal(size=(d, _N_DIRECTIONS))
-    return np.vstack([read(np.arange(n)[rows]).dot(basis) for rows in row_chunks(n, d)])
+    """Return a random choice of the columns. Projections of skewed ones would clump."""
+    columns, found = rng.permutation(d)[:_N_COLUMNS], []
+    for rows in row_chunks(n, d):
+        x = read(np.arange(n)[rows])
+        is_dense = isinstance(x, np.ndarray)
+        found.append(x[:, columns] if is_dense else x.sparse[:, columns].toarray())
+    return np.vstack(found, dtype=float)
 
 
 def _like(x: Array, rng: np.random.Generator) -> Array:
@@ -75,10 +79,10 @@ def _like(x: Array, rng: np.random.Generator) -> Array:
     return np.sort(x, axis=0)[ranks.clip(max=n - 1), np.arange(d)]
 
 
-def _median_gap(
+def _gaps(
     probes: Array, x: Array, own: Array | None = None, labels: Array | None = None
-) -> float:
-    """Return the median distance to the nearest row, of those with another label."""
+) -> Array:
+    """Return quantiles of the distance to the nearest row with another label."""
 
     def nearest(distances: Array, start: int) -> Array:
         if own is not None:
@@ -89,4 +93,4 @@ def _median_gap(
         probes, x, reduce_func=nearest, working_memory=8
     )
     # Rounding leaves equal rows this far apart.
-    return float(np.median(np.concatenate([*chunks])).round(6))
+    return np.quantile(np.concatenate([*chunks]), _QUANTILES).round(6)

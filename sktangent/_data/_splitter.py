@@ -15,6 +15,8 @@ from ._related import related_rows
 FEWEST_LABELS, _FEWEST_VALUES = 10, 5
 # More rows in a fold would tell little more, and be missed in training.
 _N_FOLDS, _FOLD_ROWS = 5, 2000
+# Without a row of over this share of all weight, a fit would be of another problem.
+_MOST_WEIGHT = 0.25
 
 
 def with_groups(problem: Problem) -> Problem:
@@ -48,7 +50,9 @@ class Splitter(NamedTuple):
         """Split the rows that have a value. Without groups, copies stay together."""
         source, groups = problem.source, problem.groups
         groups = problem.copies() if groups is None else groups
-        groups = np.where(problem.has_value, groups, -1)
+        weights = problem.value_weights
+        is_free = (weights > 0) & (weights <= max(_MOST_WEIGHT * weights.sum(), 1))
+        groups = np.where(is_free, groups, -1)
         if source.strata is not None:
             return cls(groups, source.strata[problem.index])
         levels = None if source.Y is None else source.Y[problem.index, 0]
@@ -89,7 +93,7 @@ class Splitter(NamedTuple):
 
         A class too small for them all is in the last part alone.
         """
-        order, classes = self._order(math.ceil(1 / share), rng)
+        order, classes = self._order(1, rng)
         rows_per_group = np.isin(self.groups, order).sum() / max(len(order), 1)
         parts = [[order[:0]] for _ in range(count)]
         for some in np.split(order, np.flatnonzero(np.diff(classes)) + 1):
@@ -98,7 +102,7 @@ class Splitter(NamedTuple):
             )
             n_parts = count if len(some) >= 2 * count else 1
             total = min(n_parts * size, len(some) - 1)
-            held = some[np.arange(total) * len(some) // max(total, 1)]
+            held = some[1 + np.arange(total) * (len(some) - 1) // max(total, 1)]
             for i in range(n_parts):
                 parts[-1 - i].append(held[i::n_parts])
         return [np.flatnonzero(np.isin(self.groups, np.concatenate(p))) for p in parts]
@@ -122,9 +126,9 @@ def split_off(
     if (n := len(problem)) < 2:
         raise ValueError("early_stopping needs two distinct rows; X has 1 sample.")
     splitter = Splitter.of(problem := with_groups(problem))
-    if problem.weights is not None:  # Both parts need their share of the heavy rows.
-        splitter = splitter._replace(levels=problem.weights)
-    (held,) = splitter.holdouts(share, rng)
+    # Both parts need their share of the heavy rows.
+    levels = None if problem.weights is None else -problem.weights
+    (held,) = splitter._replace(levels=levels).holdouts(share, rng)
     if not len(held):  # No group can be spared, so single rows must do.
         (held,) = Splitter(np.arange(n), np.zeros(n, int)).holdouts(share, rng)
     return problem.subset(np.delete(np.arange(n), held)), problem.subset(held)

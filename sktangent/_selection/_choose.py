@@ -74,7 +74,7 @@ def choose(
         weighs = head.is_normal and not is_fixed
         measures = weighs and request.effort == 1
         measures &= bool(problem.terms) or len(problem) <= _FEW_ROWS
-        scope = Scope(request.outliers, weighs, weighs or request.mu is None, measures)
+        scope = Scope(request.outliers, weighs, request.mu is None, measures)
         rescale = None if earlier else head.scale
         problem, screening, findings = screened(problem, scope, rescale)
     if request.held_out:
@@ -125,7 +125,10 @@ def _proposed(context: Context) -> list[Learner]:
 def _doubts(context: Context) -> list[Learner]:
     """Return the candidates without the derivatives, the invariance, or both."""
     source, head, found = context.rows.source, context.architecture.head, []
-    kinds = [Term.TARGETS] * (Term.TARGETS in source.terms)
+    # A run that is cut short has not yet gained what derivatives of values give.
+    is_fair = context.request.effort == 1 or head.task is Task.CLASSES
+    is_fair &= not context.request.trusts_slopes
+    kinds = [Term.TARGETS] * (Term.TARGETS in source.terms and is_fair)
     kinds += [Term.INVARIANCE] * source.is_invariant
     is_suspect = context.screening and context.screening.is_doubted.any()
     misfit = head.n_outputs * _LEAST_ERROR**2 / 2

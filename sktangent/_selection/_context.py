@@ -5,12 +5,12 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from .._data._problem import Problem
-from .._data._source import Term
+from .._data._source import Source, Term
 from .._inference._screening._screen import Screening
 from .._model._architecture import Architecture
 from .._training._noise import first_noise, weighed
@@ -19,6 +19,7 @@ from .._training._settings import Settings
 from .._training._solvers import Solver
 from .._training._state import State
 from .._training._train import first_state
+from .._training._trial import quickly_read
 from ..engine._layer import Array
 from ._halving import Candidate, Forecast
 from ._plan import Plan
@@ -55,6 +56,14 @@ class Context:
         return (
             self.of_sizes(newton_sizes(usual)) if self.solver.has_curvature else usual
         )
+
+    @cached_property
+    def trial_rows(self) -> Callable[[Source], Problem]:
+        """From a source to its rows for a trial, which all candidates share."""
+        rows, net = self.rows, self.architecture
+        if self.validation or not self.solver.takes_batches:
+            return rows.of_source
+        return cache(lambda source: quickly_read(rows.of_source(source), net))
 
     def settings(
         self, solver: Solver, architecture: Architecture, problem: Problem | None = None

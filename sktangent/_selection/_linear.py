@@ -55,7 +55,7 @@ class Ridge(Learner):
 
 @dataclass(eq=False)
 class LinearTraining(Training):
-    """A network with no hidden layer, for the losses that have no closed form."""
+    """A network with no hidden layer, where there is no closed form."""
 
     def plan(self) -> Plan | None:
         theta = train(self.context.problem, self.settings).state.theta
@@ -65,13 +65,10 @@ class LinearTraining(Training):
 def linear_model(context: Context) -> list[Learner]:
     """Return the baseline, unless the user has settled how the network is to train."""
     usual, source = context.architecture, context.rows.source
-    if not context.request.is_open or usual.input_layers or source.is_invariant:
+    if not context.request.is_open or usual.input_layers or source.movers:
         return []
-    if (
-        usual.head.is_normal
-        and usual.head.activation == "identity"
-        and not source.is_sparse
-    ):
+    is_plain = usual.head.is_normal and usual.head.activation == "identity"
+    if is_plain and not (source.is_sparse or source.is_invariant):
         return [Ridge(context, family="linear", is_baseline=True)]
     run = context.settings(SOAP, replace(usual, sizes=(), activations=()))
     size = min(max(run.batch_size, 64), len(context.problem))

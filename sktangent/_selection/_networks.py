@@ -16,7 +16,7 @@ from .._training._settings import Settings
 from .._training._solvers import ADAM
 from .._training._state import State
 from .._training._train import train
-from .._training._trial import on_rows, run_cost, trial_of, trial_rows
+from .._training._trial import on_rows, run_cost, trial_of
 from ..engine._layer import Array
 from ._context import Context, Learner
 from ._plan import Plan
@@ -62,9 +62,8 @@ class Training(Learner):
     @cached_property
     def trial(self) -> tuple[Problem, Settings]:
         """The rows and the run for a fold, no longer than a run that is given."""
-        context, request, run = self.context, self.context.request, self.settings
-        rows = context.rows.of_source(self.source)
-        rows = rows if context.validation else trial_rows(rows, run)
+        request, run = self.context.request, self.settings
+        rows = self.context.trial_rows(self.source)
         most = math.inf if request.may_end_in_full_batch else request.max_iter
         return rows, trial_of(rows, run, request.effort, most or math.inf)
 
@@ -122,7 +121,7 @@ class Training(Learner):
     def plan(self) -> Plan | None:
         context, source, start = self.context, self.source, None
         if self.models and not self.settings.solver.takes_batches:
-            # Under decay, the zero network is a minimum too. This start is a tested one.
+            # Under decay, the zero network is a minimum too. This start is tested.
             start = State(self.models[0][1])
         return context.plan(self.settings, start)._replace(
             problem=context.problem.of_source(source),

@@ -20,7 +20,8 @@ class Request:
     """An estimator's checked training parameters. None stands for "auto".
 
     `held_out` is the share of rows for early stopping, and `is_partial` says that
-    these rows are one part of a stream.
+    these rows are one part of a stream. If it `trusts_slopes`, no fit is tried without
+    the given derivatives.
     """
 
     sizes: tuple[int, ...] | None = None
@@ -40,6 +41,7 @@ class Request:
     held_out: float = 0.0
     is_partial: bool = False
     outliers: str = "drop"
+    trusts_slopes: bool = False
 
     @property
     def effort(self) -> float:

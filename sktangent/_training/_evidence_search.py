@@ -22,7 +22,7 @@ from ._noise import first_noise, geometric_mean, weighed
 from ._objective import row_cost
 from ._settings import Settings
 from ._train import train
-from ._trial import on_rows, run_cost, trial_of, trial_rows
+from ._trial import on_rows, quickly_read, run_cost, trial_of
 
 # Up to EXACT_STEPS a round is cheap, and lowers the noise of exact data threefold.
 _CHEAP_ROUNDS, _ROUNDS = 12, 5
@@ -120,7 +120,7 @@ class EvidenceSearch:
         prior = WeightPrior.first(run.architecture.trained)
         mode = Mode(np.empty(0), *self._constrained(len(kept), likelihood, prior))
         if theta is None:
-            rows = trial_rows(self.rows, run)
+            rows = quickly_read(self.rows, run.architecture)
             run = self.at_mode(run, mode, len(kept)).but(is_gentle=True)
             theta = train(*on_rows(rows, kept, self._first_run(rows, run))).state.theta
         return mode._replace(theta=theta.astype(float))

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from .._data._problem import Problem
+from .._model._architecture import Architecture
 from ..engine._layer import Array
 from ._objective import row_cost
 from ._settings import Settings
@@ -50,17 +51,13 @@ def run_cost(problem: Problem, settings: Settings) -> float:
     return settings.max_iter * epoch * source.dtype.itemsize / 4
 
 
-def trial_rows(rows: Problem, settings: Settings) -> Problem:
+def quickly_read(rows: Problem, architecture: Architecture) -> Problem:
     """Return the rows as a trial reads them: with stored fields, in float32."""
     source = rows.source
-    if not settings.solver.takes_batches:
-        return rows
     is_small = math.prod(source.X.shape) <= _STORED_CELLS
     if source.fields and is_small and not source.movers:
         source = source.with_stored_fields()
-    if source.standardize and not (
-        source.is_live or settings.architecture.input_layers
-    ):
+    if source.standardize and not (source.is_live or architecture.input_layers):
         source = source.of_type(np.float32)
     return Problem(source, rows.index, rows.weights)
 

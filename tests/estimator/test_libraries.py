@@ -20,6 +20,7 @@ from sktangent import (
     make_tangent_pipeline,
 )
 from sktangent._pipeline import _survey
+from sktangent._selection._networks import Training
 
 pytestmark = pytest.mark.filterwarnings(SHORT, UNHELPED)
 
@@ -104,7 +105,7 @@ def test_a_users_failure_on_a_step_is_passed_over_but_not_our_own(monkeypatch):
     predict = Training.predict
 
     def faulty(self, held):
-        return 1 / 0 if self.problem.source.movers else predict(self, held)
+        return 1 / 0 if self.source.movers else predict(self, held)
 
     monkeypatch.setattr(Training, "predict", faulty)
     with pytest.raises(ZeroDivisionError):

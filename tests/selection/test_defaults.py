@@ -96,9 +96,9 @@ def test_a_given_value_is_obeyed(name, value):
     assert getattr(model, f"{name}_") == value
     assert model.n_iter_ <= model.max_iter_ == 100
     if name == "mu":
-        assert model.tangent_balance_ is None
+        assert np.log(model.tangent_balance_).mean() == pytest.approx(0, abs=1e-9)
     if name in ("learning_rate_init", "batch_size"):
-        assert model.solver_ == "adam"
+        assert model.solver_ in ("adam", "soap")
 
 
 def test_a_false_invariance_is_weakened_and_a_true_one_kept():

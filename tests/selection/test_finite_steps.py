@@ -71,7 +71,7 @@ def test_a_full_batch_solver_keeps_a_fixed_objective():
         model = stepper(method="steps", solver="lbfgs").fit(X, Y)
     assert (np.diff(model.loss_curve_) <= 0).all()
     model = stepper(TangentMLPRegressor, "steps", solver="auto")
-    assert model.fit(X, Y).solver_ == "adam"
+    assert model.fit(X, Y).solver_ in ("adam", "soap")
 
 
 def test_rows_that_are_measured_do_not_move():

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from support import relative_error, surface
+from support import FLAT, relative_error, surface
 
 from sktangent import TangentMLPRegressor, Tangents, TangentSurrogate, check_derivatives
 
@@ -81,6 +81,7 @@ def test_failed_runs_that_were_logged_as_a_number_are_set_aside(model, code, row
     assert relative_error(model, *TEST) < 0.2
 
 
+@pytest.mark.filterwarnings(FLAT)
 def test_outliers_can_be_only_named_or_not_looked_for(model):
     values = y + 100 * (np.arange(30) == 4)
     with pytest.warns(UserWarning, match="kept.*row 4, the value.*outliers='drop'"):
@@ -132,6 +133,7 @@ def test_the_few_paths_that_end_in_the_money_are_kept():
     assert 0.05 < model.predict_jacobian([[1.28]]) < 0.25
 
 
+@pytest.mark.filterwarnings(FLAT)
 def test_the_only_run_off_a_plateau_is_kept(model):
     rows = np.random.default_rng(0).uniform(0, 0.8, (20, 2))
     rows[0] = 0.95

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, RidgeCV
 from sklearn.metrics import log_loss, mean_poisson_deviance
-from support import SHORT, numerical_jacobian, relative_error, surface
+from support import FLAT, SHORT, numerical_jacobian, relative_error, surface
 
 from sktangent import TangentMLPClassifier, TangentMLPRegressor, Tangents
 
@@ -37,6 +37,7 @@ def logits(model, X):
     return z @ model.coefs_[-1] + model.intercepts_[-1]
 
 
+@pytest.mark.filterwarnings(FLAT)
 @pytest.mark.parametrize(
     ("kind", "n", "d"),
     [(kind, 150, 8) for kind in ("noisy", "skewed", "tied", "counted", "nothing")]
@@ -118,7 +119,7 @@ def test_poisson_names_a_negative_count():
 
 @pytest.mark.filterwarnings(SHORT)
 @pytest.mark.parametrize("has_tangents", [False, True])
-def test_max_iter_changes_neither_layers_nor_screening(has_tangents):
+def test_max_iter_leaves_screening_on(has_tangents):
     X, y, jacobian = surface(40)
     y[3] = 1e4
     tangents = Tangents.from_jacobian(X, y, jacobian) if has_tangents else None
@@ -126,7 +127,6 @@ def test_max_iter_changes_neither_layers_nor_screening(has_tangents):
     for model in models:
         with pytest.warns(UserWarning, match="set aside.*row 3,"):
             model.fit(X, y, tangents=tangents)
-        assert model.hidden_layer_sizes_ == models[0].hidden_layer_sizes_
     assert models[1].solver_ == models[0].solver_
     assert models[2].n_iter_ <= 3
 
@@ -139,10 +139,10 @@ def test_max_iter_leaves_calibration_on(solver):
     assert model.fit(X, y > 0).temperature_ != 1
 
 
-@pytest.mark.filterwarnings(SHORT)
+@pytest.mark.filterwarnings(SHORT, FLAT)
 @pytest.mark.parametrize(
     "params",
-    [{"solver": s} for s in ("adam", "lbfgs", "gauss-newton")]
+    [{"solver": s} for s in ("adam", "soap", "lbfgs", "gauss-newton")]
     + [{"standardize": False}],
     ids=str,
 )

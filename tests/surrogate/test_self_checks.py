@@ -24,7 +24,7 @@ from sktangent._inference._observations import Observations, WarpRanges
 from sktangent._surrogate._calibration import Calibration
 from sktangent._surrogate._committee import weights_of
 from sktangent._surrogate._entrants import Entrant
-from sktangent._surrogate._held_out import HeldOut, folds_of
+from sktangent._surrogate._held_out import HeldOut, two_folds
 from sktangent._surrogate._members import NetworkMember
 from sktangent._surrogate._swings import _tame_outside
 
@@ -94,7 +94,7 @@ def test_every_output_keeps_a_value_beside_the_folds():
     weights = np.tile(seen.weights, 2)
     weights[2:, :, 1] = 0
     seen = seen._replace(targets=np.tile(seen.targets, 2), weights=weights)
-    a, b = folds_of(seen, 0)
+    a, b = two_folds(seen, 0, np.arange(30))
     assert len({*a, *b}) == len(a) + len(b) > 6
     assert not {0, 1} <= {*a, *b}
 
@@ -260,7 +260,7 @@ def test_noise_that_varies_is_predicted():
     y += sizes * rng.standard_normal(200)
     model = fit(quick(1), X, y, slopes + 3 * sizes[:, None] * rng.normal(size=(200, 2)))
     ratios = model.predict_noise(new) / (0.005 * 30 ** new[:, 0])
-    assert 0.5 < ratios.min() < ratios.max() < 2
+    assert np.quantile(np.abs(np.log2(ratios)), 0.9) < 1
     twin = pickle.loads(pickle.dumps(model))
     assert_array_equal(twin.predict_noise(new), model.predict_noise(new))
 

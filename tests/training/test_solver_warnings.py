@@ -35,4 +35,4 @@ def test_a_full_batch_solver_names_what_it_does_not_use(solver, name):
 def test_auto_uses_a_given_batch_size_even_after_a_full_batch_fit():
     model = small(solver="lbfgs", warm_start=True).fit(X, y)
     model.set_params(solver="auto", batch_size=4).fit(X, y)
-    assert (model.solver_, model.batch_size_) == ("adam", 4)
+    assert model.solver_ in ("adam", "soap") and model.batch_size_ == 4
