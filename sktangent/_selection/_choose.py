@@ -22,7 +22,7 @@ from ._evidence import by_evidence
 from ._halving import Trials
 from ._judge import Judge
 from ._linear import linear_model
-from ._networks import Training, small_network, usual_network
+from ._networks import Training, at_best_length, small_network, usual_network
 from ._plan import Plan
 from ._request import Earlier, Request, first_of
 from ._rules import usual_solver
@@ -178,6 +178,9 @@ def _winner(
             # It averages the folds' networks, so it stands for those.
             alive = [*(one for one in alive if not isinstance(one, Training)), blend]
         for one in trials.ranked(alive, min(map(trials.n_folds, alive))):
-            if one.context.dropped or (plan := one.plan()):
-                return one, None if one.context.dropped else plan
+            if one.context.dropped:
+                return one, None
+            one = at_best_length(one, trials) if type(one) is Training else one
+            if plan := one.plan():
+                return one, plan
         candidates = [one for one in candidates if one.family != alive[0].family]

@@ -18,8 +18,6 @@ from ._context import BUDGET, Context, Learner
 from ._plan import Plan
 from ._rules import newton_sizes
 
-# The search ends next to the minimum.
-_LAST_STEPS = 3
 # The weights that an invariance may get. The middle one is the first.
 _INVARIANCE_MUS = 1e-3, 0.03, 1.0, 30.0, 1e3
 # A longer search on all rows gains more on the folds' with derivatives than without.
@@ -49,7 +47,7 @@ class Evidence(Learner):
         return name + f", invariance_mu={self.invariance_mu:.2g}" * is_invariant
 
     def cost(self) -> float:
-        return self.search.cost(self.search.n_rounds // 2)
+        return self.search.cost(self.search.lengths[0] // 2)
 
     def neighbours(self) -> list[Evidence]:
         context = self.context
@@ -60,7 +58,7 @@ class Evidence(Learner):
         return [replace(self, invariance_mu=mu) for mu in others]
 
     def fitted(self, kept: Array) -> tuple[Architecture, Array]:
-        mode = self.search.mode(kept, None, max(self.search.n_rounds // 2, 1))
+        mode = self.search.mode(kept, None, max(self.search.lengths[0] // 2, 1))
         held = np.delete(np.arange(len(self.context.rows)), kept)
         self._first_fold = self._first_fold or (mode, held)
         return self.architecture, mode.theta
@@ -69,12 +67,12 @@ class Evidence(Learner):
         context, search, n = self.context, self.search, len(self.context.rows)
         tested, held = self._first_fold or (None, np.arange(0))
         start = context.earlier.state.theta if context.earlier else tested
-        mode = search.mode(np.arange(n), start, search.n_rounds)
+        mode = search.mode(np.arange(n), start, search.lengths[0])
         if tested and search.strays(mode.theta, tested.theta, held):
             return None
         run = search.at_mode(context.settings(GAUSS_NEWTON, self.architecture), mode, n)
         state = State(mode.theta.astype(context.rows.source.dtype), GaussNewtonState())
-        run = context.request.limited(run.but(max_iter=_LAST_STEPS))
+        run = context.request.limited(run.but(max_iter=search.lengths[2]))
         return Plan(context.problem, run, state, context.validation)
 
 
@@ -96,4 +94,4 @@ def by_evidence(context: Context) -> list[Learner]:
     is_welcome = request.solver is GAUSS_NEWTON or (
         is_open and one.cost() < 1.5 * BUDGET
     )
-    return [one] if is_welcome and one.search.n_rounds else []
+    return [one] if is_welcome and one.search.lengths[0] else []

@@ -50,7 +50,11 @@ class Judge:
         self.y[held] = source.targets(index)
         self.shares[held] = 1 if source.trust is None else source.trust[index]
         self.shares[held] /= self.shares[held].mean(axis=1, keepdims=True)
-        self.spread = float(self.y[held].var(axis=0).sum())
+        self.spread = self._variance(held, self.y[held])
+
+    def _variance(self, rows: Array, table: Array) -> float:
+        shares = self.weights[rows] / self.weights[rows].sum()
+        return float((shares @ (table - shares @ table) ** 2).sum())
 
     def training_losses(self, rows: Array, outputs: Array) -> Array:
         """Return each row's value loss."""
@@ -98,5 +102,5 @@ class Judge:
             self.weights[rows] @ self.training_losses(rows, outputs)
             for outputs in (unseen, 0 * unseen + seen.mean(axis=0))
         )
-        shown = self.architecture.loss.link.value([], seen)
-        return bool(own >= flat and shown.var(axis=0).sum() < _FLAT**2 * self.spread)
+        spread = self._variance(rows, self.architecture.loss.link.value([], seen))
+        return bool(own >= flat and spread < _FLAT**2 * self.spread)

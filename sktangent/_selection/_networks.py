@@ -19,6 +19,7 @@ from .._training._train import train
 from .._training._trial import on_rows, run_cost, trial_of
 from ..engine._layer import Array
 from ._context import Context, Learner
+from ._halving import Trials
 from ._plan import Plan
 from ._rules import small_sizes
 from ._steps import free_fields, stepped
@@ -31,6 +32,8 @@ _DECAY_RATIO, _MU_RATIO = 5.0, 10.0
 _DECAYS, _MOST_MU_STEPS = (1e-5, 2e3), 2
 # The lead that it takes to change an invariance that the user has stated.
 _DOUBT = 1.0
+# A long run may learn the noise that a trial had no time for. One so much longer tells.
+_STRETCH = 4
 
 
 @dataclass(eq=False)
@@ -39,12 +42,14 @@ class Training(Learner):
 
     Its μ is `n_steps` from the first guess. If it `may_fail`, nobody has vouched for
     its steps: a transformation that was written for small amounts may fail on large.
+    Its trials are `stretch` times the usual length.
     """
 
     settings: Settings
     source: Source
     n_steps: int = 0
     may_fail: bool = False
+    stretch: int = 1
     training_loss: float = field(default=math.inf, init=False)
 
     def name(self) -> str:
@@ -57,7 +62,7 @@ class Training(Learner):
         parts += [f"mu={run.mu:.2g}"] * (Term.TARGETS in terms)
         parts += [f"invariance_mu={run.invariance_mu:.2g}"] * (Term.INVARIANCE in terms)
         parts += [f"step_scale={source.step_scale:.2g}"] * bool(source.movers)
-        return ", ".join(parts)
+        return ", ".join(parts + ["longer"] * (self.stretch > 1))
 
     @cached_property
     def trial(self) -> tuple[Problem, Settings]:
@@ -65,7 +70,9 @@ class Training(Learner):
         request, run = self.context.request, self.settings
         rows = self.context.trial_rows(self.source)
         most = math.inf if request.may_end_in_full_batch else request.max_iter
-        return rows, trial_of(rows, run, request.effort, most or math.inf)
+        return rows, trial_of(
+            rows, run, self.stretch * request.effort, most or math.inf
+        )
 
     def cost(self) -> float:
         return run_cost(*self.trial)
@@ -127,6 +134,22 @@ class Training(Learner):
             problem=context.problem.of_source(source),
             validation=context.validation and context.validation.of_source(source),
         )
+
+
+def at_best_length(one: Training, trials: Trials[Any]) -> Training:
+    """Return a winner whose final run is long only if a longer trial gains."""
+    run, short, n_folds = one.settings, one.trial[1], trials.n_folds(one)
+    if one.context.request.max_iter or short.solver is not run.solver:
+        return one
+    longer = replace(one, stretch=_STRETCH)
+    is_long = run.max_iter >= _STRETCH * short.max_iter
+    for n in range(n_folds * is_long, 0, -1):
+        if trials.run([longer], n):
+            if trials.ranked([one, longer], n)[0] is longer:
+                return longer
+            one.settings = run.but(max_iter=short.max_iter)
+            break
+    return one
 
 
 def at_decay(context: Context, run: Settings, decay: float) -> Settings:

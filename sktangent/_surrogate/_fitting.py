@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from .._data._decades import Logarithms
 from .._data._problem import Problem
+from .._data._splitter import with_groups
 from .._estimator._validation import Data
 from .._inference._breaks import Breaks, off_plateau
 from .._inference._functionals import split
@@ -99,14 +100,13 @@ def cold_fit(raw: Data, scope: Scope, options: SurrogateOptions, is_raw: Any) ->
     jumping = Breaks.of(observations).jumping()
     screening = screening.across_jumps(np.append(jumping, off_plateau(observations)))
     race = Race(observations, screening, options)
-    entrants = race.run(groups := groups_of(problem))
+    entrants = race.run(groups_of(problem := with_groups(problem)))
     seen, scaling = race.weighted, problem.source.scaling
     folds = [entrant.held for entrant in entrants]
     members = race.sharing([entrant.member for entrant in entrants])
     with one_scipy_thread():
         evidence = np.array([entrant.evidence for entrant in entrants])
-        are_related = len(np.unique(groups)) <= problem.places().max()
-        weights = weights_of(members, evidence, folds, seen, are_related)
+        weights = weights_of(members, evidence, folds, seen, problem.groups is not None)
     members = [m for m, weight in zip(members, weights, strict=True) if weight]
     held, weights = HeldOut.mixed(folds, weights), weights[weights > 0]
     committee = Committee(members, weights, Calibration.plain(seen))

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from .._data._gross import is_plateau
 from .._data._problem import Problem
-from .._data._splitter import Splitter, with_groups
+from .._data._splitter import Splitter
 from .._inference._budget import FOLD_ROWS, FOLD_SIZE
 from .._inference._functionals import split
 from .._inference._observations import Observations
@@ -22,8 +22,7 @@ _SHARE = 0.15
 
 def groups_of(problem: Problem) -> Array:
     """Return a label for each run's group. Without any, runs at one x are one."""
-    groups = with_groups(problem).groups
-    return problem.places() if groups is None else groups
+    return problem.places() if problem.groups is None else problem.groups
 
 
 def two_folds(observations: Observations, seed: int, groups: Array) -> list[Array]:

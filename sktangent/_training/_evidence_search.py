@@ -24,8 +24,9 @@ from ._settings import Settings
 from ._train import train
 from ._trial import on_rows, quickly_read, run_cost, trial_of
 
-# Up to EXACT_STEPS a round is cheap, and lowers the noise of exact data threefold.
-_CHEAP_ROUNDS, _ROUNDS = 12, 5
+# The rounds, the steps in each, and the steps after the last. Up to EXACT_STEPS a round
+# is cheap, and lowers the noise of exact data threefold. Beyond, its curvature is dear.
+_CHEAP, _DEAR = (12, 6, 3), (4, 14, 1)
 # Far from a minimum a curvature is soon outdated, so SOAP first takes so many trials.
 _WARM_UP = 2.5
 # Two networks are apart if they differ by this many held-out errors, and by this share
@@ -61,23 +62,22 @@ class EvidenceSearch:
         return len(self.rows) * (1 + count) * len(source.outputs.scale)
 
     @property
-    def n_rounds(self) -> int:
-        """The length of a whole search."""
-        return int(
-            self.effort * (_CHEAP_ROUNDS if self._size <= EXACT_STEPS else _ROUNDS)
-        )
+    def lengths(self) -> tuple[int, int, int]:
+        """The rounds of a whole search, the steps in each, and those that end it."""
+        n_rounds, n_steps, n_last = _CHEAP if self._size <= EXACT_STEPS else _DEAR
+        return int(self.effort * n_rounds), n_steps, n_last
 
     def cost(self, n_rounds: int) -> float:
         """Return about how many multiplications a search takes, by `NewtonSteps`."""
         rows, run, size = self.rows, self.warm_up, self._size
-        count = run.architecture.layout.size
+        count, n_steps = run.architecture.layout.size, self.lengths[1]
         sweep = 6 * len(rows) * row_cost(rows, run.architecture)
         if size <= EXACT_STEPS:
-            one_round = 7 * size * count * (size / 2 + 20)
+            one_round = (1 + n_steps) * size * count * (size / 2 + 20)
         elif count <= WHITENED_PARAMETERS:
-            one_round = 120 * sweep + (min(size, 2 * count) + count) * count**2
+            one_round = 20 * n_steps * sweep + (min(size, 2 * count) + count) * count**2
         else:
-            one_round = 480 * sweep + min(size, 2 * EXACT_STEPS) ** 2 * count
+            one_round = 80 * n_steps * sweep + min(size, 2 * EXACT_STEPS) ** 2 * count
         return n_rounds * one_round + run_cost(rows, self._first_run(rows, run))
 
     def _first_run(self, rows: Problem, run: Settings) -> Settings:
@@ -134,7 +134,7 @@ class EvidenceSearch:
         network, seen = self.warm_up.architecture.trained, self.observations.take(kept)
         constrained = partial(self._constrained, len(kept))
         try:
-            budget = Budget(n_rounds, n_warm=0)
+            budget = Budget(n_rounds, self.lengths[1], n_warm=0)
             return maximize_evidence(network, seen, start, budget, constrained)
         except FloatingPointError:
             raise diverged(self.warm_up) from None

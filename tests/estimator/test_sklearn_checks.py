@@ -1,7 +1,7 @@
 import pytest
 from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import SHORT, UNHELPED
+from support import FLAT, SHORT, UNHELPED
 
 from sktangent import (
     ManifoldTangentClassifier,
@@ -22,7 +22,7 @@ ESTIMATORS = [
     ),
     TiedAutoencoder((8, 2), max_iter=2, missing="mask", corruption=0.1),
 ]
-pytestmark = pytest.mark.filterwarnings(SHORT, UNHELPED)
+pytestmark = pytest.mark.filterwarnings(SHORT, FLAT, UNHELPED)
 
 
 @pytest.mark.filterwarnings("ignore:y holds only -1 and 1")

@@ -107,7 +107,7 @@ def test_it_learns_and_the_compiled_step_is_numpys(name, monkeypatch):
 
 @pytest.mark.parametrize(
     "params",
-    [{"monotonic_cst": [1, 1, 1]}, {"hidden_layer_sizes": (LONGEST_SIDE + 1,)}],
+    [{"monotonic_cst": [0, 1, 1]}, {"hidden_layer_sizes": (LONGEST_SIDE + 1,)}],
     ids=["signs", "large"],
 )
 def test_a_signed_or_a_large_matrix_takes_adams_step(params):

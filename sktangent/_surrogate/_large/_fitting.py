@@ -11,6 +11,7 @@ from joblib import Parallel, delayed
 
 from ..._data._counting import Entry
 from ..._data._decades import Logarithms
+from ..._data._splitter import with_groups
 from ..._estimator._validation import Data
 from ..._inference import _budget
 from ..._inference._functionals import Functional, split
@@ -166,7 +167,7 @@ def large_fit(
     problem = scaled_problem(data, False, None)
     table = RunTable.of(saturated(problem))
     index, scaling = problem.index, problem.source.scaling
-    parts, wild, related = [], [], groups_of(problem)
+    parts, wild, related = [], [], groups_of(with_groups(problem))
     for i, outputs in enumerate(groups):
         own = table.of_outputs(outputs).without(failed[index, i] & drops)
         recipes = [*map(_restored, earlier[i])] if earlier else []
