@@ -38,8 +38,8 @@ class Evidence(Learner):
         context, request = self.context, self.context.request
         run = context.settings(SOAP, self.architecture)
         run = run.but(invariance_mu=self.invariance_mu)
-        given = request.alpha, request.mu, request.effort
-        return EvidenceSearch(context.rows, run, context.screening, *given)
+        given = context.screening, request.alpha, request.mu, request.effort
+        return EvidenceSearch(context.rows, run, bool(request.rate), *given)
 
     def name(self) -> str:
         name = f"{self.architecture.sizes} by gauss-newton and the evidence"

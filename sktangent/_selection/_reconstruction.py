@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._data._problem import Problem
+from .._data._splitter import Splitter
 from .._model._linear_networks import at_pca, linear_paths
 from .._training._objective import chunks_of
 from .._training._settings import Settings
@@ -23,9 +24,9 @@ _USUAL_RESIDUAL = 0.3
 _LEAST_RATE = 1e-5
 # The comparison holds out this share of the rows, up to a number; it needs a few.
 _SHARE, _MOST_HELD, _FEWEST_ROWS = 0.2, 1000, 15
-# So many of the held-out rows are those farthest from the mean, but for the outliers:
-# a few rows with this many times the squared distance of every other.
-_FAR_SHARE, _ISOLATED = 0.05, 2.5
+# Up to this share of the rows are outliers, if they have this many times the squared
+# distance of every other.
+_FAR_SHARE, _ISOLATED = 0.01, 2.5
 # PCA is the promise, so a bent model must lead by so many standard errors.
 _MARGIN = 2.0
 
@@ -60,9 +61,8 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     finished = plan._replace(settings=settings.but(is_finished=True))
     if len(problem) < _FEWEST_ROWS or residual <= 100 * np.finfo(pca.dtype).eps:
         return finished
-    held = _held_out(distances, settings.seed)
-    if (groups := problem.groups) is not None:
-        held = _with_relatives(held, groups)
+    if not len(held := _held_out(problem, distances, settings.seed)):
+        return finished
     kept = problem.subset(np.delete(np.arange(len(problem)), held))
     linear = at_pca(architecture, paths, kept, drawn)
     # Where PCA leaves much, a random start ends lower.
@@ -100,29 +100,19 @@ class _Coder(Candidate):
         return Forecast(_row_errors(unseen, self.settings, self.state.theta))
 
 
-def _held_out(distances: Array, seed: int) -> Array:
-    """Return the rows to hold out, which include the farthest but for outliers.
+def _held_out(problem: Problem, distances: Array, seed: int) -> Array:
+    """Return rows at all distances from the mean, but for the outliers.
 
-    New rows will lie beyond the old ones, where one miss can undo all other gains. An
-    outlier's error would drown all the others, and no model should get it right.
+    An outlier's error would drown all the others, and no model should get it right.
     """
-    n, order = len(distances), np.argsort(-distances)
-    count = min(math.ceil(_SHARE * n), _MOST_HELD)
-    n_far = math.ceil(_FAR_SHARE * count)
-    ranked = distances[order[: n_far + 1]]
-    first = np.flatnonzero(np.append(True, ranked[:-1] > _ISOLATED * ranked[1:]))[-1]
-    keys = np.random.default_rng(seed).random(n)
-    keys[order[:first]], keys[order[first : first + n_far]] = 2, -1
-    return np.sort(np.argsort(keys)[:count])
-
-
-def _with_relatives(held: Array, groups: Array) -> Array:
-    """Return whole groups of about as many rows: those that hold most of these."""
-    sizes = np.bincount(groups)
-    order = np.argsort(-np.bincount(groups[held], minlength=len(sizes)) / sizes.clip(1))
-    order = order[sizes[order] > 0][:-1]
-    count = np.searchsorted(sizes[order].cumsum(), len(held)) + 1
-    return np.flatnonzero(np.isin(groups, order[:count]))
+    order, splitter = np.argsort(-distances), Splitter.of(problem)
+    ranked = distances[order[: math.ceil(_FAR_SHARE * len(order)) + 1]]
+    count = np.flatnonzero(np.append(True, ranked[:-1] > _ISOLATED * ranked[1:]))[-1]
+    groups = np.where(
+        np.isin(splitter.groups, splitter.groups[order[:count]]), -1, splitter.groups
+    )
+    splitter = splitter._replace(groups=groups, levels=-distances)
+    return splitter.holdouts(_SHARE, np.random.default_rng(seed), 1, _MOST_HELD)[0]
 
 
 def _for_residual(settings: Settings, request: Request, residual: float) -> Settings:

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from .._data._problem import Problem
-from .._inference._budget import EXACT_STEPS, WHITENED_PARAMETERS, Budget
+from .._inference._budget import EXACT_STEPS, WARM_UP, WHITENED_PARAMETERS, Budget
 from .._inference._evidence import Mode, maximize_evidence
 from .._inference._functionals import split
 from .._inference._likelihood import FIXED, NormalLikelihood
@@ -21,14 +21,16 @@ from ._monitor import diverged
 from ._noise import first_noise, geometric_mean, weighed
 from ._objective import row_cost
 from ._settings import Settings
+from ._state import State
 from ._train import train
-from ._trial import on_rows, quickly_read, run_cost, trial_of
+from ._trial import on_rows, trial_of
 
 # The rounds, the steps in each, and the steps after the last. Up to EXACT_STEPS a round
 # is cheap, and lowers the noise of exact data threefold. Beyond, its curvature is dear.
 _CHEAP, _DEAR = (12, 6, 3), (4, 14, 1)
-# Far from a minimum a curvature is soon outdated, so SOAP first takes so many trials.
-_WARM_UP = 2.5
+# A given η starts the search with this share of a trial of SOAP. A longer run ends at
+# a coarser network than the search would find.
+_FIRST_STEPS = 0.25
 # Two networks are apart if they differ by this many held-out errors, and by this share
 # of the deviation.
 _STRAY, _LEAST_STRAY = 3.0, 0.1
@@ -36,14 +38,15 @@ _STRAY, _LEAST_STRAY = 3.0, 0.1
 
 @dataclass(eq=False)
 class EvidenceSearch:
-    """A search on some `rows`, which a run of SOAP under the settings `warm_up` starts.
+    """A search on some `rows`, for the network of a `run` of SOAP, which may start it.
 
     A given `alpha` or `mu` is the geometric mean over the layers or the channels. An
     invariance keeps its μ: its zeros would pass for exact measurements.
     """
 
     rows: Problem
-    warm_up: Settings
+    run: Settings
+    starts_by_soap: bool
     screening: Screening | None
     alpha: float | None
     mu: float | None
@@ -52,7 +55,7 @@ class EvidenceSearch:
     @cached_property
     def observations(self) -> Observations:
         """All rows."""
-        return Observations.of(self.rows, self.warm_up.seed)
+        return Observations.of(self.rows, self.run.seed)
 
     @property
     def _size(self) -> int:
@@ -69,7 +72,7 @@ class EvidenceSearch:
 
     def cost(self, n_rounds: int) -> float:
         """Return about how many multiplications a search takes, by `NewtonSteps`."""
-        rows, run, size = self.rows, self.warm_up, self._size
+        rows, run, size = self.rows, self.run, self._size
         count, n_steps = run.architecture.layout.size, self.lengths[1]
         sweep = 6 * len(rows) * row_cost(rows, run.architecture)
         if size <= EXACT_STEPS:
@@ -78,10 +81,7 @@ class EvidenceSearch:
             one_round = 20 * n_steps * sweep + (min(size, 2 * count) + count) * count**2
         else:
             one_round = 80 * n_steps * sweep + min(size, 2 * EXACT_STEPS) ** 2 * count
-        return n_rounds * one_round + run_cost(rows, self._first_run(rows, run))
-
-    def _first_run(self, rows: Problem, run: Settings) -> Settings:
-        return trial_of(rows, run, _WARM_UP * self.effort, math.inf)
+        return n_rounds * one_round + WARM_UP * sweep
 
     def _constrained(
         self, n_rows: int, likelihood: NormalLikelihood, prior: WeightPrior
@@ -89,7 +89,7 @@ class EvidenceSearch:
         """Return the nearest noises and priors that keep what is given."""
         is_target = self.observations.is_target
         values, pairs = split(precisions := likelihood.precisions.copy())
-        pairs[~is_target] = self.warm_up.invariance_mu * values
+        pairs[~is_target] = self.run.invariance_mu * values
         if self.mu and is_target.any():
             pairs[is_target] *= self.mu / geometric_mean(pairs[is_target] / values)
         if self.alpha is not None:
@@ -107,22 +107,26 @@ class EvidenceSearch:
         return run.but(
             alpha=alpha if self.alpha is None else self.alpha,
             mu=self.mu or run.mu,
-            invariance_mu=self.warm_up.invariance_mu,
+            invariance_mu=self.run.invariance_mu,
             has_free_intercept=False,
             balance=run.balance._replace(decay=prior / level),
         )
 
     def _first_mode(self, kept: Array, theta: Array | None) -> Mode:
-        observations, run = self.observations, self.warm_up
+        observations, run = self.observations, self.run
         noise, is_fixed = first_noise(self.screening or Screening.clean(observations))
         likelihood = NormalLikelihood.of(noise, is_fixed)
         split(likelihood.groups).derivatives[~observations.is_target] = FIXED
         prior = WeightPrior.first(run.architecture.trained)
         mode = Mode(np.empty(0), *self._constrained(len(kept), likelihood, prior))
         if theta is None:
-            rows = quickly_read(self.rows, run.architecture)
-            run = self.at_mode(run, mode, len(kept)).but(is_gentle=True)
-            theta = train(*on_rows(rows, kept, self._first_run(rows, run))).state.theta
+            constant = self.rows.source.scaling.constant
+            theta = run.architecture.initial_parameters(run.seed, float, constant, True)
+            if self.starts_by_soap:
+                run = self.at_mode(run, mode, len(kept))
+                run = trial_of(self.rows, run, _FIRST_STEPS * self.effort, math.inf)
+                start = State(theta.astype(self.rows.source.dtype))
+                theta = train(*on_rows(self.rows, kept, run), start).state.theta
         return mode._replace(theta=theta.astype(float))
 
     def mode(self, kept: Array, start: Mode | Array | None, n_rounds: int) -> Mode:
@@ -131,13 +135,13 @@ class EvidenceSearch:
             start = start._replace(log_evidence=-math.inf, damping=100.0)
         else:
             start = self._first_mode(kept, start)
-        network, seen = self.warm_up.architecture.trained, self.observations.take(kept)
+        network, seen = self.run.architecture.trained, self.observations.take(kept)
         constrained = partial(self._constrained, len(kept))
         try:
-            budget = Budget(n_rounds, self.lengths[1], n_warm=0)
+            budget = Budget(n_rounds, self.lengths[1])
             return maximize_evidence(network, seen, start, budget, constrained)
         except FloatingPointError:
-            raise diverged(self.warm_up) from None
+            raise diverged(self.run) from None
 
     def strays(self, theta: Array, tested: Array, held: Array) -> bool:
         """Tell whether a network is far from one that was tested, between the rows.
@@ -145,7 +149,7 @@ class EvidenceSearch:
         One row that fits no smooth function can be enough to make it swing there.
         """
         network, unseen = (
-            self.warm_up.architecture.trained,
+            self.run.architecture.trained,
             self.observations.take(held),
         )
         errors = network.value(network.unpack(tested), unseen.x) - unseen.values
