@@ -26,14 +26,18 @@ _N_COLUMNS, _N_PROBES, _MOST_CLUSTERED = 64, 300, 1500
 # Rows are related if the median neighbour lies within this share of a new row's. Groups
 # then grow until the neighbours lie beyond the second share, at both these quantiles.
 _RELATED, _APART, _QUANTILES = 0.4, 0.7, (0.5, 0.1)
-# Fewer groups than this would leave a fold too little to learn from.
-_FEWEST_GROUPS = 8
+# A few large clusters may be parts of the population, where new rows will lie too. So
+# there are at least so many groups, and as a rule so many times the root of the rows.
+_FEWEST_GROUPS, _GROUPS_PER_ROOT = 8, 1.5
 
 
-def related_rows(read: Callable[[Array], Any], n: int, d: int) -> Array | None:
+def related_rows(
+    read: Callable[[Array], Any], n: int, d: int, may_be_large: bool = False
+) -> Array | None:
     """Return a label for each row that its relatives share, or None if it has none.
 
-    `read` gives some of the n scaled rows, by their positions.
+    `read` gives some of the n scaled rows, by their positions. Groups that
+    `may_be_large` are limited in number alone.
     """
     if n <= _FEWEST_GROUPS:
         return None
@@ -50,11 +54,14 @@ def related_rows(read: Callable[[Array], Any], n: int, d: int) -> Array | None:
         return None
     tree, nearest = linkage(x[some], "ward"), pairwise_distances_argmin(x, x[some])
     count = len(some)
-    while True:
+    fewest = max(_FEWEST_GROUPS, _GROUPS_PER_ROOT * math.sqrt(n) * (not may_be_large))
+    while count >= fewest:
         labels = fcluster(tree, count, "maxclust")[nearest]
+        if (gaps(labels) >= _APART * usual).all():
+            return labels if labels.max() >= fewest else None
         count = min(count, labels.max()) * 4 // 5
-        if count < _FEWEST_GROUPS or (gaps(labels) >= _APART * usual).all():
-            return labels if labels.max() >= _FEWEST_GROUPS else None
+    # The rows lie along a curve, or in a few clusters. Short stretches do no harm.
+    return fcluster(tree, math.ceil(2 * fewest), "maxclust")[nearest]
 
 
 def _some_columns(

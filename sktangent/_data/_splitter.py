@@ -19,14 +19,17 @@ _N_FOLDS, _FOLD_ROWS = 5, 2000
 _MOST_WEIGHT = 0.25
 
 
-def with_groups(problem: Problem) -> Problem:
-    """Return the rows with the user's groups, or else with any that they show."""
+def with_groups(problem: Problem, may_be_large: bool = False) -> Problem:
+    """Return the rows with the user's groups, or else with any that they show.
+
+    Large groups make the held-out errors cautious. That suits error bars, but a network
+    would be tuned for clusters that it has not seen, and blur those that it has.
+    """
     source, index = problem.source, problem.index
     if source.groups is not None:
         return problem
-    found = related_rows(
-        lambda rows: source.values(index[rows])[0], len(index), source.X.shape[1]
-    )
+    sizes = len(index), source.X.shape[1]
+    found = related_rows(lambda r: source.values(index[r])[0], *sizes, may_be_large)
     if found is None:
         return problem
     groups = np.zeros(source.X.shape[0], int)

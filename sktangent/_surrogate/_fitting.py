@@ -100,7 +100,7 @@ def cold_fit(raw: Data, scope: Scope, options: SurrogateOptions, is_raw: Any) ->
     jumping = Breaks.of(observations).jumping()
     screening = screening.across_jumps(np.append(jumping, off_plateau(observations)))
     race = Race(observations, screening, options)
-    entrants = race.run(groups_of(problem := with_groups(problem)))
+    entrants = race.run(groups_of(problem := with_groups(problem, may_be_large=True)))
     seen, scaling = race.weighted, problem.source.scaling
     folds = [entrant.held for entrant in entrants]
     members = race.sharing([entrant.member for entrant in entrants])

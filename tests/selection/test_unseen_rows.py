@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
+from sklearn.datasets import make_blobs
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 from support import KINDS, relative_error, small, surface, task
@@ -54,6 +55,12 @@ def test_a_specimens_label_is_not_trusted_five_times_without_groups():
         log_loss(y_new > 0, m.fit(X, labels).predict_proba(X_new)) for m in models
     )
     assert ours < theirs + 0.15
+
+
+def test_a_few_large_clusters_are_no_specimens():
+    X, cluster = make_blobs(1500, 5, centers=12, random_state=0)
+    model = TangentMLPClassifier(random_state=0).fit(X[:400], cluster[:400] % 3)
+    assert log_loss(cluster[400:] % 3, model.predict_proba(X[400:])) < 0.1
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

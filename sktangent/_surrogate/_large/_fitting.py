@@ -167,7 +167,7 @@ def large_fit(
     problem = scaled_problem(data, False, None)
     table = RunTable.of(saturated(problem))
     index, scaling = problem.index, problem.source.scaling
-    parts, wild, related = [], [], groups_of(with_groups(problem))
+    parts, wild, related = [], [], groups_of(with_groups(problem, may_be_large=True))
     for i, outputs in enumerate(groups):
         own = table.of_outputs(outputs).without(failed[index, i] & drops)
         recipes = [*map(_restored, earlier[i])] if earlier else []
