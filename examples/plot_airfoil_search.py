@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV, train_test_split
 from sktangent import TangentMLPRegressor, Tangents
 
 N_RUNS = 500
-MAX_ITER = 1000
+RATES = [3e-3, 3e-2]
 
 folder = files("smt") / "examples/airfoil_parameters"
 runs = np.loadtxt(folder / "cd_x_y.csv", delimiter=";")
@@ -30,12 +30,12 @@ tangents = Tangents.from_jacobian(X, y, dy_dX)
 # The folds slice the tangents with the rows. μ = 0 ignores them.
 
 grid = {
-    "learning_rate_init": [1e-2, 3e-2],
-    "alpha": [1e-4, 1e-3],
+    "learning_rate_init": RATES,
+    "alpha": [1e-7, 1e-6],
     "mu": [0, 1],
     "activation": ["tanh", "silu"],
 }
-model = TangentMLPRegressor(max_iter=MAX_ITER, random_state=0)
+model = TangentMLPRegressor((12,) * 5, random_state=0)
 search = GridSearchCV(model, grid, cv=3, n_jobs=2).fit(X, y, tangents=tangents)
 print("Best:", search.best_params_)
 scores = search.cv_results_["mean_test_score"]

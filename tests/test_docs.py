@@ -26,8 +26,8 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     for block in blocks(page):
         # The benchmark runs the README's search at its full size.
         block = block.replace("train_size=500", "train_size=60")
-        block = block.replace("[1e-2, 3e-2]", "[1e-2]").replace(
-            "[1e-4, 1e-3]", "[1e-4]"
+        block = block.replace("[3e-3, 3e-2]", "[3e-2]").replace(
+            "[1e-7, 1e-6]", "[1e-6]"
         )
         exec(compile(block, page.name, "exec"), vars(module))
     plt.close("all")

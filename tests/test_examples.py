@@ -19,7 +19,7 @@ def improves(found):
 # The smaller constants, and what must still be true of the example's variables.
 EXAMPLES = {
     "airfoil_search": (
-        {"N_RUNS": 60, "MAX_ITER": 150},
+        {"N_RUNS": 40, "RATES": [3e-2]},
         lambda found: improves(found) and found["search"].best_params_["mu"] > 0,
     ),
     "airfoil_design": (
@@ -92,7 +92,7 @@ EXAMPLES = {
         lambda found: max(found["errors"].values()) < 25,
     ),
     "dask_search": (
-        {"N_RUNS": 40, "MAX_ITER": 60},
+        {"N_RUNS": 25, "MAX_ITER": 30},
         lambda found: found["search"].best_score_ > 0.8,
     ),
 }

@@ -14,7 +14,7 @@ from sktangent.engine._compiled._program import AVAILABLE
 
 ROOT = Path(__file__).parents[1]
 BLOCKS = re.findall("```python(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
-# The search takes a minute, so only test_docs.py runs it.
+# The search is slow, so only test_docs.py runs it.
 EXAMPLES = "".join(block for block in BLOCKS if "GridSearchCV" not in block)
 PROGRAM = f"""
 import pathlib, sys

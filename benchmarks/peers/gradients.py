@@ -5,6 +5,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+from sklearn.preprocessing import PolynomialFeatures
 
 # Kriging costs the cube of the rows, and its search for length scales grows with the
 # features. Past these sizes a fit takes many minutes.
@@ -124,3 +125,28 @@ def kriging(X, y, dy, X_test):
     # With a field of many inputs, it would take many minutes.
     if X.size * y.shape[1] <= 20_000:
         yield next(gekpls(X, y, dy, X_test))
+
+
+def differential_polynomials(X, y, dy, X_test):
+    """Yield the Jacobians of least squares on values and partials, for some degrees.
+
+    Each partial is weighed to the size of the values (Huge and Savine, 2020).
+    """
+    centre, scale = X.mean(axis=0), X.std(axis=0)
+    weights = y.std() / np.sqrt((dy**2).mean(axis=0))
+    for degree in range(2, 7):
+        powers = PolynomialFeatures(degree).fit(X).powers_
+
+        def terms(rows, powers):
+            return (((rows - centre) / scale)[:, None] ** powers).prod(axis=2)
+
+        def slopes(rows, powers=powers):
+            lowered = (
+                (powers - axis).clip(0) for axis in np.eye(len(scale), dtype=int)
+            )
+            return np.stack([terms(rows, p) for p in lowered], 1) * (powers / scale).T
+
+        left = np.vstack([terms(X, powers), *(slopes(X) * weights[:, None])])
+        yield (
+            slopes(X_test) @ np.linalg.lstsq(left, np.r_[y, (dy * weights).ravel()])[0]
+        )

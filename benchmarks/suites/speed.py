@@ -15,6 +15,7 @@ import sktangent as st
 
 from ..fixed.cases import CASES
 from ..peers.gradients import exact_process
+from ..peers.soap import jax_soap
 from ..peers.trainers import TRAINERS, WORKLOADS
 from ..suite import Suite
 from .metrics import in_process, timed
@@ -36,6 +37,29 @@ def _epoch(who, name, dtype):
 
 def epoch(who, job, seed):
     return in_process(job[0], _epoch, who, *job[1:])
+
+
+def _step(who, dtype, sizes=(64, 64, 64), batch=256, n_batches=40, n_epochs=25):
+    """Return the microseconds of a step, without set-up or compilation."""
+    warnings.simplefilter("ignore")
+    X = np.random.default_rng(0).standard_normal((batch * n_batches, 16), dtype)
+    y = np.sin(X).sum(axis=1)
+    model = st.TangentMLPRegressor(
+        sizes, "tanh", solver=who, alpha=1e-6, outliers="keep"
+    )
+    model.set_params(batch_size=batch, learning_rate_init=1e-3)
+
+    def train(n):
+        model.set_params(max_iter=n).fit(X, y)
+
+    run = jax_soap(X, y, sizes, batch, 1e-3, 1e-6) if who == "jax" else train
+    run(1)
+    found = [[timed(run, n) for n in (1, 1 + n_epochs)] for _ in range(REPEATS)]
+    return 1e6 * np.diff(np.min(found, axis=0))[0] / (n_epochs * n_batches)
+
+
+def step(who, dtype, seed):
+    return in_process(1, _step, who, dtype)
 
 
 def whole_fit(name, who):
@@ -154,6 +178,12 @@ SUITES = {
         {who: partial(epoch, who) for who in ("scikit-learn", "PyTorch", "JAX")},
         loss="milliseconds",
         quick=["S8, float32, 1 thread(s)", "D4, float32, 1 thread(s)"],
+    ),
+    "soap": timing(
+        ["float32", "float64"],
+        {"SOAP": partial(step, "soap"), "Adam": partial(step, "adam")},
+        {"SOAP in JAX": partial(step, "jax")},
+        loss="microseconds",
     ),
     "first-fits": timing(
         list(WORKLOADS),

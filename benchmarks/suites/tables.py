@@ -1,4 +1,4 @@
-"""Ordinary tables with no tangents, and the README's search."""
+"""Ordinary tables with no tangents."""
 
 import contextlib
 import io
@@ -12,13 +12,12 @@ from sklearn.ensemble import (
 )
 from sklearn.linear_model import LogisticRegressionCV, PoissonRegressor, RidgeCV
 from sklearn.metrics import d2_tweedie_score, log_loss
-from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import StandardScaler
 
 import sktangent as st
 
-from ..fixed.cases import airfoil_table
 from ..fixed.real_tables import CLASSES, COUNTS, VALUES, split
 from ..suite import Suite
 from .metrics import timed
@@ -78,30 +77,6 @@ def unexplained(make, name, seed):
     return 1 - d2_tweedie_score(y_test, make(seed).fit(X, y).predict(X_test), power=1)
 
 
-ADAM_GRID = {
-    "learning_rate_init": [1e-2, 3e-2],
-    "alpha": [1e-4, 1e-3],
-    "mu": [0.1, 1],
-    "activation": ["tanh", "silu"],
-}
-SEARCHES = {
-    "The defaults": None,
-    "The README's search": [ADAM_GRID, {}],
-    "Its runs of Adam alone": ADAM_GRID,
-}
-
-
-def search(grid, seed):
-    X, y, dy = airfoil_table()
-    X, X_test, y, y_test, dy, _ = train_test_split(
-        X, y[:, 0], dy, train_size=500, random_state=seed
-    )
-    model = st.TangentMLPRegressor(random_state=seed)
-    model = GridSearchCV(model, grid, cv=3) if grid else model
-    seconds = timed(model.fit, X, y, tangents=st.Tangents.from_jacobian(X, y, dy))
-    return {"error": np.sqrt(1 - model.score(X_test, y_test)), "seconds": seconds}
-
-
 PEERS = {"Linear": linear, "Boosting": boosting, "MLP": mlp}
 PEERS = {name: partial(measured, make) for name, make in PEERS.items()}
 SUITES = {
@@ -156,5 +131,4 @@ SUITES = {
         n_seeds=1,
         quick=["Auto", "airquality*"],
     ),
-    "searches": Suite(SEARCHES, {"Regressor": search}, average=np.median),
 }

@@ -30,12 +30,13 @@ mu : float or "auto", default="auto"
     μ, the weight of the tangent term. 0 turns off all tangents and steps.
 alpha : float or "auto", default="auto"
     λ, the weight of ½‖θ‖² beside the mean loss. A given value covers the biases too.
-solver : {"auto", "gauss-newton", "lbfgs", "adam", "sgd"}, default="auto"
-    "auto" is Adam whenever `learning_rate_init`, `learning_rate` or `batch_size` is
-    given. Otherwise it chooses by the data. "gauss-newton" is for a regressor with the
+solver : {"auto", "gauss-newton", "lbfgs", "soap", "adam", "sgd"}, default="auto"
+    "auto" chooses by the data. It keeps to SOAP or Adam if you give `learning_rate`,
+    `batch_size`, or `learning_rate_init` with `max_iter`. "soap" is Adam in the
+    eigenbases of each matrix's gradients. "gauss-newton" is for a regressor with the
     squared error and up to 10,000 parameters.
 learning_rate_init : float or "auto", default="auto"
-    η, the first step size of Adam or SGD.
+    η, the first step size of SOAP, Adam or SGD.
 learning_rate : {"auto", "cosine", "constant", "invscaling", "adaptive"}, \
 default="auto"
     The schedule. "cosine", which "auto" means, falls to zero at `max_iter`.
@@ -45,14 +46,14 @@ default="auto"
 momentum : float, default=0.9
     SGD's momentum.
 batch_size : int or "auto", default="auto"
-    The rows in one step of Adam or SGD. The other solvers use all rows, and warn if
-    this, `learning_rate_init` or `learning_rate` is given.
+    The rows in one step of SOAP, Adam or SGD. The other solvers use all rows, and warn
+    if this, `learning_rate_init` or `learning_rate` is given.
 max_iter : int or "auto", default="auto"
     The most epochs, or iterations of L-BFGS or Gauss–Newton. Below 100 it also shortens
     the runs that choose other settings, and a warm start then keeps the earlier ones.
 tol : float or "auto", default="auto"
     Training stops when the loss has not fallen by this share within
-    `n_iter_no_change` iterations. "auto" is 1e-4 for Adam and SGD and otherwise 1e-3,
+    `n_iter_no_change` iterations. "auto" is 1e-4 in batches and otherwise 1e-3,
     but a cosine schedule runs to its end unless one of the two, or `early_stopping`,
     is given.
 n_iter_no_change : int or "auto", default="auto"
@@ -85,7 +86,7 @@ output_offset_, output_scale_ : ndarray of shape (n_outputs,)
     A prediction is ``output * output_scale_ + output_offset_``.
 hidden_layer_sizes_, solver_, mu_, alpha_ : as the parameters
     The values used, whether given or chosen. If the network was distilled from a blend,
-    `alpha_` is that of the blend's best network.
+    `alpha_` is that of the blend's heaviest network.
 learning_rate_init_, batch_size_, max_iter_ : as the parameters
     The values used, whether given or chosen.
 invariance_mu_ : float
@@ -94,6 +95,9 @@ value_balance_ : ndarray of shape (n_outputs,) or None
     The factor on each output's value loss, if one was chosen.
 tangent_balance_ : ndarray of shape (n_directions, n_outputs) or None
     The factor on `mu_` for each given derivative, if one was chosen.
+cv_results_ : dict or None
+    What the fit tried, with an entry for each candidate in the columns "description",
+    "mean_test_score", "mean_test_derivative_score", "n_folds", "seconds" and "weight".
 loss_curve_ : list of float
     The objective after each iteration, in scaled units.
 loss_terms_ : dict of list of float
