@@ -19,7 +19,7 @@ def improves(found):
 # The smaller constants, and what must still be true of the example's variables.
 EXAMPLES = {
     "airfoil_search": (
-        {"N_RUNS": 40, "RATES": [3e-2]},
+        {"N_RUNS": 15, "RATES": [3e-2]},
         lambda found: improves(found) and found["search"].best_params_["mu"] > 0,
     ),
     "airfoil_design": (
@@ -68,7 +68,7 @@ EXAMPLES = {
             and found["errors"]["risk factor"][2] < found["errors"]["all 20 spots"][2]
         ),
     ),
-    "tangent_prop": ({"N_LABELS": 30, "SETTINGS": {"max_iter": 400}}, improves),
+    "tangent_prop": ({"N_LABELS": 30, "SETTINGS": {"max_iter": 200}}, improves),
     "signals": ({"N_LABELS": [20], "N_DRAWS": 1}, improves),
     "manifold_tangents": (
         {

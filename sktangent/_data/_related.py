@@ -23,6 +23,8 @@ from ..engine._layer import Array
 # Distances are measured in so many columns, from so many rows, and so many are
 # clustered. Each other row joins the nearest of those, so the cost is linear.
 _N_COLUMNS, _N_PROBES, _MOST_CLUSTERED = 64, 300, 1500
+# Of very many rows fewer columns are taken, down to so many, to keep to so many cells.
+_FEWEST_COLUMNS, _MOST_CELLS = 6, 2_000_000
 # Rows are related if the median neighbour lies within this share of a new row's. Groups
 # then grow until the neighbours lie beyond the second share, at both these quantiles.
 _RELATED, _APART, _QUANTILES = 0.4, 0.7, (0.5, 0.1)
@@ -68,12 +70,13 @@ def _some_columns(
     read: Callable[[Array], Any], n: int, d: int, rng: np.random.Generator
 ) -> Array:
     """Return a random choice of the columns. Projections of skewed ones would clump."""
-    columns, found = rng.permutation(d)[:_N_COLUMNS], []
+    count = min(max(_MOST_CELLS // n, _FEWEST_COLUMNS), _N_COLUMNS, d)
+    columns, found = rng.permutation(d)[:count], np.empty((n, count))
     for rows in row_chunks(n, d):
-        x = read(np.arange(n)[rows])
+        x = read(np.arange(*rows.indices(n)))
         is_dense = isinstance(x, np.ndarray)
-        found.append(x[:, columns] if is_dense else x.sparse[:, columns].toarray())
-    return np.vstack(found, dtype=float)
+        found[rows] = x[:, columns] if is_dense else x.sparse[:, columns].toarray()
+    return found
 
 
 def _like(x: Array, rng: np.random.Generator) -> Array:

@@ -42,6 +42,8 @@ _FEW_ROWS = 120
 _DISBELIEF, _SUSPICION = 1.5, -1.0
 # An error below this share of a deviation is no reason to drop it.
 _LEAST_ERROR = 3e-3
+# The shares of an invariance that are tried once it has lost.
+_WEAKER = 0.1, 0.01
 # Without tangents, a candidate that costs over this share of the budget waits until the
 # leader predicts, or the best network fits its own rows, to this share of the variance.
 _EXPENSIVE, _LOW_NOISE = 0.1, 0.02
@@ -55,20 +57,16 @@ def choose(
     earlier: Earlier | None = None,
 ) -> tuple[Plan, Findings]:
     """Take what is given, then what an earlier fit chose, and find the rest."""
-    given, head, rng = (
-        problem,
-        (probe := of_sizes((1,))).head,
-        np.random.default_rng(seed),
-    )
+    given, probe = problem, of_sizes((1,))
+    head, rng = probe.head, np.random.default_rng(seed)
     if head.is_normal and not request.is_partial:
         problem = with_unit_weight(problem)
         # A given λ is relative to the weights as they are.
         problem = saturated(problem) if request.alpha is None else problem
     solver = usual_solver(probe, request, earlier)
     problem = with_default_steps(problem, head.task, solver, request, earlier)
-    is_fixed = (
-        request.is_partial or not solver.is_adaptive or request.is_settled(problem)
-    )
+    is_fixed = request.is_partial or request.is_settled(problem)
+    is_fixed |= not solver.is_adaptive
     validation, screening, findings = None, None, Findings()
     if head.task is Task.VALUES and not request.is_partial:
         weighs = head.is_normal and not is_fixed
@@ -85,16 +83,16 @@ def choose(
     if earlier:
         # A distilled network has no λ of its own to go on with.
         has_chosen = first_of(request.alpha, earlier.choices.alpha) is not None
+        is_fixed |= has_chosen and len(problem) == earlier.n_rows
         # Folds start anew, so short ones would say nothing about a trained network.
-        is_fixed |= request.effort < 1 or (
-            has_chosen and len(problem) == earlier.n_rows
-        )
+        is_fixed |= request.effort < 1
     if is_fixed or head.task is Task.RECONSTRUCTION:
         return plan, findings
     rows = with_groups(problem).expanded() if request.has_choice(problem) else problem
     context = replace(context, rows=rows, solver=usual_solver(probe, request, None))
     if not (request.has_choice(problem) and (folds := folds_of(rows, rng))):
         return _proposed(context)[0].plan() or plan, findings
+    folds = folds[: max(round(request.effort * len(folds)), 2)]
     judge = Judge(rows, context.architecture, folds)
     trials = Trials(folds, judge.losses, judge.weights, judge.resolution, BUDGET)
     winner, chosen = _winner(context, trials, judge)
@@ -106,15 +104,14 @@ def choose(
         weights = getattr(winner, "members", {winner: 1.0})
         return chosen._replace(trials=trials.results(weights)), findings
     # The fit starts again, as if it had never had what the rows have refuted.
-    kinds, doubted = winner.context.dropped, findings.doubted
+    kinds = winner.context.dropped
     plan, found = choose(given.without(*kinds), of_sizes, request, seed, earlier)
     run, source = plan.settings, plan.problem.source
     run = run.but(mu=run.mu * (Term.TARGETS in source.terms))
     run = run.but(invariance_mu=run.invariance_mu * source.is_invariant)
     if head.task is Task.VALUES and Term.TARGETS in kinds:
-        found = found._replace(
-            doubted=doubted, is_jacobian=findings.is_jacobian, is_refuted=True
-        )
+        found = found._replace(doubted=findings.doubted, is_refuted=True)
+        found = found._replace(is_jacobian=findings.is_jacobian)
     return plan._replace(settings=run, trials=trials.results({}) + plan.trials), found
 
 
@@ -131,20 +128,17 @@ def _doubts(context: Context) -> list[Learner]:
     kinds = [Term.TARGETS] * (Term.TARGETS in source.terms and is_fair)
     kinds += [Term.INVARIANCE] * source.is_invariant
     is_suspect = context.screening and context.screening.is_doubted.any()
+    is_suspect = is_suspect or head.task is Task.CLASSES
     misfit = head.n_outputs * _LEAST_ERROR**2 / 2
     for some in [(kind,) for kind in kinds] + [(*kinds,)] * (len(kinds) > 1):
         rows, validation = context.rows.without(*some), context.validation
         validation = validation and validation.without(*some)
         lesser = replace(context, problem=rows, rows=rows, validation=validation)
         lesser = replace(lesser, screening=None, dropped=some)
-        is_unsure = some == (Term.TARGETS,) and (
-            is_suspect or head.task is Task.CLASSES
-        )
-        handicap = _SUSPICION if is_unsure else _DISBELIEF
+        handicap = _SUSPICION if is_suspect and some == (Term.TARGETS,) else _DISBELIEF
+        marks: Any = {"family": "doubt", "handicap": handicap, "misfit": misfit}
         found += [
-            replace(
-                one, family="doubt", is_baseline=False, handicap=handicap, misfit=misfit
-            )
+            replace(one, is_baseline=False, **marks)
             for one in _proposed(lesser)
             if one.family == "usual" or one.cost() <= _EXPENSIVE * BUDGET
         ]
@@ -171,9 +165,8 @@ def _winner(
             continue
         if Term.INVARIANCE in alive[0].context.dropped:  # Less of it may yet help.
             usual = usual_network(context)[0]
-            alive = trials.race(
-                [alive[0], *(usual.with_invariance(s, s) for s in (0.1, 0.01))]
-            )
+            weaker = [usual.with_invariance(share, share) for share in _WEAKER]
+            alive = trials.race([alive[0], *weaker])
         if blend := blend_of(trials, alive, judge.training_losses):
             # It averages the folds' networks, so it stands for those.
             alive = [*(one for one in alive if not isinstance(one, Training)), blend]

@@ -55,9 +55,8 @@ class Training(Learner):
     def name(self) -> str:
         run, terms, source = self.settings, self.source.terms, self.source
         net, usual = run.architecture, self.context.architecture
-        name = (
-            f"{net.sizes or 'linear'}{' of relu' * (net.is_smooth < usual.is_smooth)}"
-        )
+        is_kinked = net.is_smooth < usual.is_smooth
+        name = str(net.sizes or "linear") + " of relu" * is_kinked
         parts = [f"{name} by {run.solver.name}", f"alpha={run.alpha:.2g}"]
         parts += [f"mu={run.mu:.2g}"] * (Term.TARGETS in terms)
         parts += [f"invariance_mu={run.invariance_mu:.2g}"] * (Term.INVARIANCE in terms)
@@ -70,9 +69,8 @@ class Training(Learner):
         request, run = self.context.request, self.settings
         rows = self.context.trial_rows(self.source)
         most = math.inf if request.may_end_in_full_batch else request.max_iter
-        return rows, trial_of(
-            rows, run, self.stretch * request.effort, most or math.inf
-        )
+        effort = self.stretch * request.effort
+        return rows, trial_of(rows, run, effort, most or math.inf)
 
     def cost(self) -> float:
         return run_cost(*self.trial)
@@ -81,10 +79,9 @@ class Training(Learner):
         (rows, run), validation = self.trial, self.context.validation
         # Folds that start apart make a better blend.
         rows, run = on_rows(rows, kept, run.but(seed=run.seed + len(self.models)))
+        validation = validation and validation.of_source(self.source)
         try:
-            result = train(
-                rows, run, None, validation and validation.of_source(self.source)
-            )
+            result = train(rows, run, None, validation)
         except StepError:
             if self.may_fail:
                 return None
@@ -115,15 +112,15 @@ class Training(Learner):
         ]
         if request.mu is None and source.movers:
             # Steps leave the decay little to do, and each trial of them is dear.
-            is_safe = source.step_scale == 1 and all(
-                f._is_global for f in source.movers
+            is_safe = all(field._is_global for field in source.movers)
+            return found + [self.with_invariance(4, 1)] * (
+                is_safe and source.step_scale == 1
             )
-            return found + [self.with_invariance(4, 1)] * is_safe
         (low, high), n = _DECAYS, self.context.problem.n_values
-        alphas = [run.alpha * _DECAY_RATIO, run.alpha / _DECAY_RATIO] * (
-            request.alpha is None
-        )
-        return found + [self.but(alpha=a) for a in alphas if low < a * n < high]
+        for alpha in run.alpha * _DECAY_RATIO, run.alpha / _DECAY_RATIO:
+            if request.alpha is None and low < alpha * n < high:
+                found.append(self.but(alpha=alpha))
+        return found
 
     def plan(self) -> Plan | None:
         context, source, start = self.context, self.source, None
@@ -172,18 +169,17 @@ def usual_network(context: Context) -> list[Training]:
         run = context.settings(solver, net, rows)
         if task is Task.VALUES or not rows.source.is_invariant:
             run = at_decay(context, run, _CLEAN_DECAYS[task])
-        found.append(
-            Training(context, run, rows.source, 0, rows is not problem, family="usual")
-        )
+        one = Training(context, run, rows.source, family="usual")
+        found.append(replace(one, may_fail=rows is not problem))
     return found
 
 
 def small_network(context: Context) -> list[Training]:
     """Return a small network at much decay. Adam finds the noise later than SOAP."""
-    request, source, usual = (
+    request, usual, source = (
         context.request,
-        context.problem.source,
         context.architecture,
+        context.problem.source,
     )
     if source.movers or (usual.input_layers and source.is_invariant):
         return []
@@ -192,6 +188,5 @@ def small_network(context: Context) -> list[Training]:
     if not (request.solver or run.is_fisher):
         size = request.batch_size or min(max(run.batch_size, 64), len(context.problem))
         run = run.but(rate=request.rate or 1e-2, batch_size=size)
-    return [
-        Training(context, at_decay(context, run, NOISY_DECAY), source, family="small")
-    ]
+    run = at_decay(context, run, NOISY_DECAY)
+    return [Training(context, run, source, family="small")]

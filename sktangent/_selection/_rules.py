@@ -196,8 +196,10 @@ def _kept_balance(
         return Balance()
     pairs, sets = earlier.balance.pairs, problem.source.tangents
     shapes = [some.targets.shape[1:] for some in sets if some.targets is not None]
-    suits = pairs is not None and [pairs.shape] == shapes and request.mu is None
-    keeps_decay = solver.has_curvature and request.alpha is None
+    is_free = request.solver is None and solver.has_curvature
+    suits = pairs is not None and [pairs.shape] == shapes
+    suits &= is_free or request.mu is None
+    keeps_decay = is_free or (solver.has_curvature and request.alpha is None)
     return Balance(
         earlier.balance.values,
         pairs if suits else None,

@@ -389,7 +389,7 @@ def fitted(kind, **parameters):
 KINDS = [TangentMLPRegressor, TangentMLPClassifier, TiedAutoencoder]
 
 
-@pytest.mark.parametrize("solver", ["adam", "sgd"])
+@pytest.mark.parametrize("solver", ["adam", "sgd", "soap"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_whole_epoch_takes_the_steps_of_the_loop(kind, solver):
     with mock.patch.object(Passes, "run", autospec=True, side_effect=Passes.run) as run:

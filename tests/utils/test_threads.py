@@ -33,7 +33,7 @@ def test_lbfgs_limits_one_pool_and_restores_it(monkeypatch):
         raise KeyboardInterrupt
 
     X = np.random.default_rng(0).standard_normal((5, 2))
-    model = TangentMLPRegressor((4,), solver="lbfgs").fit(X, X[:, 0])
+    model = TangentMLPRegressor((4,), solver="lbfgs", alpha=1e-4).fit(X, X[:, 0])
     assert blas_threads() == [2, 2]
     monkeypatch.setattr("sktangent._training._lbfgs.minimize", interrupted)
     with pytest.raises(KeyboardInterrupt):
