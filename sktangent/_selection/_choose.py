@@ -127,8 +127,8 @@ def _doubts(context: Context) -> list[Learner]:
     is_fair &= not context.request.trusts_slopes
     kinds = [Term.TARGETS] * (Term.TARGETS in source.terms and is_fair)
     kinds += [Term.INVARIANCE] * source.is_invariant
-    is_suspect = context.screening and context.screening.is_doubted.any()
-    is_suspect = is_suspect or head.task is Task.CLASSES
+    is_doubted = context.screening and context.screening.is_doubted.any()
+    is_suspect = bool(is_doubted) or head.task is Task.CLASSES
     misfit = head.n_outputs * _LEAST_ERROR**2 / 2
     for some in [(kind,) for kind in kinds] + [(*kinds,)] * (len(kinds) > 1):
         rows, validation = context.rows.without(*some), context.validation
