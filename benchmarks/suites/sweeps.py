@@ -65,18 +65,19 @@ def report(results):
     return "\n\n".join([table(header, rows), *failures(results)])
 
 
+def _suite(of_surrogate, *quick):
+    cases = {
+        name: case
+        for name, case in CASES.items()
+        if name.startswith("surrogate") == of_surrogate
+    }
+    options = {"n_seeds": 2, "quick": quick, "is_drawn": True, "limit": 300}
+    return Suite(cases, {"defaults": measure}, report=report, **options)
+
+
 SUITES = {
-    "sweeps": Suite(
-        CASES,
-        {"defaults": measure},
-        n_seeds=2,
-        quick=[
-            "surrogate: outputs, one wild cell, 84",
-            "classifier: rows, 5619",
-            "regressor: rows, exact values, 2107",
-        ],
-        is_drawn=True,
-        limit=300,
-        report=report,
-    )
+    "surrogate-sweeps": _suite(True, "surrogate: outputs, one wild cell, 84"),
+    "network-sweeps": _suite(
+        False, "classifier: rows, 5619", "regressor: rows, exact values, 2107"
+    ),
 }
