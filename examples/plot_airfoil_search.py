@@ -31,12 +31,12 @@ tangents = Tangents.from_jacobian(X, y, dy_dX)
 
 grid = {
     "learning_rate_init": RATES,
-    "alpha": [1e-7, 1e-6],
+    "alpha": [1e-8, 1e-7],
     "mu": [0, 1],
-    "activation": ["tanh", "silu"],
+    "activation": ["softplus", "silu"],
 }
-model = TangentMLPRegressor((12,) * 5, random_state=0)
-search = GridSearchCV(model, grid, cv=3, n_jobs=2).fit(X, y, tangents=tangents)
+model = TangentMLPRegressor((16,) * 4, random_state=0)
+search = GridSearchCV(model, grid, cv=2, n_jobs=2).fit(X, y, tangents=tangents)
 print("Best:", search.best_params_)
 scores = search.cv_results_["mean_test_score"]
 for name, values in grid.items():

@@ -27,7 +27,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
         # The benchmark runs the README's search at its full size.
         block = block.replace("train_size=500", "train_size=15")
         block = block.replace("[3e-3, 3e-2]", "[3e-2]").replace(
-            "[1e-7, 1e-6]", "[1e-6]"
+            "[1e-8, 1e-7]", "[1e-7]"
         )
         exec(compile(block, page.name, "exec"), vars(module))
     plt.close("all")

@@ -22,7 +22,11 @@ GRID = {
     "mu": [0.1, 1],
     "activation": ["tanh", "silu"],
 }
-README_GRID, README_SIZES = GRID | {"alpha": [1e-7, 1e-6], "mu": [1, 10]}, (12,) * 5
+README_GRID = GRID | {"alpha": [1e-8, 1e-7], "mu": [1, 10]}
+README_GRID, README_SIZES = (
+    README_GRID | {"activation": ["softplus", "silu"]},
+    (16,) * 4,
+)
 EXACT = ["borehole", "forrester", "franke", "ishigami", "wing weight", "branin"]
 EXACT += ["rosenbrock", "Duffing oscillator", "epidemic", "heated plate"]
 # The least and the greatest spot, volatility and maturity of a call at a strike of 100.
@@ -35,7 +39,7 @@ def on_airfoil(job, seed):
         X, y[:, 0], dy, train_size=n_runs, random_state=seed
     )
     model = st.TangentMLPRegressor(README_SIZES if grid else "auto", random_state=seed)
-    model = GridSearchCV(model, grid, cv=3) if grid else model
+    model = GridSearchCV(model, grid, cv=2) if grid else model
     seconds = timed(fitted, model, X, y, dy)
     return {"error": np.sqrt(1 - model.score(X_test, y_test)), "seconds": seconds}
 

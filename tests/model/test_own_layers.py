@@ -117,10 +117,10 @@ class Positive(Layer):
 @pytest.mark.parametrize("layer", [Root(), Positive()])
 def test_a_domain_or_a_kink_is_no_fault(layer):
     rows = X * (X > 1.5) if isinstance(layer, Positive) else X
-    model = small(input_layers=[layer], standardize=False)
+    model = small(input_layers=[layer], standardize=False, alpha=1e-3, mu=1)
     model.fit(rows, y, tangents=np.zeros((1, 1, 4)))
     mapped = layer.value([], rows).astype(float)
-    expected = small(standardize=False).fit(mapped, y).predict(mapped)
+    expected = small(standardize=False, alpha=1e-3).fit(mapped, y).predict(mapped)
     assert_allclose(model.predict(rows), expected, rtol=1e-4)
 
 
