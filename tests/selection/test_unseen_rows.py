@@ -203,3 +203,11 @@ def test_each_estimator_shows_its_trials_and_none_if_all_is_given(kind):
     model = kind((8, 2), random_state=0).fit(X, y)
     assert model.cv_results_["weight"].sum() == pytest.approx(1)
     assert small(kind, alpha=0.01, max_iter=500).fit(X, y).cv_results_ is None
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_slopes_of_a_constant_leave_it_flat():
+    X, slopes = np.random.default_rng(0).normal(size=(2, 14, 3))
+    y = np.zeros(14)
+    model = regressor().fit(X, y, tangents=Tangents.from_jacobian(X, y, slopes))
+    assert np.abs(model.predict(X)).max() < 0.1

@@ -183,7 +183,7 @@ class _Segments:
         terms = slopes * self.dx * np.nan_to_num(fit.factors, nan=1)
         residual = self.dy - terms.sum(axis=1)
         free = order == np.arange(len(order))
-        doubt = np.nan_to_num(np.abs(fit.factors - 1) / fit.errors) * free
+        doubt = np.nan_to_num(np.abs(fit.factors - 1) / (fit.errors + 1e-100)) * free
         misfits: dict[tuple[int, Any], float] = {}
         for j in np.argsort(-doubt)[: min(free.sum(), _SWAP_CANDIDATES)].tolist():
             left = (residual + terms[:, j])[:, None] + terms
