@@ -28,7 +28,7 @@ from .._model._signs import check_can_keep, hidden_activation
 from .._selection._choose import choose
 from .._selection._plan import Plan
 from .._selection._request import Choices, Earlier, Request, first_of
-from .._selection._rules import default_sizes, stream_choices
+from .._selection._rules import stream_choices, usual_architecture
 from .._tangents import Tangents, as_tangents
 from .._training._intercept import with_exact_intercept
 from .._training._solvers import ADAM, SOLVERS
@@ -379,9 +379,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             return self._architecture_for(data, wanted)
 
         if not (earlier and request.is_partial) or self._resumption.checks:
-            _check_own_layers(
-                problem, of_sizes(default_sizes(problem, of_sizes((1,)))), seed
-            )
+            _check_own_layers(problem, usual_architecture(problem, of_sizes), seed)
         return choose(problem, of_sizes, request, seed, earlier)
 
     def _attributes(self, fit: Fit, state: State) -> dict[str, Any]:

@@ -88,9 +88,12 @@ def choose(
         is_fixed |= request.effort < 1
     if is_fixed or head.task is Task.RECONSTRUCTION:
         return plan, findings
-    rows = with_groups(problem).expanded() if request.has_choice(problem) else problem
+    rows, folds = problem, []
+    if request.has_choice(problem):
+        rows = with_groups(problem).expanded()
+        folds = folds_of(rows, rng)
     context = replace(context, rows=rows, solver=usual_solver(probe, request, None))
-    if not (request.has_choice(problem) and (folds := folds_of(rows, rng))):
+    if not folds:
         return _proposed(context)[0].plan() or plan, findings
     folds = folds[: max(round(request.effort * len(folds)), 2)]
     judge = Judge(rows, context.architecture, folds)

@@ -24,7 +24,7 @@ from ..engine._layer import Array
 from ._halving import Candidate, Forecast
 from ._plan import Plan
 from ._request import Earlier, Request
-from ._rules import default_sizes, newton_sizes, settings_before_validation
+from ._rules import newton_sizes, settings_before_validation, usual_architecture
 
 # The multiplications that one fit may spend on its trials: some seconds' work.
 BUDGET = 1e11
@@ -52,7 +52,7 @@ class Context:
     @cached_property
     def architecture(self) -> Architecture:
         """The usual network."""
-        usual = self.of_sizes(default_sizes(self.problem, self.of_sizes((1,))))
+        usual = usual_architecture(self.problem, self.of_sizes)
         return (
             self.of_sizes(newton_sizes(usual)) if self.solver.has_curvature else usual
         )
@@ -116,15 +116,12 @@ class Learner(Candidate):
         if (model := self.fitted(np.delete(np.arange(len(rows)), held))) is None:
             return None
         self.models.append(model)
-        balance = context.settings(context.solver, context.architecture).balance
-        unseen, has_targets = rows.subset(held), Term.TARGETS in rows.terms
+        unseen, losses = rows.subset(held), None
         with np.errstate(over="ignore", invalid="ignore"):
-            return Forecast(
-                outputs_at(*model, unseen),
-                derivative_losses(*model, unseen.balanced(balance))
-                if has_targets
-                else None,
-            )
+            if Term.TARGETS in rows.terms:
+                balance = context.settings(context.solver, context.architecture).balance
+                losses = derivative_losses(*model, unseen.balanced(balance))
+            return Forecast(outputs_at(*model, unseen), losses)
 
     def outputs(self, x: Array) -> Array:
         """Return the mean of the folds' outputs at some scaled rows."""

@@ -169,8 +169,9 @@ def usual_network(context: Context) -> list[Training]:
         run = context.settings(solver, net, rows)
         if task is Task.VALUES or not rows.source.is_invariant:
             run = at_decay(context, run, _CLEAN_DECAYS[task])
-        one = Training(context, run, rows.source, family="usual")
-        found.append(replace(one, may_fail=rows is not problem))
+        may_fail = rows is not problem
+        one = Training(context, run, rows.source, may_fail=may_fail, family="usual")
+        found.append(one)
     return found
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from .._data._neighbours import neighbour_distance
 from .._data._problem import Balance, Problem
@@ -25,7 +26,14 @@ _DECAY = 0.1
 _FEW_ROWS = 50
 
 
-def default_sizes(problem: Problem, like: Architecture) -> tuple[int, ...]:
+def usual_architecture(
+    problem: Problem, of_sizes: Callable[[tuple[int, ...]], Architecture]
+) -> Architecture:
+    """Return the network of the usual sizes. One of any size shows its kind."""
+    return of_sizes(_default_sizes(problem, of_sizes((1,))))
+
+
+def _default_sizes(problem: Problem, like: Architecture) -> tuple[int, ...]:
     """Return the usual hidden sizes of a network like this one."""
     d, head = like.n_features, like.head
     if like.shape:  # Its units have roles, so a layer needs more.
