@@ -82,11 +82,6 @@ def blend_of(
     counts = range(len(trials.folds), 1, -1)
     if not (n_folds := next((n for n in counts if trials.run(members, n)), 0)):
         return None
-    if nets and (net := nets[0].settings.architecture).is_smooth:
-        kinked = nets[0].but(
-            architecture=replace(net, activations=("relu",) * len(net.sizes))
-        )
-        members += [kinked] * trials.run([kinked], n_folds)
     rows, outputs = trials.rows(n_folds), [trials.outputs(c, n_folds) for c in members]
     weights = blend_weights(
         outputs, partial(loss, rows), trials.weights[rows], trials.resolution

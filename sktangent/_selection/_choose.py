@@ -22,7 +22,7 @@ from ._evidence import by_evidence
 from ._halving import Trials
 from ._judge import Judge
 from ._linear import linear_model
-from ._networks import Training, at_best_length, small_network, usual_network
+from ._networks import Training, limit_length, small_network, usual_network
 from ._plan import Plan
 from ._request import Earlier, Request, first_of
 from ._rules import usual_solver
@@ -176,7 +176,8 @@ def _winner(
         for one in trials.ranked(alive, min(map(trials.n_folds, alive))):
             if one.context.dropped:
                 return one, None
-            one = at_best_length(one, trials) if type(one) is Training else one
+            if type(one) is Training:
+                limit_length(one, trials)
             if plan := one.plan():
                 return one, plan
         candidates = [one for one in candidates if one.family != alive[0].family]

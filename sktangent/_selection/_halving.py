@@ -14,11 +14,9 @@ import numpy as np
 from ..engine._layer import Array
 from ._paired import lead
 
-# Leads, in standard errors: of a neighbour whose own neighbours are then tried, and of
-# a leader at which another drops out. The third holds where the leader is in doubt.
-_GAIN, _BEHIND, _DECISIVE = 0.5, 1.5, 3.0
-# On fewer rows a lucky fold can give any lead, so it only confirms a handicap.
-_FEWEST_ROWS = 8
+# The leads, in standard errors, at which others drop out: behind any leader, and behind
+# one that has a handicap or has been judged on fewer than so many rows.
+_BEHIND, _DECISIVE, _FEWEST_ROWS = 1.5, 3.0, 8
 # Halving leaves so many, which a blend needs, but no more than so many of one family.
 _FEWEST_LEFT, _MOST_ALIKE = 3, 2
 
@@ -174,9 +172,7 @@ class Trials(Generic[C]):
 
     def _joined(self, alive: list[C], one: C, n_folds: int) -> list[C]:
         """Let a candidate catch up with the others, for as long as it is not behind."""
-        one = next(
-            (old for old in self.forecasts if old.describe() == one.describe()), one
-        )
+        one = next((c for c in self.forecasts if c.describe() == one.describe()), one)
         for n in range(1, n_folds + 1):
             if not self.run([one], n):
                 return alive
@@ -186,21 +182,17 @@ class Trials(Generic[C]):
 
     def race(self, candidates: Sequence[C]) -> list[C]:
         """Return the candidates that last, the best first. No fold is fitted twice."""
-        n_folds, waiting, seen = 1, list(candidates), set()
         alive: list[C] = []
-        heads: dict[str, C] = {}
+        n_folds, seen = 1, set()
         while True:
-            for one in waiting:
+            for one in candidates:
                 if (name := one.describe()) not in seen:
                     seen.add(name)
                     alive = self._joined(alive, one, n_folds)
-            waiting = []
-            for family, one in {c.family: c for c in alive[::-1]}.items():
-                last = heads.get(family, one)
-                is_new = last not in alive or self._is_ahead(one, last, n_folds, _GAIN)
-                if (is_new or family not in heads) and not self._is_early(n_folds):
-                    heads[family], waiting = one, [*one.neighbours(), *waiting]
-            if waiting:
+            heads = [*{one.family: one for one in alive[::-1]}.values()][::-1]
+            near = [c for one in heads for c in one.neighbours()]
+            candidates = [] if self._is_early(n_folds) else near
+            if any(one.describe() not in seen for one in candidates):
                 continue
             alive = self._survivors(alive, n_folds, True)
             if len(alive) < 2 or not self.run(kept := _halved(alive), n_folds + 1):

@@ -28,8 +28,9 @@ _ENOUGH_ROWS = 1000
 _FLAT = 0.15
 
 
-def _has_fisher_penalty(one: Learner | Blend) -> bool:
-    return isinstance(one, Training) and one.settings.is_fisher
+def _spread(one: Learner | Blend) -> float:
+    is_fisher = isinstance(one, Training) and one.settings.is_fisher
+    return _FISHER_SPREAD if is_fisher else _SPREAD
 
 
 class Judge:
@@ -70,8 +71,7 @@ class Judge:
         """Return each row's loss. Logits are taken at their own temperature."""
         if not self.has_classes:
             return self.training_losses(rows, outputs)
-        spread = _FISHER_SPREAD if _has_fisher_penalty(one) else _SPREAD
-        return self._logits(rows, outputs).errors(spread)
+        return self._logits(rows, outputs).errors(_spread(one))
 
     def temperature(self, one: Learner | Blend, trials: Trials[Any]) -> float | None:
         """Return a classifier's. It would undo a fit to the probabilities' slopes."""
@@ -83,13 +83,11 @@ class Judge:
         ):
             n_folds += 1
         held = self._logits(trials.rows(n_folds), trials.outputs(one, n_folds))
-        if _has_fisher_penalty(one):
-            return held.temperature(_FISHER_SPREAD)
         # Logits go on growing slowly in the full run, unless Fisher's norm holds them.
         growth = 1.0
-        if isinstance(one, Training):
+        if isinstance(one, Training) and not one.settings.is_fisher:
             growth = (one.settings.max_iter / one.trial[1].max_iter) ** 0.2
-        return growth * held.temperature(_SPREAD)
+        return growth * held.temperature(_spread(one))
 
     def is_constant(self, one: Learner | Blend, trials: Trials[Any]) -> bool:
         """Tell whether a model is nearly flat, and no better than if it were."""

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from .._data._problem import Problem
 from .._data._source import Source, Term
 from .._invariance import StepError
@@ -32,8 +34,9 @@ _DECAY_RATIO, _MU_RATIO = 5.0, 10.0
 _DECAYS, _MOST_MU_STEPS = (1e-5, 2e3), 2
 # The lead that it takes to change an invariance that the user has stated.
 _DOUBT = 1.0
-# A long run may learn the noise that a trial had no time for. One so much longer tells.
-_STRETCH = 4
+# A trial of this share of the usual length shows what length gains. The final run is
+# longer than a trial by this power of the ratio of their losses.
+_SHORT, _GAIN_POWER = 0.25, 4
 
 
 @dataclass(eq=False)
@@ -49,7 +52,7 @@ class Training(Learner):
     source: Source
     n_steps: int = 0
     may_fail: bool = False
-    stretch: int = 1
+    stretch: float = 1.0
     training_loss: float = field(default=math.inf, init=False)
 
     def name(self) -> str:
@@ -61,7 +64,7 @@ class Training(Learner):
         parts += [f"mu={run.mu:.2g}"] * (Term.TARGETS in terms)
         parts += [f"invariance_mu={run.invariance_mu:.2g}"] * (Term.INVARIANCE in terms)
         parts += [f"step_scale={source.step_scale:.2g}"] * bool(source.movers)
-        return ", ".join(parts + ["longer"] * (self.stretch > 1))
+        return ", ".join(parts + ["shorter"] * (self.stretch < 1))
 
     @cached_property
     def trial(self) -> tuple[Problem, Settings]:
@@ -69,8 +72,8 @@ class Training(Learner):
         request, run = self.context.request, self.settings
         rows = self.context.trial_rows(self.source)
         most = math.inf if request.may_end_in_full_batch else request.max_iter
-        effort = self.stretch * request.effort
-        return rows, trial_of(rows, run, effort, most or math.inf)
+        run = trial_of(rows, run, request.effort, most or math.inf)
+        return rows, run.but(max_iter=math.ceil(self.stretch * run.max_iter))
 
     def cost(self) -> float:
         return run_cost(*self.trial)
@@ -133,20 +136,17 @@ class Training(Learner):
         )
 
 
-def at_best_length(one: Training, trials: Trials[Any]) -> Training:
-    """Return a winner whose final run is long only if a longer trial gains."""
-    run, short, n_folds = one.settings, one.trial[1], trials.n_folds(one)
-    if one.context.request.max_iter or short.solver is not run.solver:
-        return one
-    longer = replace(one, stretch=_STRETCH)
-    is_long = run.max_iter >= _STRETCH * short.max_iter
-    for n in range(n_folds * is_long, 0, -1):
-        if trials.run([longer], n):
-            if trials.ranked([one, longer], n)[0] is longer:
-                return longer
-            one.settings = run.but(max_iter=short.max_iter)
-            break
-    return one
+def limit_length(one: Training, trials: Trials[Any]) -> None:
+    """Cut a winner's final run to what length gains. A long one would learn noise."""
+    run, trial, n_folds = one.settings, one.trial[1], trials.n_folds(one)
+    is_open = trial.solver is run.solver and not one.context.request.max_iter
+    if is_open and run.max_iter >= trial.max_iter / _SHORT:
+        trials.budget += n_folds * (short := replace(one, stretch=_SHORT)).cost()
+        if trials.run([short], n_folds):
+            weights = trials.weights[trials.rows(n_folds)]
+            before, after = (trials.losses(c, n_folds) @ weights for c in (short, one))
+            factor = np.fmax(np.abs(before / after).max(), 1) ** _GAIN_POWER
+            one.settings = run.but(max_iter=round(min(factor * trial.max_iter, run.max_iter)))
 
 
 def at_decay(context: Context, run: Settings, decay: float) -> Settings:
