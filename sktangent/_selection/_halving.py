@@ -17,8 +17,8 @@ from ._paired import lead
 # The leads, in standard errors, at which others drop out: behind any leader, and behind
 # one that has a handicap or has been judged on fewer than so many rows.
 _BEHIND, _DECISIVE, _FEWEST_ROWS = 1.5, 3.0, 8
-# Halving leaves so many, which a blend needs, but no more than so many of one family.
-_FEWEST_LEFT, _MOST_ALIKE = 3, 2
+# Halving leaves so many, which a blend needs.
+_FEWEST_LEFT = 3
 
 
 class Forecast(NamedTuple):
@@ -62,13 +62,9 @@ C = TypeVar("C", bound=Candidate)
 
 
 def _halved(ranked: Sequence[C]) -> list[C]:
-    kept: list[C] = []
-    for one in ranked:
-        n_alike = sum(other.family == one.family for other in kept)
-        has_room = len(kept) < max(len(ranked) / 2, _FEWEST_LEFT)
-        if (has_room and n_alike < _MOST_ALIKE) or (one.is_baseline and not n_alike):
-            kept.append(one)
-    return kept
+    count = max(math.ceil(len(ranked) / 2), _FEWEST_LEFT)
+    baselines = [one for one in ranked if one.is_baseline]
+    return [*dict.fromkeys([*ranked[:count], *baselines[:1]])]
 
 
 @dataclass(eq=False)
