@@ -149,14 +149,10 @@ class Trials(Generic[C]):
     def _is_early(self, n_folds: int) -> bool:
         return len(self.rows(n_folds)) < _FEWEST_ROWS and n_folds < len(self.folds)
 
-    def _survivors(self, some: Sequence[C], n_folds: int, is_tuned: bool) -> list[C]:
-        """Return those that are not behind, in their ranks.
-
-        Until their neighbours have been tried, no baseline or doubted one ends them.
-        """
+    def _survivors(self, some: Sequence[C], n_folds: int) -> list[C]:
+        """Return those that are not behind, in their ranks."""
         ranked, is_early = self.ranked(some, n_folds), self._is_early(n_folds)
-        peers = [one for one in ranked if not one.is_baseline and one.handicap <= 0]
-        leader = ranked[0] if is_tuned or not peers else peers[0]
+        leader = ranked[0]
         margin = _DECISIVE if is_early or leader.handicap > 0 else _BEHIND
         return [
             one
@@ -172,7 +168,7 @@ class Trials(Generic[C]):
         for n in range(1, n_folds + 1):
             if not self.run([one], n):
                 return alive
-            if one not in (found := self._survivors([*alive, one], n, False)):
+            if one not in (found := self._survivors([*alive, one], n)):
                 return alive
         return found
 
@@ -190,11 +186,10 @@ class Trials(Generic[C]):
             candidates = [] if self._is_early(n_folds) else near
             if any(one.describe() not in seen for one in candidates):
                 continue
-            alive = self._survivors(alive, n_folds, True)
             if len(alive) < 2 or not self.run(kept := _halved(alive), n_folds + 1):
                 return alive
             n_folds += 1
-            alive = self._survivors(kept, n_folds, False)
+            alive = self._survivors(kept, n_folds)
 
     def results(self, weights: Mapping[C, float]) -> tuple[dict[str, Any], ...]:
         """Return the rows of `cv_results_`, given the weights of the winners."""

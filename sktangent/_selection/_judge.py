@@ -83,11 +83,7 @@ class Judge:
         ):
             n_folds += 1
         held = self._logits(trials.rows(n_folds), trials.outputs(one, n_folds))
-        # Logits go on growing slowly in the full run, unless Fisher's norm holds them.
-        growth = 1.0
-        if isinstance(one, Training) and not one.settings.is_fisher:
-            growth = (one.settings.max_iter / one.trial[1].max_iter) ** 0.2
-        return growth * held.temperature(_spread(one))
+        return held.temperature(_spread(one))
 
     def is_constant(self, one: Learner | Blend, trials: Trials[Any]) -> bool:
         """Tell whether a model is nearly flat, and no better than if it were."""
