@@ -453,9 +453,14 @@ class TiedAutoencoder(BaseTangentNetwork):
         return with_gaps_filled(data, filler_of(self), learns)
 
     def _build_problem(
-        self, data: Data, scaling: Scaling, request: Request, resumes: bool
+        self,
+        data: Data,
+        scaling: Scaling,
+        request: Request,
+        resumes: bool,
+        means: dict[int, Array],
     ) -> Problem:
-        problem = super()._build_problem(data, scaling, request, resumes)
+        problem = super()._build_problem(data, scaling, request, resumes, means)
         if data.gaps is not None and not data.gaps.known.all():
             return problem.trusting(data.gaps.known[problem.index])
         return problem

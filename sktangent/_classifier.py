@@ -56,6 +56,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         The norm of the tangent term: Euclidean on the probabilities, or Fisher's on
         the logits, which does not reward saturation. "auto" takes Fisher's for
         invariances and the Euclidean for pairs with targets.
+    {categorical_features}
     monotonic_cst : array-like of shape (n_features,) or dict, default=None
         For two classes: 1 where the second's probability rises with a feature, −1 where
         it falls, and 0 where that is unknown; or a dict by name. It holds for all rows.
@@ -108,6 +109,7 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
         *,
         class_weight: Any = None,
         tangent_metric: str = "auto",
+        categorical_features: Any = "from_dtype",
         monotonic_cst: Any = None,
         input_layers: Sequence[Layer] | None = None,
         invariance: Invariance = None,
@@ -380,8 +382,8 @@ class TangentMLPClassifier(ClassifierMixin, BaseTangentNetwork):
     ) -> Earlier:
         earlier = super()._earlier(problem, stream, state)
         # Training goes on from the logits that it left.
-        arrays = self._architecture.layout.split(earlier.state.theta)
-        _scale_logits(arrays, self.temperature_)
+        net = replace(self._architecture, encoding=problem.source.encoding)
+        _scale_logits(net.layout.split(earlier.state.theta), self.temperature_)
         return earlier._replace(step_scale=self.step_scale_, balance=Balance())
 
     def _choose(

@@ -121,6 +121,16 @@ def _to_format_4(name: str, state: dict[str, Any]) -> None:
             state.setdefault(key, absent)
     if "_description" in state:
         state["cv_results_"] = None
+        state["_description"] = state["_description"] | {"encoding": None, "levels": []}
+        state["_resumption"] = state["_resumption"] | {"shrinkage": 0.0}
+        if "tying" not in state:
+            state["_categories"] = [state["n_features_in_"], [], []]
+    if "monotonic_cst" in state:
+        state.setdefault("categorical_features", "from_dtype")
+    if "loss" in state and "tying" not in state:
+        state.setdefault("quantile", 0.5)
+        if "_description" in state:
+            state["quantile_shifts_"] = None
     if "steps" in state:
         state.setdefault("_notes", {})
         state["_form"] = None

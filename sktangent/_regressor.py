@@ -6,25 +6,33 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
+from ._data._problem import Problem
+from ._data._stream import Stream
 from ._estimator._attributes import model_of
 from ._estimator._base import BaseTangentNetwork, Fit, has_steps
 from ._estimator._docs import with_shared_docs
 from ._estimator._parameters import outlier_policy
 from ._estimator._validation import (
+    Data,
     Targets,
     check_made_with_y,
     query_rows,
     require_y,
     scored,
 )
+from ._inference._screening._findings import Findings
 from ._invariance import Invariance
-from ._model._heads import Task, real_head
-from ._selection._request import Request
+from ._model._heads import Task, quantile_head, real_head
+from ._selection._plan import Plan
+from ._selection._request import Earlier, Request
 from ._tangents import Tangents
 from ._training._solvers import SOLVERS
 from ._training._state import State
@@ -49,11 +57,14 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The number of units in each hidden layer.
     {activation}
-    loss : {"squared_error", "absolute_error", "poisson", "log_loss"} or Loss
-        The value loss J; by default "squared_error". "poisson" is for counts and other
-        y ≥ 0: the network's output is the logarithm of the scaled prediction.
-        "log_loss" is for targets in [0, 1]. For your own, see
-        :class:`sktangent.engine.Loss`.
+    loss : str or Loss, default="squared_error"
+        The value loss J: "squared_error", "absolute_error", "quantile", "poisson" or
+        "log_loss". "poisson" is for counts and other y ≥ 0: the network's output is the
+        logarithm of the scaled prediction. "log_loss" is for targets in [0, 1]. For
+        your own, see :class:`sktangent.engine.Loss`.
+    quantile : float or list of float, default=0.5
+        The level of loss="quantile", between 0 and 1. With a rising list of q levels
+        and one output, `predict` gives (n, q), and the columns never cross.
     output_activation : str or Activation, default="auto"
         "auto" is the logistic for "log_loss", the exponential for "poisson", and
         otherwise the identity. "relu", "softplus" and "silu" are for y ≥ 0, and flatten
@@ -62,6 +73,7 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     outliers : {"drop", "warn", "keep"}, default="drop"
         What `fit` does with a value or a derivative that lies far from all the other
         data: set it aside and warn, only warn, or not look. `partial_fit` never looks.
+    {categorical_features}
     monotonic_cst : array-like of shape (n_features,) or dict, default=None
         1 where y rises with a feature, −1 where it falls, and 0 where that is
         unknown; or a dict by name. It is guaranteed for all rows. It holds for all
@@ -78,6 +90,9 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
     decay_balance_ : ndarray of shape (n_parameters,) or None
         The factor on `alpha_` for each parameter, if the evidence chose them: layer
         after layer, the matrix by rows and then the bias.
+    quantile_shifts_ : ndarray of shape (n_outputs,) or None
+        What held-out rows added to each quantile, to bring it to its level, in y's
+        units. It is folded into the last of `intercepts_`.
     outliers_ : ndarray of int
         The rows with a value or a derivative that the fit found wild.
 
@@ -95,6 +110,8 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
 
     loss: str | Loss
     output_activation: Any
+    quantile: Any
+    quantile_shifts_: Array | None
     _is_flat: bool
     _task = Task.VALUES
 
@@ -104,8 +121,10 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         activation: Any = "silu",
         *,
         loss: str | Loss = "squared_error",
+        quantile: float | Sequence[float] = 0.5,
         output_activation: Any = "auto",
         outliers: str = "drop",
+        categorical_features: Any = "from_dtype",
         monotonic_cst: Any = None,
         convex_cst: Any = None,
         input_layers: Sequence[Layer] | None = None,
@@ -163,7 +182,7 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         Returns
         -------
         ndarray of shape (n,) or (n, m)
-            Shaped as the y of the fit.
+            Shaped as the y of the fit. A list of quantiles has a column for each.
         """
         X = query_rows(self, X)
         return self._shown(model_of(self).predictor.value(X), axis=1)
@@ -172,6 +191,8 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
         """Return R², averaged over the outputs.
+
+        For a list of quantiles it is the mean share of the pinball loss explained, D².
 
         {parameters_X}
         y : array-like of shape (n,) or (n, m)
@@ -182,13 +203,24 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         -------
         float
         """
-        return super().score(X, *scored(self, X, y, sample_weight))
+        check_is_fitted(self)
+        y, weights = scored(self, X, y, sample_weight)
+        if len(levels := self._architecture.head.levels) < 2:
+            return super().score(X, y, weights)
+        pairs = zip(self.predict(X).T, levels, strict=True)
+        scores = [
+            d2_pinball_score(y, q, sample_weight=weights, alpha=a) for q, a in pairs
+        ]
+        return float(np.mean(scores))
 
     def _shown(self, outputs: Array, axis: int) -> Array:
         return outputs.squeeze(axis) if self._is_flat else outputs
 
     def _request(self, is_partial: bool) -> Request:
-        return replace(super()._request(is_partial), outliers=outlier_policy(self))
+        request, has_quantiles = super()._request(is_partial), self.loss == "quantile"
+        return replace(
+            request, outliers=outlier_policy(self), has_quantiles=has_quantiles
+        )
 
     def _read_targets(
         self, X: Any, y: Any, weights: Array | None, resumes: bool, **options: Any
@@ -196,7 +228,12 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         values = require_y(self, None if y is None else as_floats(y, "y"), X)
         is_flat = self._is_flat if resumes else values.ndim == 1
         values = values.reshape(len(values), -1)
-        head = real_head(self._task, self.loss, self.output_activation, values)
+        if self.loss == "quantile":
+            head = quantile_head(self.quantile, self.output_activation, values.shape[1])
+            values = np.tile(values, len(head.levels))
+            is_flat &= np.ndim(self.quantile) == 0
+        else:
+            head = real_head(self._task, self.loss, self.output_activation, values)
         solver = SOLVERS.get(self.solver)
         if solver and solver.has_curvature and self.loss != "squared_error":
             raise ValueError(
@@ -205,11 +242,44 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
             )
         return Targets(values, weights, head, {"_is_flat": is_flat})
 
+    def _earlier(
+        self, problem: Problem, stream: Stream | None, state: State
+    ) -> Earlier:
+        if (shifts := self.quantile_shifts_) is not None:
+            # Training goes on from the outputs that it left.
+            state.theta[-len(shifts) :] -= shifts / problem.source.outputs.scale
+        return super()._earlier(problem, stream, state)
+
+    def _choose(
+        self, problem: Problem, data: Data, request: Request, earlier: Earlier | None
+    ) -> tuple[Plan, Findings]:
+        if data.shape and data.shape.convex.any() and data.targets.head.levels[1:]:
+            raise ValueError(
+                "convex_cst cannot be guaranteed for a list of quantiles, which are "
+                "sorted. Fit a model for each level."
+            )
+        plan, findings = super()._choose(problem, data, request, earlier)
+        if earlier and findings.shifts is None and self.quantile_shifts_ is not None:
+            shifts = self.quantile_shifts_ / problem.source.outputs.scale
+            findings = findings._replace(shifts=shifts)
+        return plan, findings
+
     def _attributes(self, fit: Fit, state: State) -> dict[str, Any]:
-        decay = fit.plan.settings.balance.decay
-        found = {"outliers_": fit.findings.rows, "decay_balance_": decay}
-        return super()._attributes(fit, state) | found
+        found, shifts = super()._attributes(fit, state), fit.findings.shifts
+        if shifts is not None:
+            found["intercepts_"][-1] += shifts
+            shifts = shifts * found["output_scale_"]
+        return found | {
+            "outliers_": fit.findings.rows,
+            "decay_balance_": fit.plan.settings.balance.decay,
+            "quantile_shifts_": shifts,
+        }
 
     def _check_targets(self, tangents: Tangents, targets: Targets) -> None:
         check_made_with_y(tangents)
+        if targets.head.levels[1:]:
+            raise ValueError(
+                "tangents has derivatives of y, which are not those of each of a list "
+                "of quantiles. Fit one level at a time, or give invariances only."
+            )
         super()._check_targets(tangents, targets)

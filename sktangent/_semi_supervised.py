@@ -15,8 +15,8 @@ from ._data._graph import random_walk, spread
 from ._data._neighbours import chords, neighbour_distance
 from ._data._scaling import Scale
 from ._data._splitter import FEWEST_LABELS, Splitter
+from ._inference._calibration import HeldOutLogits
 from ._invariance import Field, field_at
-from ._selection._calibration import HeldOutLogits
 from ._selection._halving import Candidate, Forecast, Trials
 from ._tangents import Tangents
 from ._utils._memory import row_chunks

@@ -29,9 +29,9 @@ def gross_entries(
     """
     gross = np.zeros(table.shape, bool)
     for j in range(table.shape[1]):
-        rows = np.flatnonzero(known[:, j] & ~np.isnan(table[:, j]))
-        if len(rows) >= _FEWEST:
-            entries = table[rows, j].astype(float)
+        counts = known[:, j] & ~np.isnan(table[:, j])
+        if counts.sum() >= _FEWEST and _may_have_gap(table[:, j][counts], most_share):
+            rows, entries = np.flatnonzero(counts), table[:, j][counts].astype(float)
             gross[rows[_beyond_gap(entries, most_share, gap)], j] = True
     return gross
 
@@ -46,6 +46,15 @@ def failure_codes(values: Array, slopes: Array) -> Array:
             rest
         )
     return is_code
+
+
+def _may_have_gap(copy: Array, most_share: float) -> bool:
+    """Rule most columns out in place, which spares a sort and its memory."""
+    distances = copy.astype(float, copy=False)
+    distances -= np.median(distances, overwrite_input=True)
+    place = -1 - max(int(most_share * len(distances)), 1)
+    np.abs(distances, distances).partition(place)
+    return bool(distances.max() > _TIED_GAP * distances[place])
 
 
 def _beyond_gap(entries: Array, most_share: float, given: float | None) -> Array:

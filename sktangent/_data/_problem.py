@@ -140,10 +140,12 @@ class Problem:
         source, count = self.source, 1 + with_values
         keys = _project(source, self.index, lambda r: source.values(r)[:count], seed=0)
         order = np.argsort(keys, kind="stable")
+        keys.sort()
         low, high = np.quantile(keys, [0.25, 0.75])
-        close = (high - low) * min(1e-5, 1e-3 / len(self))
-        labels = np.append(0, np.cumsum(np.diff(keys[order]) > close))
-        return labels[order.argsort()]
+        is_new = np.diff(keys) > (high - low) * min(1e-5, 1e-3 / len(self))
+        labels = np.zeros(len(self), int)
+        labels[order[1:]] = np.cumsum(is_new)
+        return labels
 
     def copies(self) -> Array:
         """Return a label for each row, which those that tell nothing new of it share.
@@ -228,7 +230,10 @@ class Problem:
         return twin
 
     def of_source(self, source: Source) -> Problem:
-        """Return these rows of a source that differs only in what is live."""
+        """Return these rows of a source that differs in what is live or encoded."""
+        if source.encoding is not self.source.encoding:
+            found = Problem(source, self.index, self.weights)
+            return found.in_unit(self.unit_weight).balanced(self.balance)
         twin = copy.copy(self)
         twin.source = source
         return twin

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import cdist
 from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
-from sklearn.metrics import pairwise_distances_argmin, pairwise_distances_chunked
+from sklearn.metrics import pairwise_distances_argmin
 
 from .._utils._memory import row_chunks
 from ..engine._layer import Array
@@ -45,8 +46,8 @@ def related_rows(
         return None
     rng = np.random.default_rng(0)
     x = _some_columns(read, n, d, rng)
-    order = rng.permutation(n)
-    probes, some = order[:_N_PROBES], order[:_MOST_CLUSTERED]
+    some = rng.permutation(n)[:_MOST_CLUSTERED].copy()
+    probes = some[:_N_PROBES]
     usual = _gaps(_like(x[some], rng), x)
 
     def gaps(labels: Array) -> Array:
@@ -71,7 +72,8 @@ def _some_columns(
 ) -> Array:
     """Return a random choice of the columns. Projections of skewed ones would clump."""
     count = min(max(_MOST_CELLS // n, _FEWEST_COLUMNS), _N_COLUMNS, d)
-    columns, found = rng.permutation(d)[:count], np.empty((n, count))
+    kind = np.float32 if n * count > _MOST_CELLS else np.float64
+    columns, found = rng.permutation(d)[:count], np.empty((n, count), kind)
     for rows in row_chunks(n, d):
         x = read(np.arange(*rows.indices(n)))
         is_dense = isinstance(x, np.ndarray)
@@ -93,14 +95,11 @@ def _gaps(
     probes: Array, x: Array, own: Array | None = None, labels: Array | None = None
 ) -> Array:
     """Return quantiles of the distance to the nearest row with another label."""
-
-    def nearest(distances: Array, start: int) -> Array:
-        if own is not None:
-            distances[own[start : start + len(distances), None] == labels] = np.inf
-        return distances.min(axis=1)
-
-    chunks = pairwise_distances_chunked(
-        probes, x, reduce_func=nearest, working_memory=8
-    )
+    nearest = np.full(len(probes), np.inf)
+    for rows in row_chunks(len(x), len(probes)):
+        squares = cdist(probes, x[rows], "sqeuclidean")
+        if own is not None and labels is not None:
+            squares[own[:, None] == labels[rows]] = np.inf
+        nearest = np.minimum(nearest, squares.min(axis=1))
     # Rounding leaves equal rows this far apart.
-    return np.quantile(np.concatenate([*chunks]), _QUANTILES).round(6)
+    return np.quantile(np.sqrt(nearest), _QUANTILES).round(6)

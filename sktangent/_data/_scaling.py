@@ -10,6 +10,7 @@ from scipy import sparse
 from .._utils._memory import row_chunks
 from .._utils._tables import dense
 from ..engine._batch import Pairs
+from ..engine._encoding import Encoding
 from ..engine._layer import Array
 from ..engine._sparse import ShiftedSparse
 
@@ -46,12 +47,14 @@ class Scaling(NamedTuple):
     """The units that a network works in.
 
     `constant` marks the columns that did not vary, and so have no unit of their own.
+    Any `encoding` takes the scaled rows.
     """
 
     inputs: Scale
     outputs: Scale
     constant: Array
     standardize: bool = True
+    encoding: Encoding | None = None
 
     @classmethod
     def identity(cls, n_features: int, n_outputs: int) -> Scaling:

@@ -13,8 +13,10 @@ from scipy import sparse
 
 from .._invariance import Field, Invariance, MovingField, field_at, fields_of
 from .._tangents import Tangents
+from .._utils._memory import row_chunks
 from .._utils._tables import dense
 from ..engine._batch import Batch, Pairs
+from ..engine._encoding import Encoding
 from ..engine._layer import Array
 from ._scaling import JITTER, Scale, Scaling, on_grid, scaled_sparse
 
@@ -24,6 +26,11 @@ _SPARSE_CELLS = 1 << 21
 _EXACT_CONTRACTION = 16
 # What has no weight is brought this near, so that its square stays finite.
 _FAR = 1e6
+
+
+def is_large_and_sparse(X: Any) -> bool:
+    """Tell whether a matrix is not to be read as dense rows."""
+    return sparse.issparse(X) and math.prod(X.shape) > _SPARSE_CELLS
 
 
 class Term(enum.Enum):
@@ -44,7 +51,8 @@ class Source:
     values and of the stored targets. The `movers` are the fields that take finite
     steps, of `step_scale` times their usual size. At each visit the scaled inputs, but
     not the targets, get normal noise of the deviation `noise`. Rows with one label in
-    `groups` are held out together.
+    `groups` are held out together. `means` has all rows' own entries for some outputs
+    of the encoding, by the first of those.
     """
 
     def __init__(
@@ -60,7 +68,7 @@ class Source:
         noise: float = 0.0,
     ) -> None:
         self.X, self.Y, self.scaling, self.dtype = X, Y, scaling, np.dtype(dtype)
-        self.inputs, self.outputs, _, self.standardize = scaling
+        self.inputs, self.outputs, _, self.standardize, self.encoding = scaling
         self.tangents, self.code_size, self.strata = tangents, code_size, strata
         self.fields, self.noise = fields_of(field), noise
         self.movers: list[MovingField] = []
@@ -68,22 +76,39 @@ class Source:
         self.trust: Array | None = None
         self.pair_trust: Array | None = None
         self.groups: Array | None = None
+        self.means: dict[int, Array] = {}
         per_row = [t.directions is None or len(t.directions) > 1 for t in tangents]
         # Whatever else is dense in every row leaves nothing to gain.
-        self.is_sparse = (
-            sparse.issparse(X)
-            and math.prod(X.shape) > _SPARSE_CELLS
-            and not (Y is None or self.fields or any(per_row))
+        self.is_sparse = is_large_and_sparse(X) and not (
+            Y is None or self.fields or any(per_row) or self.encoding
         )
+
+    @property
+    def n_inputs(self) -> int:
+        """The width of the rows that a network gets."""
+        return self.encoding.width if self.encoding else self.X.shape[1]
+
+    @property
+    def is_idle(self) -> Array:
+        """The mask of the network's inputs that never vary."""
+        return np.pad(self.scaling.constant, (0, self.n_inputs - self.X.shape[1]))
+
+    @property
+    def keeps_axes(self) -> bool:
+        """Whether a Jacobian's targets stay those of the network's own axes."""
+        return self.n_inputs == self.X.shape[1]
 
     @property
     def row_size(self) -> float:
         """How many numbers a row has, with its stored pairs."""
-        (n, d), m = self.X.shape, len(self.outputs.scale)
+        n, d, m = self.X.shape[0], self.n_inputs, len(self.outputs.scale)
         size = m + (2 * self.X.nnz / n if self.is_sparse else d)
         for t in self.tangents:
             size += 0 if t.targets is None else t.shape[1] * m
-            size += 0 if t.directions is None else t.directions.size / n
+            if self.encoding and not (t.directions is None and self.keeps_axes):
+                size += t.shape[1] * d
+            elif t.directions is not None:
+                size += t.directions.size / n
         return size
 
     @property
@@ -131,7 +156,7 @@ class Source:
 
     def with_stored_fields(self) -> Source:
         """Return the same data, with the fields asked once for all rows."""
-        twin, raw = self.stepping([], 0, []), dense(self.X).astype(self.dtype)
+        twin, raw = self.stepping([], 0, []), self._for_fields(slice(None))
         twin.tangents = [*self.tangents, Tangents(self.X, field_at(self.fields, raw))]
         return twin
 
@@ -148,6 +173,13 @@ class Source:
         twin.groups = groups
         return twin
 
+    def encoded(self, encoding: Encoding | None, means: dict[int, Array]) -> Source:
+        """Return the same data under another encoding."""
+        twin = copy.copy(self)
+        twin.encoding, twin.means = encoding, means
+        twin.scaling = self.scaling._replace(encoding=encoding)
+        return twin
+
     def of_type(self, dtype: Any) -> Source:
         """Return the same data, read in another type."""
         twin = copy.copy(self)
@@ -159,26 +191,36 @@ class Source:
             on_grid(values)
         return np.ascontiguousarray(values, self.dtype)
 
-    def _scaled(self, rows: Any, scale: Scale) -> Array:
-        return self._finish(scale.apply(rows) if self.standardize else dense(rows))
+    def _encoded(self, raw: Any, rows: Array) -> Array:
+        """Return the network's inputs, for these cells of some rows."""
+        x = self.inputs.apply(raw) if self.standardize else dense(raw)
+        if self.standardize and (constant := self.scaling.constant).any():
+            # Adam would make a full step of a gradient that comes of round-off.
+            x[constant & (np.abs(x) <= 2 * JITTER)] = 0
+        if self.encoding:
+            x = self.encoding.value((), x)
+            for first, table in self.means.items():
+                x[:, first : first + table.shape[1]] = table[rows]
+        return self._finish(x)
 
     def targets(self, rows: Array) -> Array:
         """Return the scaled targets of some rows."""
         y = self.X[rows] if self.Y is None else self.Y[rows]
         if self.trust is not None:
             y = np.where(self.trust[rows], y, _clipped(y, self.outputs))
-        return self._scaled(y, self.outputs)
+        return self._finish(self.outputs.apply(y) if self.standardize else dense(y))
 
     def values(self, rows: Array) -> tuple[Any, Array]:
-        """Return the scaled inputs and targets of some rows."""
+        """Return the network's inputs and the scaled targets of some rows."""
         raw, y = self.X[rows], self.targets(rows)
-        if not self.is_sparse:
-            x = self._scaled(raw, self.inputs)
-            if (constant := self.scaling.constant).any():
-                # Adam would make a full step of a gradient that comes of round-off.
-                x[constant & (np.abs(x) <= 2 * JITTER)] = 0
-            return x, y
-        return scaled_sparse(raw, self.inputs, self.dtype), y
+        if self.is_sparse:
+            return scaled_sparse(raw, self.inputs, self.dtype), y
+        if not self.encoding:
+            return self._encoded(raw, rows), y
+        x = np.empty((len(rows), self.n_inputs), self.dtype)
+        for some in row_chunks(len(rows), 8 * self.n_inputs):
+            x[some] = self._encoded(raw[some], rows[some])
+        return x, y
 
     def read(self, rows: Array, weights: Array | None) -> Batch:
         """Return some rows with their stored pairs."""
@@ -192,8 +234,28 @@ class Source:
     def _column(self, weights: Array | None) -> Array | None:
         return None if weights is None else weights.astype(self.dtype)[:, None]
 
-    def _directions(self, v: Array, is_own: bool = False) -> Array:
+    def _slopes(self, rows: Array) -> tuple[Array, Array]:
+        """Return the encoding's slopes by raw units, and the cells that have none."""
+        assert self.encoding is not None
+        x, encoding = self.inputs.apply(self.X[rows]), self.encoding
+        slopes = encoding.derivatives(x, 1) / self.inputs.scale[encoding.sources]
+        return slopes, encoding.is_missing(x) | encoding.is_category
+
+    def _pushed(self, v: Array | None, rows: Array) -> Array:
+        """Return directions, or the axes, through the encoding.
+
+        One that moves a category or a missing cell says nothing, and becomes zero.
+        """
+        assert self.encoding is not None
+        slopes, is_fixed = self._slopes(rows)
+        v = np.eye(self.X.shape[1])[None] if v is None else v
+        counts = ~((v != 0) & is_fixed[:, None]).any(axis=2, keepdims=True)
+        return v[..., self.encoding.sources] * slopes[:, None] * counts
+
+    def _directions(self, v: Array, rows: Array, is_own: bool = False) -> Array:
         """Scale directions that have no targets; in place, if they are a copy."""
+        if self.encoding:
+            return self._finish(self._pushed(v, rows))
         if not self.standardize:
             return v.astype(self.dtype, copy=False)
         scale = self.inputs.scale.astype(np.result_type(v, self.dtype))
@@ -206,10 +268,14 @@ class Source:
         factors += [] if given is None else [given[:, :, None]]
         if beta is None:
             assert v is not None
-            v = self._directions(v, v.flags.owndata and v is not tangents.directions)
+            v = self._directions(
+                v, rows, v.flags.owndata and v is not tangents.directions
+            )
         else:
             beta = beta[:, :, -len(self.outputs.scale) :]  # Two classes have one logit.
-            if self.standardize:
+            if self.encoding:
+                v, beta = self._encoded_pairs(v, beta, rows)
+            elif self.standardize:
                 v, beta = self._unit_pairs(v, beta)
             if self.pair_trust is not None:
                 factors.append(self.pair_trust[rows])
@@ -234,22 +300,43 @@ class Source:
         length[length == 0] = 1
         return v / length, beta / (length * self.outputs.scale)
 
+    def _encoded_pairs(
+        self, v: Array | None, beta: Array, rows: Array
+    ) -> tuple[Array | None, Array]:
+        """Return the same through the encoding, with NaN where nothing is said."""
+        if v is None and self.keeps_axes:
+            length = self._slopes(rows)[0][:, :, None]
+        else:
+            v = self._pushed(v, rows)
+            length = np.linalg.norm(v, axis=2, keepdims=True)
+            length = length if self.standardize else np.sign(length)
+            v /= np.where(length, length, 1)
+        return v, beta / (np.where(length, length, np.nan) * self.outputs.scale)
+
+    def _for_fields(self, rows: Any) -> Array:
+        """Return a copy of some rows, with the usual cells in any gaps."""
+        raw = dense(self.X[rows]).astype(self.dtype)
+        if self.encoding:
+            fills = self.encoding.fills * self.inputs.scale + self.inputs.offset
+            np.copyto(raw, fills, where=np.isnan(raw))
+        return raw
+
     def live(
         self, batch: Batch, rows: Array, weights: Array | None, rng: np.random.Generator
     ) -> Batch:
         """Return a batch of these rows, with what is made anew at each visit."""
         directions: list[Array | None] = []
         if self.fields or self.movers:
-            raw = dense(self.X[rows]).astype(self.dtype, copy=False)
+            raw = self._for_fields(rows)
         if self.movers:
-            batch = self._moved(batch, raw, rng)
+            batch = self._moved(batch, raw, rows, rng)
         if self.fields:
             v = field_at(self.fields, raw)
             if self.movers and v.shape[1] > 1:
                 # A run of steps is long, so one random mixture a visit is enough.
                 signs = np.array([-1, 1], v.dtype)
                 v = rng.choice(signs, (len(raw), 1, v.shape[1])) @ v
-            directions.append(self._directions(v))
+            directions.append(self._directions(v, rows))
         if self.code_size:
             # For random signs v, ‖J·v‖² is an unbiased estimate of ‖J‖²_F.
             d = self.X.shape[1]
@@ -266,7 +353,9 @@ class Source:
         pairs = [Pairs(v, None, pair_weights) for v in directions]
         return batch._replace(pairs=[*batch.pairs, *pairs])
 
-    def _moved(self, batch: Batch, raw: Array, rng: np.random.Generator) -> Batch:
+    def _moved(
+        self, batch: Batch, raw: Array, rows: Array, rng: np.random.Generator
+    ) -> Batch:
         """Move the `raw` rows of a batch in place, and return the batch of those."""
         # Stored pairs hold only where they were given, so half of the rows stay.
         moves = rng.random(len(raw)) < (0.5 if batch.pairs else 1)
@@ -277,7 +366,10 @@ class Source:
             some._replace(weights=stays * (1 if some.weights is None else some.weights))
             for some in batch.pairs
         ]
-        return batch._replace(x=self._scaled(raw, self.inputs), pairs=pairs)
+        if self.encoding:  # No step changes a level or fills a gap.
+            own = dense(self.X[rows])
+            raw = np.where(np.isnan(own) | self.encoding.is_category, own, raw)
+        return batch._replace(x=self._encoded(raw, rows), pairs=pairs)
 
 
 def _clipped(values: Array, scale: Scale) -> Array:

@@ -28,6 +28,7 @@ def with_groups(problem: Problem, may_be_large: bool = False) -> Problem:
     source, index = problem.source, problem.index
     if source.groups is not None:
         return problem
+    # Indicators are left out: stand-ins for new rows would have several levels at once.
     sizes = len(index), source.X.shape[1]
     found = related_rows(lambda r: source.values(index[r])[0], *sizes, may_be_large)
     if found is None:
@@ -67,9 +68,11 @@ class Splitter(NamedTuple):
         It is random within a class, or within each `block` of like levels.
         """
         rows = np.flatnonzero(self.groups >= 0)
-        pairs = np.unique(np.c_[self.classes[rows], self.groups[rows]], axis=0)
-        is_needed = np.bincount(pairs[:, 0])[pairs[:, 0]] == 1
-        rows = rows[~np.isin(self.groups[rows], pairs[is_needed, 1])]
+        for label in np.unique(self.classes[rows]).tolist():
+            if not np.ptp(
+                own := self.groups[(self.groups >= 0) & (self.classes == label)]
+            ):
+                rows = rows[self.groups[rows] != own[0]]
         rows = rng.permutation(rows[np.unique(self.groups[rows], return_index=True)[1]])
         ranks = np.zeros(len(rows), int)
         if self.levels is not None:
@@ -114,6 +117,9 @@ class Splitter(NamedTuple):
 def folds_of(rows: Problem, rng: np.random.Generator) -> list[Array]:
     """Return the folds of a network's cross-validation, or none if rows are too few."""
     is_labelled, splitter = rows.source.strata is not None, Splitter.of(rows)
+    if (step := len(rows) // (4 * _N_FOLDS * _FOLD_ROWS)) > 1 and rows.groups is None:
+        # Few of so many rows are held out, and to sort them all would take memory.
+        splitter.groups[splitter.groups % step > 0] = -1
     labels = splitter.groups[splitter.groups >= 0]
     count = len(np.unique(labels) if rows.groups is None else labels)
     count = min(count, round(rows.n_values)) if is_labelled else count

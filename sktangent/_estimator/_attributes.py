@@ -37,7 +37,7 @@ def model_attributes(model: FittedModel) -> dict[str, Any]:
 def model_of(estimator: Any) -> FittedModel:
     """Undo `model_attributes`. Users may have edited them since the fit."""
     arrays = [array for some in estimator.input_layer_parameters_ for array in some]
-    matrices, biases = estimator.coefs_, estimator.intercepts_
+    matrices, biases = vars(estimator)["coefs_"], vars(estimator)["intercepts_"]
     for pair in zip(matrices, biases, strict=False):
         arrays += pair
     arrays += biases[len(matrices) :]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from abc import ABCMeta, abstractmethod
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
+from .._data._levels import MOST_INDICATORS, MOST_STREAM_INDICATORS
 from .._data._problem import Balance, Problem
 from .._data._scaling import Scaling
 from .._data._shape import ShapeConstraints
-from .._data._source import Source
+from .._data._source import Source, is_large_and_sparse
 from .._data._stream import Stream
 from .._inference._screening._findings import Findings
 from .._invariance import has_one_unit
@@ -36,6 +38,7 @@ from .._training._state import State
 from .._training._train import Result, train
 from .._utils._matching import output_labels, plain_labels_of
 from .._utils._warning import warn
+from ..engine._encoding import STEP_TERMS
 from ..engine._layer import Array
 from ._attributes import (
     as_columns,
@@ -45,16 +48,19 @@ from ._attributes import (
     settings_attributes,
 )
 from ._channels import n_channels, warn_if_shapes_differ
+from ._features import Features
 from ._fitted import FittedNetwork
 from ._parameters import request_of, warn_of_unused
-from ._resuming import Resumption, check_unchanged, in_new_units
+from ._resuming import Resumption, check_unchanged
 from ._shape_check import check_shape
+from ._start import Start, first_start, resumed
 from ._storage import publish
-from ._units import Units, measured, with_late_columns
+from ._units import Units, named
 from ._validation import (
     Data,
     Targets,
     check_outputs,
+    coded_rows,
     group_codes,
     paired,
     report_findings,
@@ -83,6 +89,7 @@ def _check_own_layers(problem: Problem, architecture: Architecture, seed: int) -
         theta = network.initial_parameters(np.random.default_rng(seed))
         rows = problem.index[:: max(len(problem) // 3, 1)][:3]
         x = source.inputs.apply(source.X[rows])
+        x = source.encoding.value((), x) if source.encoding else x
         check_for_training(network, theta, x, bool(problem.terms))
 
 
@@ -162,7 +169,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
 
     def _masks(self) -> bool:
         """Tell whether a fit takes NaN in X."""
-        return False
+        return True
 
     def _check_targets(self, tangents: Tangents, targets: Targets) -> None:
         check_outputs(self, tangents, targets.head.n_outputs)
@@ -209,8 +216,8 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             X, y, weights, tangents, resumes, partial=partial, **options
         )
         data = data._replace(groups=group_codes(groups, X, data.targets.weights))
-        scaling, stream, state = self._start(data, request, resumes)
-        problem = self._build_problem(data, scaling, request, resumes)
+        data, scaling, means, stream, state = self._start(data, request, resumes)
+        problem = self._build_problem(data, scaling, request, resumes, means)
         earlier = self._earlier(problem, stream, state) if state else None
         plan, findings = self._choose(problem, data, request, earlier)
         warn_of_unused(request, plan.settings)
@@ -237,7 +244,12 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     def _validate(
         self, X: Any, y: Any, weights: Any, tangents: Any, resumes: bool, **options: Any
     ) -> Data:
-        rows, columns = training_rows(self, X, not resumes, allow_nan=self._masks())
+        coded, categories = X, None
+        if self._task is not Task.RECONSTRUCTION:
+            coded, categories = coded_rows(self, X, resumes)
+        rows, columns = training_rows(self, coded, not resumes, allow_nan=self._masks())
+        if categories:
+            columns["_categories"] = categories._replace(n_features=rows.shape[1])
         given = None if self._task is Task.RECONSTRUCTION else y
         names = (self._output_names if resumes else None) or output_labels(given)
         matched, order = paired(X, given, weights, names)
@@ -249,7 +261,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         features = None if features is None else list(features)
         sizes = targets.head.n_outputs, rows.shape[1]
         shape = ShapeConstraints.of(self, features, names, sizes)
-        data = Data(rows, targets, [], columns, shown, shape=shape)
+        data = Data(
+            rows, targets, [], columns, shown, shape=shape, categories=categories
+        )
         if tangents is None:
             return data
         tangents = as_tangents(tangents, X, given)
@@ -259,20 +273,25 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         return data._replace(tangents=tangents._sets)
 
     def _build_problem(
-        self, data: Data, scaling: Scaling, request: Request, resumes: bool
+        self,
+        data: Data,
+        scaling: Scaling,
+        request: Request,
+        resumes: bool,
+        means: dict[int, Array],
     ) -> Problem:
         X, targets, uses_tangents = data.X, data.targets, request.mu != 0
         source = Source(
             X,
             targets.values,
             scaling,
-            self.coefs_[0].dtype if resumes else X.dtype,
+            model_of(self).dtype if resumes else X.dtype,
             data.tangents if uses_tangents else [],
             self.invariance if uses_tangents else None,
             request.sizes[-1] if request.sizes and request.contraction != 0 else 0,
             targets.strata,
             request.corruption,
-        )
+        ).encoded(scaling.encoding, means)
         if (labelled := targets.labelled) is not None:
             # Each term is the mean over the rows that it has.
             trust = np.c_[labelled / labelled.mean()]
@@ -280,49 +299,58 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         build = Problem.positive if request.is_partial else Problem.distinct
         return build(source.grouped(data.groups), targets.weights)
 
-    def _start(
-        self, data: Data, request: Request, resumes: bool
-    ) -> tuple[Scaling, Stream | None, State | None]:
-        """Return this run's units, and any stream and state that it continues."""
+    def _step_activation(self, data: Data) -> str | None:
+        """Return the activation that an encoding may bend features with, if any."""
+        if not self._is_table(data) or check_sizes(self.hidden_layer_sizes) == ():
+            return None
+        depth = len(self.activation) if isinstance(self.activation, list | tuple) else 1
+        first = next(iter(self._activations(depth)), None)
+        first = hidden_activation(first) if data.shape else first
+        return first if isinstance(first, str) and first in STEP_TERMS else None
+
+    def _is_table(self, data: Data) -> bool:
+        """Tell whether each feature may get units and an encoding of its own."""
+        is_fixed = self._has_one_unit() or is_large_and_sparse(data.X)
+        return bool(self.standardize) and not is_fixed
+
+    def _start(self, data: Data, request: Request, resumes: bool) -> Start:
+        features = Features.of(data, self._step_activation(data))
         layers, partial, d = self.input_layers, request.is_partial, data.X.shape[1]
+        if layers and features.is_category.any():
+            raise ValueError(
+                f"input_layers take numbers, and X has categories in "
+                f"{named(features.is_category, data)}. Encode those first, or use "
+                "categorical_features=None."
+            )
         fixed = None if resumes else fixed_inputs(layers, d, self.standardize)
-        grid = layers, self.invariance, d
-        if not resumes:
-            warn_if_shapes_differ(*grid)
+        grid, drops = (
+            (layers, self.invariance, d),
+            request.outliers == "drop" and not partial,
+        )
         units = Units(
             self._has_one_unit(),
             bool(layers) and fixed is None,
             n_channels(*grid),
-            request.outliers == "drop" and not partial,
+            drops,
         )
-        batch = measured(data), data.targets.weights
-        if not resumes:
-            raw = Scaling.identity(d, data.targets.head.n_outputs)
-            scaling = units.first(data) if self.standardize else raw
-            if fixed is not None:  # Frozen layers keep the units that they learned in.
-                return scaling._replace(inputs=fixed), None, None
-            return scaling, Stream.of(*batch) if partial else None, None
-        scaling, last = self._kept_scaling(data, partial), self._resumption
-        model = model_of(self)._replace(inputs=scaling.inputs)
-        state = State(model.theta, last.solver, last.n_epochs)
-        if not partial or last.stream is None:
-            return scaling, None, state
-        stream = last.stream.after(*batch)
-        if stream.is_outgrown and scaling.standardize:
-            revised = units.revised(scaling, data, stream)
-            scaling, state = in_new_units(model, state, revised, data)
-            stream = stream.settled()
-        return scaling, stream, state
-
-    def _kept_scaling(self, data: Data, partial: bool) -> Scaling:
-        model, last = model_of(self), self._resumption
-        sizes = first_of(check_sizes(self.hidden_layer_sizes), self._architecture.sizes)
-        asked = self._architecture_for(data, sizes)
-        standardize = last.standardize, bool(self.standardize)
-        check_unchanged(self._architecture, asked, standardize)
-        scaling = Scaling(model.inputs, model.outputs, last.constant, last.standardize)
-        idle = np.count_nonzero(self.coefs_[0], axis=1) == 0
-        return with_late_columns(scaling, data, idle, last.checks or not partial)
+        most = 0 if layers else MOST_STREAM_INDICATORS if partial else MOST_INDICATORS
+        if resumes:
+            sizes = first_of(
+                check_sizes(self.hidden_layer_sizes), self._architecture.sizes
+            )
+            standardize = self._resumption.standardize, bool(self.standardize)
+            check_unchanged(
+                self._architecture, self._architecture_for(data, sizes), standardize
+            )
+            return resumed(
+                features, units, model_of(self), self._resumption, partial, most
+            )
+        warn_if_shapes_differ(*grid)
+        if drops and self._is_table(data):
+            features = features.without_placeholders()
+        return first_start(
+            features, units if self.standardize else None, fixed, partial, most
+        )
 
     def _architecture_for(self, data: Data, sizes: tuple[int, ...]) -> Architecture:
         layers = check_input_layers(self.input_layers)
@@ -341,17 +369,19 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     ) -> Earlier:
         """Return the fit to continue, less what a stream's small start got wrong."""
         last, source = self._resumption, problem.source
-        choices = last.choices
+        choices, was_encoded = last.choices, self._architecture.encoding
         if stream is not None and last.stream is not None:
             counts = len(problem), last.stream.n_rows, stream.n_rows
             choices = stream_choices(choices, *counts)
-            if last.constant.all() and not source.scaling.constant.all():
+            if last.constant.all() and not source.is_idle.all() and not was_encoded:
                 # One point has left the first matrix at zero, where a ramp is stuck.
-                theta = self._architecture.initial_parameters(
-                    last.seed, source.dtype, source.scaling.constant, False
+                net = replace(self._architecture, encoding=source.encoding)
+                theta = net.initial_parameters(
+                    last.seed, source.dtype, source.is_idle, False
                 )
                 state = State(theta, None, last.n_epochs)
         decay = getattr(self, "decay_balance_", None)
+        decay = None if decay is None or len(decay) < len(state.theta) else decay
         balance = Balance(self.value_balance_, self.tangent_balance_, decay)
         return Earlier(state, choices, balance, last.n_rows)
 
@@ -367,19 +397,17 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
 
         @functools.cache
         def of_sizes(wanted: tuple[int, ...]) -> Architecture:
-            if sizes is not None:
-                return (
-                    self._architecture_for(data, sizes)
-                    if wanted == sizes
-                    else of_sizes(sizes)
-                )
-            if isinstance(self.activation, list | tuple):
+            if sizes is not None and wanted != sizes:
+                return of_sizes(sizes)
+            if sizes is None and isinstance(self.activation, list | tuple):
                 depth = len(self.activation)
                 wanted = (wanted + wanted[-1:] * depth)[:depth]
-            return self._architecture_for(data, wanted)
+            found = self._architecture_for(data, wanted)
+            return replace(found, encoding=problem.source.encoding)
 
         if not (earlier and request.is_partial) or self._resumption.checks:
             _check_own_layers(problem, usual_architecture(problem, of_sizes), seed)
+        request = replace(request, step_activation=self._step_activation(data))
         return choose(problem, of_sizes, request, seed, earlier)
 
     def _attributes(self, fit: Fit, state: State) -> dict[str, Any]:

@@ -73,9 +73,17 @@ random_state : int, RandomState instance or None, default=None
 verbose : bool or int, default=False
     Show progress: a bar if tqdm is installed, otherwise a line for each iteration."""
 
+_CATEGORICAL = """\
+categorical_features : "from_dtype", None or array-like, default="from_dtype"
+    The columns that hold levels: those of a frame with a categorical dtype, none, or a
+    list of names, of positions or of booleans. An unseen level counts as missing. Any
+    column may have missing cells."""
+
 _ATTRIBUTES = """\
 coefs_ : list of ndarray
-    The matrices, each of shape (fan_in, fan_out). They act on scaled data.
+    The matrices, each of shape (fan_in, fan_out). They act on scaled data. An encoding
+    of numeric features is one more hidden layer. With categories or gaps, the first
+    matrix takes the outputs of ``network_.layers[0]``.
 intercepts_ : list of ndarray
     The biases, each of shape (fan_out,).
 input_layer_parameters_ : list of list of ndarray
@@ -130,6 +138,7 @@ sample_weight : array-like of shape (n,), optional
 
 _PARTS = {
     "activation": _ACTIVATION,
+    "categorical_features": _CATEGORICAL,
     "input_layers": _INPUT_LAYERS,
     "training": _TRAINING,
     "attributes": _ATTRIBUTES,

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, ClassVar
 
+import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -17,10 +20,12 @@ from .._model._architecture import Architecture
 from .._model._frozen import frozen_layers
 from .._model._heads import Task
 from .._tangents import as_directions
+from .._utils._tables import dense
 from .._utils._wrappers import steps_of, unwrapped
 from ..engine import Layer, Network
 from ..engine._layer import Array, Parameters
 from ._attributes import model_of
+from ._dense import DenseArrays, folded_encoding
 from ._docs import with_shared_docs
 from ._plain import to_plain, to_typed
 from ._storage import Stored
@@ -36,8 +41,7 @@ class FittedNetwork(
     No method here reads a parameter, so `set_params` cannot change a prediction.
     """
 
-    coefs_: list[Array]
-    intercepts_: list[Array]
+    coefs_, intercepts_ = DenseArrays(), DenseArrays()
     input_layer_parameters_: list[list[Array]]
     input_offset_: Array
     input_scale_: Array
@@ -50,6 +54,7 @@ class FittedNetwork(
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self._task is not Task.RECONSTRUCTION
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -70,18 +75,24 @@ class FittedNetwork(
     def network_(self) -> Network:
         """The fitted network, from scaled rows to scaled values or probabilities."""
         check_is_fitted(self)
-        return self._architecture.predictor
+        return model_of(self).predictor.network
 
     @property
     def parameters_(self) -> list[Parameters]:
         """The arrays of each layer of `network_`, as its methods take them."""
-        return self.network_._layout.by_layer(model_of(self).arrays)
+        check_is_fitted(self)
+        return list(model_of(self).predictor.parameters)
 
     @property
     def activation_(self) -> list[Any]:
-        """The activation of each hidden layer. Under constraints, SiLU is softplus."""
+        """The activation after each of `coefs_` but the last.
+
+        Under constraints, SiLU is softplus.
+        """
         check_is_fitted(self)
-        return list(self._architecture.activations)
+        encoding = folded_encoding(self._architecture)
+        first = [encoding.activation] if encoding else []
+        return [*first, *self._architecture.activations]
 
     def frozen_layers(self, n_layers: int | None = None) -> list[Layer]:
         """Return fitted layers as `input_layers` that another model will not train.
@@ -106,6 +117,27 @@ class FittedNetwork(
         """Give the axis of the outputs the form that users see."""
         return outputs
 
+    def _without_slope(self, X: Any) -> Array | None:
+        """Return the mask of the categories and the missing cells, if there are any."""
+        if encoding := self._architecture.encoding:
+            x = model_of(self).inputs.apply(X)
+            return encoding.is_missing(x) | encoding.is_category
+        cells = X.data if sparse.issparse(X) else X
+        return np.isnan(dense(X)) if math.isnan(cells.sum()) else None
+
+    def _along(self, found: Array, X: Any, v: Array) -> Array:
+        """Put NaN into derivatives (n, k, m) along directions that move such a cell."""
+        if (is_fixed := self._without_slope(X)) is not None:
+            found[((v != 0) & is_fixed[:, None]).any(axis=2)] = np.nan
+        return found
+
+    def _by_feature(self, found: Array, X: Any) -> Array:
+        """Put NaN into partials (n, m, d, …) for such a cell."""
+        if (is_fixed := self._without_slope(X)) is not None:
+            for axis in range(2, found.ndim):
+                np.moveaxis(found, axis, 1)[is_fixed] = np.nan
+        return found
+
     def transform(self, X: ArrayLike) -> Array:
         """Return the last hidden layer, which for an autoencoder is the code.
 
@@ -129,12 +161,13 @@ class FittedNetwork(
         ndarray of shape (n, k, n_units)
         """
         X, v = query_rows(self, X), as_directions(directions, X)
-        return model_of(self).encoder.derivative(X, v)
+        return self._along(model_of(self).encoder.derivative(X, v), X, v)
 
     def predict_jacobian(self, X: ArrayLike) -> Array:
         """Return the partial derivatives of the prediction, in raw units.
 
-        A classifier gives those of `predict_proba`.
+        A classifier gives those of `predict_proba`. A category or a missing cell has
+        none, and gives NaN.
 
         {parameters_X}
 
@@ -144,12 +177,14 @@ class FittedNetwork(
             Of the prediction's shape, followed by (d,).
         """
         X = query_rows(self, X)
-        return self._shown(model_of(self).predictor.jacobian(X), axis=1)
+        found = self._by_feature(model_of(self).predictor.jacobian(X), X)
+        return self._shown(found, axis=1)
 
     def predict_hessian(self, X: ArrayLike) -> Array:
         """Return the second partial derivatives of the prediction, in raw units.
 
-        A classifier gives those of `predict_proba`.
+        A classifier gives those of `predict_proba`. A category or a missing cell has
+        none, and gives NaN.
 
         {parameters_X}
 
@@ -159,12 +194,14 @@ class FittedNetwork(
             Of the prediction's shape, followed by (d, d).
         """
         X = query_rows(self, X)
-        return self._shown(model_of(self).predictor.hessian(X), axis=1)
+        found = self._by_feature(model_of(self).predictor.hessian(X), X)
+        return self._shown(found, axis=1)
 
     def predict_derivative(self, X: ArrayLike, directions: ArrayLike) -> Array:
         """Return the derivatives of the prediction along some directions.
 
-        A classifier gives those of `predict_proba`.
+        A classifier gives those of `predict_proba`. A category or a missing cell has
+        none, and gives NaN.
 
         {parameters_X}
         {directions}
@@ -175,7 +212,8 @@ class FittedNetwork(
             Of shape (n, k), followed by the shape of one row's prediction.
         """
         X, v = query_rows(self, X), as_directions(directions, X)
-        return self._shown(model_of(self).predictor.derivative(X, v), axis=2)
+        found = self._along(model_of(self).predictor.derivative(X, v), X, v)
+        return self._shown(found, axis=2)
 
 
 def answering(estimator: Any) -> Any:

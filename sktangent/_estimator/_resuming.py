@@ -51,7 +51,9 @@ def in_new_units(
     from these is of no use for the new rows, and then starts again from its weights.
     """
     same, factors = rescaled(model, scaling.inputs, scaling.outputs)
+    scaling = scaling._replace(encoding=(encoding := same.architecture.encoding))
     if not _loss(same, scaling, data) < _USELESS_LOSS:
+        scaling = scaling._replace(inputs=same.inputs if encoding else scaling.inputs)
         return scaling, state._replace(solver=None)
     solver = state.solver
     if isinstance(solver, AdamState):
@@ -89,6 +91,7 @@ def check_unchanged(
         ("hidden_layer_sizes", list(old.sizes), list(new.sizes)),
         ("the number of outputs", old.head.n_outputs, new.head.n_outputs),
         ("loss", old.head.loss, new.head.loss),
+        ("quantile", [*map(str, old.head.levels)], [*map(str, new.head.levels)]),
         ("output_activation", old.head.activation, new.head.activation),
         ("tying", old.head.tying, new.head.tying),
         ("input_layers", list(old.input_layers), list(new.input_layers)),

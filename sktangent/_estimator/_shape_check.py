@@ -6,6 +6,7 @@ import numpy as np
 
 from .._data._problem import Problem
 from .._data._scaling import Columns
+from .._data._shape import ShapeConstraints
 from .._data._source import Source
 from .._inference._contradictions import contradictions, warn_of_contradictions
 from .._inference._observations import Observations
@@ -23,7 +24,7 @@ _LEAST_SLOPE, _LEAST_SHARE = 0.15, 0.03
 def check_shape(problem: Problem, data: Data) -> None:
     """Warn where a small, free network clearly goes against a constraint."""
     source, m = problem.source, data.targets.head.n_outputs
-    if data.X.shape[1] + m > _MOST_COLUMNS:
+    if source.n_inputs + m > _MOST_COLUMNS:
         return
     assert data.shape is not None and source.Y is not None
     per_row = m * (1 + sum(some.shape[1] for some in source.tangents))
@@ -31,16 +32,21 @@ def check_shape(problem: Problem, data: Data) -> None:
     some = some_rows(len(problem), max(count, 50))
     index, weights = problem.index[some], problem.value_weights[some] + 1e-9
     # Whatever the loss and the scaling, the test is on standardised values.
-    units = (
-        Columns.of(a[index], weights).separate_scale() for a in (source.X, source.Y)
+    outputs, inputs = (
+        Columns.of(source.Y[index], weights).separate_scale(),
+        source.inputs,
     )
-    inputs, outputs = units
+    if not source.encoding:
+        inputs = Columns.of(source.X[index], weights).separate_scale()
     scaling = source.scaling._replace(inputs=inputs, outputs=outputs, standardize=True)
     plain = Source(source.X, 1.0 * source.Y, scaling, float, source.tangents)
+    # Past the features' own inputs, a constraint has no single slope to test.
+    more = [(0, 0), (0, source.n_inputs - data.X.shape[1])]
+    shape = ShapeConstraints(*(np.pad(signs, more) for signs in data.shape))
     seen = Observations.of(Problem(plain, index, weights))
     with one_scipy_thread(), np.errstate(over="ignore", invalid="ignore"):
         found = contradictions(
-            SmallFit(seen).posterior, seen.x, index, data.shape, _LEAST_SLOPE
+            SmallFit(seen).posterior, seen.x, index, shape, _LEAST_SLOPE
         )
     names = (
         data.columns.get("feature_names_in_"),

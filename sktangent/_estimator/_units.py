@@ -5,10 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from .._data._counting import counting, weights_of_counting
-from .._data._decades import Logarithms
 from .._data._gross import gross_entries
 from .._data._round_off import judged
 from .._data._scaling import Columns, Scale, Scaling, with_units_from_targets
@@ -81,8 +79,6 @@ class Units(NamedTuple):
         scaling = self._scaling(data, columns, values)
         if self.one_offset:
             _warn_if_far_apart(columns, scaling.inputs, data)
-        if y and not (self.one_scale or data.tangents):
-            _warn_of_decades(data, counts)
         return scaling
 
     def _by_channel(self, columns: Columns, has_one_loss: bool) -> Scale:
@@ -155,20 +151,6 @@ def with_late_columns(kept: Scaling, data: Data, idle: Array, checks: bool) -> S
     scale = np.where(varies, columns.separate_scale().scale, kept.inputs.scale)
     inputs = kept.inputs._replace(scale=scale)
     return kept._replace(inputs=inputs, constant=kept.constant & ~varies)
-
-
-def _warn_of_decades(data: Data, counts: Array) -> None:
-    """Warn if the logarithm of a column that spans decades explains y far better."""
-    assert data.targets.values is not None
-    if sparse.issparse(data.X):
-        return
-    found = Logarithms.chosen(data.X, data.targets.values, counts, 4, gain=0.25)
-    if found.floors.any():
-        warn(
-            f"X spans many decades in {named(found.floors != 0, data)}, and y follows "
-            "the logarithm, which a network learns poorly from raw values. Take the "
-            "logarithm first, or use TangentSurrogate, which does so itself."
-        )
 
 
 def _warn_if_far_apart(columns: Columns, inputs: Scale, data: Data) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._data._categories import Categories
 from .._data._shape import ShapeConstraints
 from .._inference._screening._findings import Findings
 from .._model._filler import Gaps
@@ -55,7 +56,7 @@ class Data(NamedTuple):
 
     `y` is as the user gave it, with its columns in the model's order. If there are
     `gaps`, X has guesses in them. `shape` has a network's constraints. `groups` numbers
-    the user's groups.
+    the user's groups. The columns of a network's `categories` hold codes.
     """
 
     X: Any
@@ -66,6 +67,7 @@ class Data(NamedTuple):
     gaps: Gaps | None = None
     shape: ShapeConstraints | None = None
     groups: Array | None = None
+    categories: Categories | None = None
 
 
 def read_rows(estimator: Any, X: Any, allow_nan: bool = False, **options: Any) -> Any:
@@ -99,6 +101,24 @@ def training_rows(
     return X, {name: vars(twin)[name] for name in COLUMNS if name in vars(twin)}
 
 
+def _is_table_of(estimator: Any, X: Any) -> bool:
+    """Check a table's columns, which must be right before their cells can count."""
+    if is_table := len(as_table(X).shape) == 2:
+        validate_data(estimator, as_table(X), reset=False, skip_check_array=True)
+    return is_table
+
+
+def coded_rows(estimator: Any, X: Any, resumes: bool) -> tuple[Any, Categories]:
+    """Return a network's training rows with codes for their levels, and the levels."""
+    if not resumes:
+        categories = Categories.of(X, estimator.categorical_features, takes_gaps=True)
+    elif (categories := estimator._categories).columns:
+        if not _is_table_of(estimator, X):
+            return X, categories
+        categories = categories.extended(X)
+    return categories.coded(X), categories
+
+
 def query_rows(estimator: Any, X: Any) -> Any:
     """Check the rows given to a fitted model, and fill them if it has a filler."""
     rows = asked_rows(estimator, X)
@@ -106,8 +126,11 @@ def query_rows(estimator: Any, X: Any) -> Any:
 
 
 def asked_rows(estimator: Any, X: Any) -> Any:
-    """Check the rows given to a fitted model. One with a filler takes NaN."""
+    """Check the rows given to a fitted model, and give codes for their levels."""
     state = vars(estimator)
+    categories = state.get("_categories")
+    if categories and categories.columns and _is_table_of(estimator, X):
+        X = categories.coded(X)
     # An optimiser asks for one plain row at a time, and the full check would cost
     # many times the prediction.
     if (
@@ -121,7 +144,7 @@ def asked_rows(estimator: Any, X: Any) -> Any:
     check_is_fitted(estimator)
     # Integers become floats a chunk at a time.
     dtype = FLOATS if is_frame(X) else "numeric"
-    allow_nan = state.get("_filler") is not None
+    allow_nan = bool(state.get("_filler") or (categories and categories.takes_gaps))
     return read_rows(
         estimator, X, allow_nan, reset=False, accept_sparse="csr", dtype=dtype
     )
@@ -225,6 +248,8 @@ def report_findings(findings: Findings, data: Data, y: Any) -> None:
     m, is_pushed = data.targets.head.n_outputs, any(t._is_pushed for t in data.tangents)
     features = None if is_pushed else data.columns.get("feature_names_in_")
     names = data.targets.attributes.get("_output_names") or column_names(y)
-    outputs = (names or range(m)) if m > 1 else None
+    outputs = (
+        (names or range(m)) if m > 1 and not data.targets.head.levels[1:] else None
+    )
     if message := findings.message(features, outputs):
         warn(message)

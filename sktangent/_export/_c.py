@@ -19,6 +19,7 @@ _FORMULAS = {
     "minimum": "{0} > {1} ? {1} : {0}",
     "greater": "{0} > {1}",
     "absolute": "fabs({0})",
+    "known": "isnan({0}) ? 0 : {0}",
     "seed": "i == k",
 } | {name: name + "({0})" for name in ("exp", "expm1", "log1p", "sin", "sqrt", "tanh")}
 

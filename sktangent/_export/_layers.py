@@ -7,24 +7,18 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from operator import add
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..engine import Subspace, _activations, _affine, _kernels, _warps
+from ..engine._encoding import Encoding
 from ..engine._layer import Array, Layer, Parameters, Reshape
-from ._program import Vector
+from ..engine._sorted import Sorted
+from ._program import Jet, Vector
+from ._tables import encoded, sorted_entries
 
-Linear: TypeAlias = Callable[[Any], Any]
 _SILU = _activations.SiLU()
-
-
-class Jet(NamedTuple):
-    """A map's value at a row, with its derivative there and that one's adjoint."""
-
-    value: Vector
-    derivative: Linear
-    adjoint: Linear
 
 
 Map: TypeAlias = Callable[[Vector], Jet]
@@ -188,6 +182,8 @@ _RULES: dict[type, Callable[[Any, Parameters, Any], Jet]] = {
     _warps.LogWarp: lambda f, theta, x: _diagonal(*f.jet(theta[0], x)[:2]),
     _warps.ExpWarp: lambda f, theta, x: _diagonal(*f.jet(theta[0], x)[:2]),
     _kernels.KernelExpansion: _expansion,
+    Encoding: encoded,
+    Sorted: sorted_entries,
 }
 
 

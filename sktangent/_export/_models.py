@@ -42,7 +42,8 @@ from ._layers import (
     summed,
     unscaled,
 )
-from ._program import ExportedModel, Vector
+from ._program import ExportedModel, Vector, without_nan
+from ._tables import codes
 
 _PREDICTIONS = ("predict", "predict_proba", "predict_jacobian")
 
@@ -54,8 +55,17 @@ def _raw(raw: RawMap) -> list[Map]:
     return [*first, *layers, *last]
 
 
+def _levels(model: Any) -> dict[int, dict[str, float]]:
+    categories = vars(model).get("_categories")
+    return categories.described() if categories else {}
+
+
+def _coded(model: Any) -> list[Map]:
+    return [partial(codes, levels)] if (levels := _levels(model)) else []
+
+
 def _network(model: Any) -> list[Map]:
-    return _raw(model_of(model).predictor)
+    return [*_coded(model), *_raw(model_of(model).predictor)]
 
 
 def _classifier(model: TangentMLPClassifier) -> list[Map]:
@@ -63,7 +73,12 @@ def _classifier(model: TangentMLPClassifier) -> list[Map]:
         return _network(model)
     # 1 − p would lose the digits of a small probability.
     both = partial(affine, np.array([[-1.0, 1.0]]), 0)
-    return [*_raw(model_of(model).logits), both, layer_map(Logistic(), [], (2,))]
+    return [
+        *_coded(model),
+        *_raw(model_of(model).logits),
+        both,
+        layer_map(Logistic(), [], (2,)),
+    ]
 
 
 def _surrogate(model: TangentSurrogate) -> list[Map]:
@@ -146,16 +161,14 @@ def _step_maps(step: Any) -> list[Map]:
     return _STEPS[base](step)
 
 
-def _raw_levels(
-    model: TangentSurrogate, front: list[Any]
-) -> dict[int, dict[str, float]]:
+def _raw_levels(model: Any, front: list[Any]) -> dict[int, dict[str, float]]:
     """Return the number that the export takes for each level, before some scalers."""
-    described, d = categories_of(model).described(), model.n_features_in_
+    described, d = _levels(model), model.n_features_in_
     if not (described and front):
         return described
     refusal = TypeError(
-        "The surrogate's categorical features cannot be exported behind these steps, "
-        "which blur their levels. Fit the surrogate on the raw columns: it scales them."
+        "Categorical features cannot be exported behind these steps, which blur their "
+        "levels. Fit the model on the raw columns: it scales them."
     )
     if any(step.func is affine for step in front):
         raise refusal
@@ -194,8 +207,11 @@ def program_of(model: Any) -> ExportedModel:
     # One pass for each output or for each feature, whichever are fewer.
     is_reverse = y.width <= x.width
     seed = Vector("seed", min(x.width, y.width))
-    # A ramp's slope, or a linear model's, would not pass a NaN on.
-    nan_if_any = (x - x).sum()
+    # A ramp's slope, or a linear model's, would not pass a NaN on. A model that has met
+    # levels or gaps reads it as a gap.
+    encoding = getattr(vars(last).get("_architecture"), "encoding", None)
+    cells = without_nan(x) if encoding and encoding.tables else x
+    nan_if_any = (cells - cells).sum()
     names, is_flat = output_form(last)
     return ExportedModel(
         x,
@@ -206,5 +222,5 @@ def program_of(model: Any) -> ExportedModel:
         [str(name) for name in getattr(first, "feature_names_in_", [])],
         [str(label) for label in getattr(last, "classes_", [])],
         [str(name) for name in names] if len(names) == y.width else [],
-        _raw_levels(last, front) if base is TangentSurrogate else {},
+        _raw_levels(last, front),
     )

@@ -69,6 +69,8 @@ class _Graph:
                 places = np.arange(vector.width)
                 same = node("Equal", places[None, :, None], places)
                 return node("Cast", same, to=TensorProto.DOUBLE)
+            case "known":
+                return node("Where", node("IsNaN", *operands), [[0.0]], *operands)
             case "greater":
                 return node("Cast", node("Greater", *operands), to=TensorProto.DOUBLE)
             # ONNX lacks these two, and the plain formulas lose the digits near zero.

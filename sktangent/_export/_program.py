@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ class Vector(NDArrayOperatorsMixin):
     - "constant": `data`.
     - "product": the operand times the matrix `data`.
     - "largest": the operand's largest entry.
+    - "known": the operand, with zero for NaN.
     - "seed": each unit vector in turn. What depends on it `is_seeded`.
     """
 
@@ -58,6 +59,19 @@ class Vector(NDArrayOperatorsMixin):
     def sum(self) -> Any:
         """Return the sum of the entries."""
         return self @ np.ones((self.width, 1))
+
+
+def without_nan(x: Vector) -> Any:
+    """Return the entries, with zero for NaN."""
+    return Vector("known", x.width, x)
+
+
+class Jet(NamedTuple):
+    """A map's value at a row, with its derivative there and that one's adjoint."""
+
+    value: Vector
+    derivative: Callable[[Any], Any]
+    adjoint: Callable[[Any], Any]
 
 
 def _expit(z: Any) -> Any:

@@ -293,6 +293,6 @@ class WarpRanges(NamedTuple):
 
 def is_tabulable(problem: Problem) -> bool:
     """Tell whether the observations are few and narrow enough for a small network."""
-    source, d = problem.source, problem.source.X.shape[1]
+    source, d = problem.source, problem.source.n_inputs
     width, size = d + len(source.outputs.scale), len(problem) * max(source.row_size, d)
     return width <= 150 and size <= 1e7

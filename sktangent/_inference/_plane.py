@@ -19,7 +19,7 @@ _MOST_EQUATIONS = 5000
 
 def plane_cost(rows: Problem) -> float:
     """Return about how many multiplications `plane_of` takes."""
-    sides = min(len(rows), _MOST_EQUATIONS), rows.source.X.shape[1]
+    sides = min(len(rows), _MOST_EQUATIONS), rows.source.n_inputs
     return 20 * math.prod(sides) * min(sides)
 
 
@@ -39,5 +39,5 @@ def plane_of(problem: Problem, kept: Array) -> Array:
         right = np.vstack([right, slopes[table.has_slope][:_MOST_EQUATIONS]])
         weights = np.append(weights, np.full(len(left) - len(x), weights.mean()))
     plane = plane + RidgeFit.of(left, right - left @ plane, weights).matrix
-    plane[rows.source.scaling.constant] = 0
+    plane[rows.source.is_idle] = 0
     return np.append(plane, level - centre @ plane)

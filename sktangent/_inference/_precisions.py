@@ -27,7 +27,7 @@ _MEDIAN_SQUARE = 0.455
 def _unseen_squares(problem: Problem, weights: Array) -> Array:
     """Return each row's squared error under a smoother that has not seen it."""
     source, rng = problem.source, np.random.default_rng(0)
-    d = source.X.shape[1]
+    d = source.n_inputs
     waves = rng.normal(0, 1 / math.sqrt(d), (d, _N_PROJECTIONS)).astype(source.dtype)
     phases = rng.uniform(0, 2 * math.pi, _N_PROJECTIONS)
     outputs = rng.permutation(len(source.outputs.scale))[:_MOST_OUTPUTS]

@@ -46,13 +46,14 @@ class RunTable(NamedTuple):
     def of(cls, problem: Problem) -> RunTable:
         """Read all rows. Beside a Jacobian, invariances are left out."""
         source, n, sets = problem.source, len(problem), problem.source.tangents
-        is_jacobian = bool(sets) and sets[0].directions is None
+        is_jacobian = bool(sets) and sets[0].directions is None and source.keeps_axes
         sets = sets[:1] if is_jacobian else sets
-        d, m = source.X.shape[1], len(source.outputs.scale)
+        d, m = source.n_inputs, len(source.outputs.scale)
         ends = np.cumsum([1, *(some.shape[1] for some in sets)])
         targets, weights = np.zeros((n, ends[-1], m)), np.zeros((n, ends[-1]))
         x, known, start = np.empty((n, d), float), np.zeros(targets.shape, bool), 0
         is_shared = all(t.directions is None or len(t.directions) == 1 for t in sets)
+        is_shared &= is_jacobian or not source.encoding
         v = np.empty((1 if is_shared else n, 0 if is_jacobian else ends[-1] - 1, d))
         for rows_x, y, of_values, pairs in problem.stored_chunks():
             rows = slice(start, start := start + len(y))

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._data._shape import ShapeConstraints
 from ..engine import Affine, Identity, Layer, Network, Reshape, Transpose
+from ..engine._encoding import Encoding
 from ..engine._layer import Array
 from ..engine._layout import ParameterLayout
 from ..engine._losses import (
@@ -19,11 +20,13 @@ from ..engine._losses import (
     BernoulliLoss,
     CategoricalLoss,
     Loss,
+    PinballLoss,
     PoissonLoss,
     SquaredError,
 )
 from ..engine._mirror import mirrored_layers
 from ..engine._network import dense_layers, tied_layers
+from ..engine._sorted import Sorted
 from ._heads import Head, Task
 from ._layer_checks import as_layer
 from ._signs import cone_of, start_inside
@@ -43,7 +46,7 @@ class Architecture:
 
     There is one activation, a name or a layer, for each size. For a reconstruction the
     sizes are the encoder's, and the decoder is tied to it. A `shape` holds the weights
-    to signs that guarantee it.
+    to signs that guarantee it. Its networks take the outputs of any `encoding`.
     """
 
     n_features: int
@@ -52,17 +55,35 @@ class Architecture:
     head: Head
     input_layers: tuple[Layer, ...] = ()
     shape: ShapeConstraints | None = None
+    encoding: Encoding | None = None
+
+    @property
+    def n_inputs(self) -> int:
+        """The width of the rows that its networks take."""
+        return self.encoding.width if self.encoding else self.n_features
+
+    @cached_property
+    def signs(self) -> ShapeConstraints | None:
+        """The `shape`, by those inputs. A level or a gap may have any effect."""
+        if not (self.shape and (encoding := self.encoding)):
+            return self.shape
+        bound = (
+            signs[:, encoding.sources] * ~encoding.is_tabled for signs in self.shape
+        )
+        return ShapeConstraints(*bound)
 
     @property
     def loss(self) -> Loss:
         """The value loss."""
+        if levels := self.head.levels:
+            return PinballLoss(levels)
         loss = self.head.loss
         return LOSSES[loss] if isinstance(loss, str) else loss
 
     @cached_property
     def front(self) -> Network:
         """The layers before the hidden ones. Their output is flat."""
-        body, rows = list(self.input_layers), (self.n_features,)
+        body, rows = list(self.input_layers), (self.n_inputs,)
         if len(shape := Network(body, rows).shapes[-1]) != 1:
             body.append(Reshape((math.prod(shape),)))
         return Network(body, rows)
@@ -71,12 +92,12 @@ class Architecture:
     def encoder(self) -> Network:
         """The layers up to the last hidden one."""
         hidden = dense_layers(self.sizes, [as_layer(a) for a in self.activations])
-        return Network([*self.front.layers, *hidden], (self.n_features,))
+        return Network([*self.front.layers, *hidden], (self.n_inputs,))
 
     @cached_property
     def trained(self) -> Network:
         """All layers but the link, which the loss and the norms apply themselves."""
-        body, head, d = self.encoder.layers, self.head, self.n_features
+        body, head, d = self.encoder.layers, self.head, self.n_inputs
         if head.task is Task.RECONSTRUCTION:
             rest = self._tied_decoder()
         else:
@@ -84,7 +105,7 @@ class Architecture:
         if type(last := as_layer(head.activation)) is not Identity:
             rest.append(last)
         network = Network([*body, *rest], (d,))
-        network._cone = self.shape and cone_of(self.shape, self.sizes)
+        network._cone = self.signs and cone_of(self.signs, self.sizes)
         return network
 
     def _tied_decoder(self) -> list[Layer]:
@@ -100,7 +121,8 @@ class Architecture:
     def predictor(self) -> Network:
         """All layers."""
         link = [] if isinstance(self.loss.link, Identity) else [self.loss.link]
-        return Network([*self.trained.layers, *link], (self.n_features,))
+        link += [Sorted()] * (len(self.head.levels) > 1)
+        return Network([*self.trained.layers, *link], (self.n_inputs,))
 
     @cached_property
     def decoder(self) -> Network:

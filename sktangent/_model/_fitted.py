@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .._data._scaling import Scale, Scaling
 from ..engine import Network
+from ..engine._encoding import Encoding
 from ..engine._layer import Array
 from ._architecture import Architecture
 from ._raw_map import RawMap
@@ -73,5 +75,17 @@ class FittedModel(NamedTuple):
         first: int = 0,
     ) -> RawMap:
         parameters = self.architecture.layout.by_layer(self.arrays)[first:]
-        row_size = self.architecture.row_size
+        row_size, encoding = self.architecture.row_size, self.architecture.encoding
+        if encoding and inputs:
+            network = Network([encoding, *network.layers], (len(inputs.scale),))
+            parameters = [[], *parameters]
+            row_size += 4 * (encoding.width + len(encoding.steps.outputs))
         return RawMap(network, parameters, inputs, outputs, self.dtype, row_size)
+
+    def with_encoding(self, encoding: Encoding | None) -> Self:
+        """Return the same function under an encoding with more outputs."""
+        old, arrays = self.architecture, list(self.arrays)
+        new = replace(old, encoding=encoding)
+        if count := new.n_inputs - old.n_inputs:
+            arrays[0] = np.pad(arrays[0], [(0, count), (0, 0)])
+        return self._replace(architecture=new, arrays=arrays)

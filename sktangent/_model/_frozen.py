@@ -23,13 +23,18 @@ class FittedUnits(Identity):
 
 def frozen_layers(model: FittedModel, n_layers: int | None) -> list[Layer]:
     """Return a model's units, and its first layers with nothing left to train."""
-    encoder = model.architecture.encoder.layers
+    if (encoding := model.architecture.encoding) and encoding.tables:
+        raise ValueError(
+            "frozen_layers needs a model of numeric features without gaps. Use this "
+            "one's transform in a pipeline."
+        )
+    network, parameters, *_ = model.encoder
+    encoder = network.layers
     if n_layers is not None and not (is_count(n_layers) and n_layers <= len(encoder)):
         raise ValueError(
             f"n_layers={n_layers!r} is not valid. Use None, or an integer from 1 to "
             f"{len(encoder)}: network_.layers has so many up to the last hidden one."
         )
-    parameters = model.architecture.layout.by_layer(model.arrays)
     layers = [
         Subspace(layer, theta) if theta else layer
         for layer, theta in zip(encoder[:n_layers], parameters, strict=False)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._data._scaling import Scale
-from .._utils._checks import check_choice, is_auto
+from .._utils._checks import check_choice, check_number, is_auto
 from .._utils._tables import column_range, dense
 from ..engine import Activation, Identity, Layer, Loss, Tying
 from ._layer_checks import checked_activation
@@ -38,13 +38,17 @@ class Task(enum.Enum):
 
 @dataclass(frozen=True)
 class Head:
-    """The output layer. `tying` is a reconstruction's τ, None for transposition."""
+    """The output layer. `tying` is a reconstruction's τ, None for transposition.
+
+    The quantile loss has one of the `levels` for all outputs, or one for each.
+    """
 
     task: Task
     n_outputs: int
     loss: str | Loss = "squared_error"
     activation: str | Layer = "identity"
     tying: Tying | None = None
+    levels: tuple[float, ...] = ()
 
     @property
     def is_normal(self) -> bool:
@@ -75,7 +79,7 @@ def _checked_loss(task: Task, loss: Any, values: Any) -> Any:
     """Return a built-in loss's name, or a copy of the user's own object."""
     if not isinstance(loss, Loss):
         more = ", or pass an instance of a sktangent.engine.Loss subclass"
-        counts = ["poisson"] * (task is Task.VALUES)
+        counts = ["poisson", "quantile"] * (task is Task.VALUES)
         names = "squared_error", "absolute_error", *counts, "log_loss"
         check_choice(loss, "loss", names, more)
         return loss
@@ -102,6 +106,30 @@ def _poisson_head(activation: Any, values: Any) -> Head:
             "Correct it, or use loss='squared_error'."
         )
     return Head(Task.VALUES, values.shape[1], "poisson")
+
+
+def quantile_head(quantile: Any, activation: Any, n_columns: int) -> Head:
+    """Describe the quantiles of y's columns: one level of all, or several of one."""
+    is_list = np.ndim(np.array(quantile, object)) == 1
+    given = list(quantile) if is_list else [quantile]
+    levels = [check_number(level, "quantile", 0, 1, open_low=True) for level in given]
+    if not levels or (np.diff(levels) <= 0).any():
+        raise ValueError(
+            f"quantile={quantile!r} is not valid. List the levels once each and in "
+            "rising order, such as [0.05, 0.5, 0.95]."
+        )
+    if is_list and n_columns > 1:
+        raise ValueError(
+            f"quantile={quantile!r} is a list, which needs a single output, and y has "
+            f"{n_columns}. Give one level, or fit a model for each output."
+        )
+    if not (is_auto(activation) or activation == "identity"):
+        raise ValueError(
+            f"loss='quantile' takes no output_activation={activation!r}. Use 'auto', "
+            "and clip the predictions: a quantile stays one under a rising map."
+        )
+    count = len(levels) * n_columns
+    return Head(Task.VALUES, count, "quantile", levels=tuple(map(float, levels)))
 
 
 def real_head(task: Task, loss: Any, activation: Any, values: Any) -> Head:

@@ -95,7 +95,7 @@ def _gain(layer: Any) -> float:
 
 def holds_plane(architecture: Architecture) -> bool:
     """Tell whether a network can compute any linear map of its inputs."""
-    rank = min(architecture.n_features, architecture.head.n_outputs)
+    rank = min(architecture.n_inputs, architecture.head.n_outputs)
     layers = map(as_layer, architecture.activations)
     return (
         not (architecture.input_layers or architecture.shape)

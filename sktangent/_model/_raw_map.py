@@ -13,6 +13,7 @@ from .._data._scaling import Scale, scaled_sparse
 from .._utils._memory import check_result_fits, row_chunks
 from .._utils._tables import dense
 from ..engine import Affine, Network
+from ..engine._encoding import Encoding
 from ..engine._layer import Array, Parameters
 from ._probe import check_for_hessian, has_own_layers
 
@@ -98,13 +99,18 @@ class RawMap(NamedTuple):
         return jacobian
 
     def _scaled(self, X: Any, dtype: Any) -> Any:
+        """Scale rows. Where no encoding reads a gap, it is at the offset."""
         if type(X) is not np.ndarray and sparse.issparse(X):
-            if self.inputs is not None and self._starts_affine():
+            is_whole = not np.isnan(X.data).any()
+            if self.inputs is not None and self._starts_affine() and is_whole:
                 return scaled_sparse(X, self.inputs, dtype)
             X = X.toarray()
         if self.inputs is None:
             return X.astype(dtype)
-        return ((X - self.inputs.offset) / self.inputs.scale).astype(dtype, copy=False)
+        x = ((X - self.inputs.offset) / self.inputs.scale).astype(dtype, copy=False)
+        if type(self.network.layers[0]) is not Encoding:
+            x[np.isnan(x)] = 0
+        return x
 
     def _starts_affine(self) -> bool:
         return any(type(layer) is Affine for layer in self.network.layers[:1])

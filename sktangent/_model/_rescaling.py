@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,8 @@ class Rescaled(NamedTuple):
 def rescaled(model: FittedModel, inputs: Scale, outputs: Scale) -> Rescaled:
     """Return the same function, in as much of these units as its weights can take up.
 
-    That is all of them but for the user's input layers, a curved output, and the scale
-    of a tied matrix, whose two uses would need opposite changes.
+    That is all of them but for the user's input layers, a curved encoding or output, and
+    the scale of a tied matrix, whose two uses would need opposite changes.
     """
     architecture, head = model.architecture, model.architecture.head
     arrays = [array.astype(float) for array in model.arrays]
@@ -42,12 +43,21 @@ def rescaled(model: FittedModel, inputs: Scale, outputs: Scale) -> Rescaled:
         inputs = inputs._replace(scale=model.inputs.scale)
         outputs = outputs._replace(scale=model.outputs.scale)
         outputs = model.outputs if architecture.input_layers else outputs
-    if not architecture.input_layers:
-        first[1] += (
-            (inputs.offset - model.inputs.offset) / model.inputs.scale @ first[0]
+    if encoding := architecture.encoding:
+        stays = (
+            encoding.is_curved
+            | encoding.is_category
+            | np.isfinite(encoding.limits).any(axis=0)
         )
-        first[0] *= (ratios := (inputs.scale / model.inputs.scale)[:, None])
-        gains[0] *= ratios
+        inputs = Scale(*np.where(stays, model.inputs, inputs))
+        fills = inputs.apply(encoding.fills * model.inputs.scale + model.inputs.offset)
+        architecture = replace(architecture, encoding=replace(encoding, fills=fills))
+    if not architecture.input_layers:
+        own = slice(architecture.n_features)
+        moves = (inputs.offset - model.inputs.offset) / model.inputs.scale
+        first[1] += moves @ first[0][own]
+        first[0][own] *= (ratios := (inputs.scale / model.inputs.scale)[:, None])
+        gains[0][own] *= ratios
     ratios = model.outputs.scale / outputs.scale
     if head.loss == "poisson":
         last[-1] += np.log(ratios)

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from .._data._problem import Problem
+from .._model._fitted import FittedModel
 from .._training._distillation import STUDENT_ERROR, can_distil, distilled
 from .._training._solvers import SOAP
 from .._training._state import State
@@ -23,6 +25,7 @@ from ._halving import Candidate, Forecast, Trials
 from ._networks import Training
 from ._paired import blend_weights
 from ._plan import Plan, Teacher
+from ._rules import small_sizes
 
 
 @dataclass(eq=False)
@@ -47,38 +50,52 @@ class Blend(Candidate):
         """Return the blend of all the folds' networks at some scaled rows."""
         return np.sum([w * one.outputs(x) for one, w in self.members.items() if w], 0)
 
+    @property
+    def rows(self) -> Problem:
+        """The rows under the widest encoding, of which the others are the start."""
+        used = [one.rows for one, weight in self.members.items() if weight]
+        return max(used, key=lambda rows: rows.source.n_inputs)
+
     def plan(self) -> Plan:
         """Return the run in which the heaviest network learns the rest of the blend."""
-        context, usual = self.context, self.context.architecture
-        run = context.settings(SOAP, usual)
-        net, theta, alpha = usual, first_state(context.problem, run).theta, run.alpha
+        context, source = self.context, self.rows.source
+        small = context.of_sizes(small_sizes(context.architecture))
+        problem = context.problem.of_source(
+            source.of_type(context.problem.source.dtype)
+        )
+        run = context.settings(SOAP, replace(small, encoding=source.encoding))
+        net, theta, alpha = run.architecture, None, run.alpha
         for one in sorted(self.members, key=self.members.__getitem__):
-            if one.models[0][0].activations[:1] == usual.activations[:1]:
-                net, theta = one.models[0]
+            own, found = one.models[0]
+            if own.sizes and own.n_inputs <= source.n_inputs:
+                model = FittedModel.of(own, found, source.scaling).with_encoding(
+                    source.encoding
+                )
+                net, theta = model.architecture, model.theta
                 alpha = one.settings.alpha if isinstance(one, Training) else alpha
         run = run.but(architecture=net, rate=context.request.rate or 1e-2)
-        rows, run = distilled(context.problem, self.outputs, run)
+        theta = first_state(problem, run).theta if theta is None else theta
+        rows, run = distilled(problem, self.outputs, run)
         run, start = context.request.limited(run), State(theta.astype(np.float32))
-        return Plan(context.problem, run, start, None, Teacher(rows, alpha))
+        return Plan(problem, run, start, None, Teacher(rows, alpha))
 
 
 def blend_of(
     trials: Trials[Any], alive: Sequence[Learner], loss: Callable[[Array, Array], Array]
 ) -> Blend | None:
-    """Return the blend of those that have lasted, and of the best one with ramps.
+    """Return the blend of those that have lasted, and of the baseline.
 
     `loss` takes rows and their outputs. With one fold, some rows would stay unseen.
     """
-    context, nets = alive[0].context, [one for one in alive if type(one) is Training]
-    usual, members = (
-        context.architecture,
-        sorted(alive, key=lambda c: not c.is_baseline),
-    )
+    context, usual = alive[0].context, alive[0].context.architecture
     is_plain = context.request.is_open and usual.sizes and not usual.input_layers
-    if context.dropped or not (is_plain and can_distil(context.problem)):
+    is_alone = len(alive) == 1 and alive[0].family == "evidence"
+    if context.dropped or is_alone or not (is_plain and can_distil(context.problem)):
         return None
-    if not (nets or alive[1:] or alive[0].is_baseline):
-        return None
+    baselines = trials.ranked([c for c in trials.forecasts if c.is_baseline], 1)[:1]
+    members = [
+        *dict.fromkeys([*(c for c in alive if c.is_baseline), *baselines, *alive])
+    ]
     counts = range(len(trials.folds), 1, -1)
     if not (n_folds := next((n for n in counts if trials.run(members, n)), 0)):
         return None

@@ -22,16 +22,23 @@ from ._evidence import by_evidence
 from ._halving import Trials
 from ._judge import Judge
 from ._linear import linear_model
-from ._networks import Training, limit_length, small_network, usual_network
+from ._networks import (
+    Training,
+    limit_length,
+    small_network,
+    usual_network,
+)
 from ._plan import Plan
 from ._request import Earlier, Request, first_of
 from ._rules import usual_solver
+from ._sparse import sparse_network
 from ._steps import with_default_steps
 
 # Each gives the candidates of one kind. Without folds, the first candidate is taken.
 PROPOSERS: Sequence[Callable[[Context], Sequence[Learner]]] = (
     by_evidence,
     usual_network,
+    sparse_network,
     small_network,
     linear_model,
 )
@@ -102,6 +109,7 @@ def choose(
     if chosen:
         findings = findings._replace(
             temperature=judge.temperature(winner, trials),
+            shifts=judge.shifts(winner, trials),
             is_constant=judge.is_constant(winner, trials),
         )
         weights = getattr(winner, "members", {winner: 1.0})

@@ -81,11 +81,20 @@ class Context:
                 run = weighed(run, first_noise(screening)[0], count)
         return run.but(seed=self.seed)
 
-    def plan(self, settings: Settings, start: State | None = None) -> Plan:
-        """Return a run on all rows. A warm start goes on from the earlier fit."""
+    def plan(
+        self,
+        settings: Settings,
+        start: State | None = None,
+        source: Source | None = None,
+    ) -> Plan:
+        """Return a run on all rows of a source. A warm start goes on from the last fit."""
+        source = source or self.problem.source
+        problem, held = (
+            p and p.of_source(source) for p in (self.problem, self.validation)
+        )
+        assert problem is not None
         start = self.earlier.state if self.earlier else start
-        start = start or first_state(self.problem, settings)
-        return Plan(self.problem, settings, start, self.validation)
+        return Plan(problem, settings, start or first_state(problem, settings), held)
 
 
 @dataclass(eq=False)
@@ -107,12 +116,17 @@ class Learner(Candidate):
     def plan(self) -> Plan | None:
         """Return the final run, or None if it cannot be what the folds have tested."""
 
+    @property
+    def rows(self) -> Problem:
+        """The rows of the folds, under its own encoding."""
+        return self.context.rows
+
     def describe(self) -> str:
         names = {Term.TARGETS: ", no derivatives", Term.INVARIANCE: ", no invariance"}
         return self.name() + "".join(names[kind] for kind in self.context.dropped)
 
     def predict(self, held: Array) -> Forecast | None:
-        context, rows = self.context, self.context.rows
+        context, rows = self.context, self.rows
         if (model := self.fitted(np.delete(np.arange(len(rows)), held))) is None:
             return None
         self.models.append(model)
@@ -124,7 +138,11 @@ class Learner(Candidate):
             return Forecast(outputs_at(*model, unseen), losses)
 
     def outputs(self, x: Array) -> Array:
-        """Return the mean of the folds' outputs at some scaled rows."""
-        nets = [(architecture.trained, theta) for architecture, theta in self.models]
-        found = [net.value(net.unpack(t), x.astype(t.dtype)) for net, t in nets]
+        """Return the mean of the folds' outputs at rows that may have more inputs."""
+        found = [
+            net.trained.value(
+                net.trained.unpack(t), x[:, : net.n_inputs].astype(t.dtype)
+            )
+            for net, t in self.models
+        ]
         return np.mean(found, axis=0, dtype=float)

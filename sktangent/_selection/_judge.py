@@ -11,18 +11,18 @@ import numpy as np
 from .._data._problem import Problem
 from .._data._scaling import WEIGHT_RANGE
 from .._data._source import Term
+from .._inference._calibration import HeldOutLogits, quantile_shifts
 from .._model._architecture import Architecture
 from .._model._heads import Task
 from ..engine._layer import Array
 from ._blend import Blend
-from ._calibration import HeldOutLogits
 from ._context import Learner
 from ._halving import Trials
 from ._networks import Training
 
 # How far from 0 log T may well be, and how far if Fisher's norm keeps the logits small.
 _SPREAD, _FISHER_SPREAD = 0.5, 1.5
-# So many held-out rows are enough for a temperature.
+# So many held-out rows are enough for a calibration.
 _ENOUGH_ROWS = 1000
 # A model whose outputs vary by less than this share of the targets is a constant.
 _FLAT = 0.15
@@ -40,18 +40,16 @@ class Judge:
         self, rows: Problem, architecture: Architecture, folds: Sequence[Array]
     ) -> None:
         self.rows, self.architecture, head = rows, architecture, architecture.head
-        self.has_classes, source = head.task is Task.CLASSES, rows.source
+        self.has_classes = head.task is Task.CLASSES
         self.resolution, self.weights = 0.5 * self.has_classes, rows.value_weights
         if head.is_normal:
             # An unseen row's error is the model's too, however precise the row is.
             most = math.sqrt(WEIGHT_RANGE) * rows.unit_weight
             self.weights = self.weights.clip(max=most)
-        self.y, self.shares = np.zeros((2, len(rows), head.n_outputs))
-        index = rows.index[held := np.concatenate(folds)]
-        self.y[held] = source.targets(index)
-        self.shares[held] = 1 if source.trust is None else source.trust[index]
-        self.shares[held] /= self.shares[held].mean(axis=1, keepdims=True)
-        self.spread = self._variance(held, self.y[held])
+        self.spread = self._variance(held := np.concatenate(folds), self._y(held))
+
+    def _y(self, rows: Array) -> Array:
+        return self.rows.source.targets(self.rows.index[rows]).astype(float)
 
     def _variance(self, rows: Array, table: Array) -> float:
         shares = self.weights[rows] / self.weights[rows].sum()
@@ -60,12 +58,15 @@ class Judge:
     def training_losses(self, rows: Array, outputs: Array) -> Array:
         """Return each row's value loss."""
         with np.errstate(over="ignore", invalid="ignore"):
-            losses = self.architecture.loss.value(outputs, self.y[rows])
-            return (losses * self.shares[rows]).sum(axis=1)
+            losses = self.architecture.loss.value(outputs, self._y(rows))
+            if (trust := self.rows.source.trust) is not None:
+                shares = trust[self.rows.index[rows]]
+                losses = losses * shares / shares.mean(axis=1, keepdims=True)
+            return losses.sum(axis=1)
 
     def _logits(self, rows: Array, outputs: Array) -> HeldOutLogits:
         is_categorical = self.architecture.head.loss == "categorical"
-        return HeldOutLogits(outputs, self.y[rows], self.weights[rows], is_categorical)
+        return HeldOutLogits(outputs, self._y(rows), self.weights[rows], is_categorical)
 
     def losses(self, one: Learner | Blend, rows: Array, outputs: Array) -> Array:
         """Return each row's loss. Logits are taken at their own temperature."""
@@ -73,21 +74,33 @@ class Judge:
             return self.training_losses(rows, outputs)
         return self._logits(rows, outputs).errors(_spread(one))
 
+    def _held(self, one: Learner | Blend, trials: Trials[Any]) -> tuple[Array, Array]:
+        """Return enough held-out rows for a calibration, and their outputs."""
+        if (
+            not self.has_classes
+        ):  # A quantile is wrong without them, whatever they cost.
+            trials.budget = math.inf
+        n = trials.n_folds(one)
+        while len(trials.rows(n)) < _ENOUGH_ROWS and trials.run([one], n + 1):
+            n += 1
+        return trials.rows(n), trials.outputs(one, n)
+
     def temperature(self, one: Learner | Blend, trials: Trials[Any]) -> float | None:
         """Return a classifier's. It would undo a fit to the probabilities' slopes."""
         if not self.has_classes or Term.TARGETS in self.rows.terms:
             return None
-        n_folds = trials.n_folds(one)
-        while len(trials.rows(n_folds)) < _ENOUGH_ROWS and trials.run(
-            [one], n_folds + 1
-        ):
-            n_folds += 1
-        held = self._logits(trials.rows(n_folds), trials.outputs(one, n_folds))
-        return held.temperature(_spread(one))
+        return self._logits(*self._held(one, trials)).temperature(_spread(one))
+
+    def shifts(self, one: Learner | Blend, trials: Trials[Any]) -> Array | None:
+        """Return those that bring any quantiles to their levels."""
+        if not (levels := self.architecture.head.levels):
+            return None
+        rows, outputs = self._held(one, trials)
+        return quantile_shifts(self._y(rows) - outputs, self.weights[rows], levels)
 
     def is_constant(self, one: Learner | Blend, trials: Trials[Any]) -> bool:
         """Tell whether a model is nearly flat, and no better than if it were."""
-        n_folds, source = trials.n_folds(one), self.rows.source
+        n_folds, source = trials.n_folds(one), one.rows.source
         if source.is_sparse or one.context.request.effort < 1:
             return False
         rows, unseen = trials.rows(n_folds), trials.outputs(one, n_folds)

@@ -22,7 +22,7 @@ from ._rules import small_sizes
 def _as_network(context: Context, theta: Array) -> Plan | None:
     """Return a finished network that is a linear model, if the network can be one."""
     usual, problem = context.architecture, context.problem
-    table = theta.reshape(usual.n_features + 1, -1)
+    table = theta.reshape(usual.n_inputs + 1, -1)
     width = 2 * min(table[:-1].shape)
     net = context.of_sizes(tuple(max(size, width) for size in small_sizes(usual)))
     if not holds_plane(net):

@@ -15,7 +15,7 @@ from .._invariance import StepError
 from .._model._architecture import Architecture
 from .._model._heads import Task
 from .._training._settings import Settings
-from .._training._solvers import ADAM
+from .._training._solvers import ADAM, Solver
 from .._training._state import State
 from .._training._train import train
 from .._training._trial import on_rows, run_cost, trial_of
@@ -28,8 +28,8 @@ from ._steps import free_fields, stepped
 
 # The first λ·n for noisy data, and for clean values and clean labels.
 NOISY_DECAY, _CLEAN_DECAYS = 2.0, {Task.VALUES: 0.016, Task.CLASSES: 0.1}
-# A neighbour has so many times more or less of λ, and of μ.
-_DECAY_RATIO, _MU_RATIO = 5.0, 10.0
+# A neighbour has so many times more or less of λ with any shrinkage, and of μ.
+_DECAY_RATIO, _SHRINKAGE_RATIO, _MU_RATIO = 5.0, 1.4, 10.0
 # Neighbours keep λ·n in this range, and μ within so many steps of its first guess.
 _DECAYS, _MOST_MU_STEPS = (1e-5, 2e3), 2
 # The lead that it takes to change an invariance that the user has stated.
@@ -58,9 +58,11 @@ class Training(Learner):
     def name(self) -> str:
         run, terms, source = self.settings, self.source.terms, self.source
         net, usual = run.architecture, self.context.architecture
-        is_kinked = net.is_smooth < usual.is_smooth
-        name = str(net.sizes or "linear") + " of relu" * is_kinked
+        name = str(net.sizes or "linear") + " on ramps" * (
+            net.n_inputs > usual.n_inputs
+        )
         parts = [f"{name} by {run.solver.name}", f"alpha={run.alpha:.2g}"]
+        parts += ["sparse"] * bool(run.shrinkage)
         parts += [f"mu={run.mu:.2g}"] * (Term.TARGETS in terms)
         parts += [f"invariance_mu={run.invariance_mu:.2g}"] * (Term.INVARIANCE in terms)
         parts += [f"step_scale={source.step_scale:.2g}"] * bool(source.movers)
@@ -74,6 +76,11 @@ class Training(Learner):
         most = math.inf if request.may_end_in_full_batch else request.max_iter
         run = trial_of(rows, run, request.effort, most or math.inf)
         return rows, run.but(max_iter=math.ceil(self.stretch * run.max_iter))
+
+    @property
+    def rows(self) -> Problem:
+        is_same = self.source.encoding is self.context.rows.source.encoding
+        return self.context.rows if is_same else self.trial[0]
 
     def cost(self) -> float:
         return run_cost(*self.trial)
@@ -120,9 +127,11 @@ class Training(Learner):
                 is_safe and source.step_scale == 1
             )
         (low, high), n = _DECAYS, self.context.problem.n_values
-        for alpha in run.alpha * _DECAY_RATIO, run.alpha / _DECAY_RATIO:
+        for step in 1, -1:
+            alpha = run.alpha * _DECAY_RATIO**step
+            shrinkage = run.shrinkage * _SHRINKAGE_RATIO**step
             if request.alpha is None and low < alpha * n < high:
-                found.append(self.but(alpha=alpha))
+                found.append(self.but(alpha=alpha, shrinkage=shrinkage))
         return found
 
     def plan(self) -> Plan | None:
@@ -130,23 +139,22 @@ class Training(Learner):
         if self.models and not self.settings.solver.takes_batches:
             # Under decay, the zero network is a minimum too. This start is tested.
             start = State(self.models[0][1])
-        return context.plan(self.settings, start)._replace(
-            problem=context.problem.of_source(source),
-            validation=context.validation and context.validation.of_source(source),
-        )
+        return context.plan(self.settings, start, source)
 
 
 def limit_length(one: Training, trials: Trials[Any]) -> None:
     """Cut a winner's final run to what length gains. A long one would learn noise."""
     run, trial, n_folds = one.settings, one.trial[1], trials.n_folds(one)
     is_open = trial.solver is run.solver and not one.context.request.max_iter
-    if is_open and run.max_iter >= trial.max_iter / _SHORT:
+    if is_open and run.max_iter >= 2 * trial.max_iter:
         trials.budget += n_folds * (short := replace(one, stretch=_SHORT)).cost()
         if trials.run([short], n_folds):
             weights = trials.weights[trials.rows(n_folds)]
             before, after = (trials.losses(c, n_folds) @ weights for c in (short, one))
             factor = np.fmax(np.abs(before / after).max(), 1) ** _GAIN_POWER
-            one.settings = run.but(max_iter=round(min(factor * trial.max_iter, run.max_iter)))
+            one.settings = run.but(
+                max_iter=round(min(factor * trial.max_iter, run.max_iter))
+            )
 
 
 def at_decay(context: Context, run: Settings, decay: float) -> Settings:
@@ -175,19 +183,23 @@ def usual_network(context: Context) -> list[Training]:
     return found
 
 
+def small_run(context: Context, solver: Solver) -> Settings:
+    """Return a run of a small network in large steps, unless the solver is given."""
+    request, usual = context.request, context.architecture
+    net = usual if request.solver else context.of_sizes(small_sizes(usual))
+    run = context.settings(solver, net).but(is_gentle=True)
+    if request.solver or run.is_fisher:
+        return run
+    size = request.batch_size or min(max(run.batch_size, 64), len(context.problem))
+    return run.but(rate=request.rate or 1e-2, batch_size=size)
+
+
 def small_network(context: Context) -> list[Training]:
     """Return a small network at much decay. Adam finds the noise later than SOAP."""
-    request, usual, source = (
-        context.request,
-        context.architecture,
-        context.problem.source,
-    )
-    if source.movers or (usual.input_layers and source.is_invariant):
+    source = context.problem.source
+    if source.movers or (context.architecture.input_layers and source.is_invariant):
         return []
-    net = usual if request.solver else context.of_sizes(small_sizes(usual))
-    run = context.settings(request.solver or ADAM, net).but(is_gentle=True)
-    if not (request.solver or run.is_fisher):
-        size = request.batch_size or min(max(run.batch_size, 64), len(context.problem))
-        run = run.but(rate=request.rate or 1e-2, batch_size=size)
-    run = at_decay(context, run, NOISY_DECAY)
-    return [Training(context, run, source, family="small")]
+    run = small_run(context, context.request.solver or ADAM)
+    return [
+        Training(context, at_decay(context, run, NOISY_DECAY), source, family="small")
+    ]

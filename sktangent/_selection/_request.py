@@ -21,7 +21,7 @@ class Request:
 
     `held_out` is the share of rows for early stopping, and `is_partial` says that
     these rows are one part of a stream. If it `trusts_slopes`, no fit is tried without
-    the given derivatives.
+    the given derivatives. An encoding may bend features with the `step_activation`.
     """
 
     sizes: tuple[int, ...] | None = None
@@ -42,6 +42,8 @@ class Request:
     is_partial: bool = False
     outliers: str = "drop"
     trusts_slopes: bool = False
+    has_quantiles: bool = False
+    step_activation: str | None = None
 
     @property
     def effort(self) -> float:
@@ -64,9 +66,10 @@ class Request:
         return self.may_end_in_full_batch and self.alpha is None and self.tol is None
 
     def has_choice(self, problem: Problem) -> bool:
-        """Tell whether λ, or a μ that has something to weigh, is left to choose."""
+        """Tell whether folds have work: λ, a μ with something to weigh, or quantiles."""
         has_pairs = Term.TARGETS in problem.terms or problem.source.is_invariant
-        return self.alpha is None or (self.mu is None and has_pairs)
+        is_open = self.alpha is None or (self.mu is None and has_pairs)
+        return is_open or self.has_quantiles
 
     def is_settled(self, problem: Problem) -> bool:
         """Tell whether the objective and the solver are both given."""
@@ -88,6 +91,7 @@ class Choices(NamedTuple):
     max_iter: int | None = None
     contraction: float | None = None
     has_free_intercept: bool = False
+    shrinkage: float = 0.0
 
     @classmethod
     def of(cls, settings: Settings, request: Request) -> Choices:
@@ -106,6 +110,7 @@ class Choices(NamedTuple):
             chosen("max_iter"),
             chosen("contraction"),
             settings.has_free_intercept,
+            settings.shrinkage,
         )
 
 

@@ -55,7 +55,7 @@ def newton_sizes(usual: Architecture) -> tuple[int, ...]:
     """Return those for Gauss–Newton. The first is as wide as its curvature allows."""
     if usual.shape:
         return usual.sizes
-    d, width = usual.n_features, _NEWTON_WIDTH
+    d, width = usual.n_inputs, _NEWTON_WIDTH
     later = (width + 1) * (2 * width + usual.head.n_outputs) + width
     room = (WHITENED_PARAMETERS - later) // (d + 1 + width)
     return max(min(2 * d, 64, room), width), *[width] * 3
@@ -177,6 +177,7 @@ def settings_before_validation(
         mu=first_of(request.mu, last.mu, rule.mu),
         invariance_mu=first_of(request.mu, last.invariance_mu, rule.invariance_mu),
         contraction=contraction,
+        shrinkage=last.shrinkage * (request.alpha is None and solver is last.solver),
         balance=_kept_balance(problem, request, solver, earlier),
         rate=first_of(request.rate, last.rate, rule.rate),
         schedule=request.schedule or rule.schedule,

@@ -33,7 +33,7 @@ from ._frames import TableForm
 from ._goals._planner import Runs
 from ._goals._space import Space
 from ._held_out import held_out_record
-from ._input import is_large, validated
+from ._input import is_large, validated, without_placeholders
 from ._knowledge import Knowledge
 from ._large._fitting import large_fit
 from ._resuming import is_expected, is_same_job, outline
@@ -193,6 +193,7 @@ class TangentSurrogate(FittedSurrogate):
         """
         options, scope = self._options(), Scope(outlier_policy(self))
         raw, categories = validated(self, X, y, sample_weight, tangents)
+        raw, unplaced = without_placeholders(raw, categories, scope.outliers)
         raw = raw._replace(groups=group_codes(groups, X, raw.targets.weights))
         knowledge = Knowledge.of(self, raw, categories, plain_labels_of(X))
         job = outline(raw, categories.levels, self.n_members, self.hidden_layer_sizes)
@@ -202,7 +203,7 @@ class TangentSurrogate(FittedSurrogate):
         earlier = self._held_out if is_warm and not fit.recipes else None
         is_run = slice(None) if raw.targets.weights is None else raw.targets.weights > 0
         attributes = fit.errors | {
-            "outliers_": fit.findings.rows,
+            "outliers_": np.union1d(fit.findings.rows, unplaced),
             "_predictor": fit.predictor,
             "_categories": categories,
             "_held_out": held_out_record(raw.X, fit.rows, fit.held, earlier),

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 
+from .._data._categories import Categories
 from .._utils._checks import check_choice
 from .._utils._matching import position_of
 from .._utils._tables import coded, column_labels, dense, is_frame, reject_text
 from .._utils._warning import listed, warn
 from ..engine._layer import Array
-from ._categories import Categories
 from ._distribution import Distribution
 from ._frames import TableForm
 from ._goals import GOALS, SIGNS

@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
+from .._data._categories import Categories
 from .._estimator._storage import Stored
 from .._estimator._validation import (
     query_rows,
@@ -21,10 +22,9 @@ from .._estimator._validation import (
 )
 from .._tangents import as_directions
 from .._utils._checks import check_number
-from .._utils._tables import as_floats, as_table, dense
+from .._utils._tables import as_floats, dense
 from .._utils._warning import warn
 from ..engine._layer import Array
-from ._categories import Categories
 from ._draws import Draws
 from ._frames import TableForm
 from ._predictor import Predictor
@@ -49,7 +49,7 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
     def _plain(self, state: dict[str, Any]) -> dict[str, Any]:
         if "_predictor" in state:
             state["_committee"] = state.pop("_predictor").to_plain()
-            state["_categories"] = list(state["_categories"])
+            state["_categories"] = list(state["_categories"][:3])
             state["_form"] = state["_form"]._asdict()
         return state
 
@@ -62,14 +62,8 @@ class FittedSurrogate(Stored, RegressorMixin, BaseEstimator):
 
     def _rows(self, X: Any) -> Array:
         """Return checked rows, with an indicator for each level of a category."""
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        if self._categories.columns:
-            X = as_table(X)
-            if len(X.shape) == 2:  # The columns must be right before their cells count.
-                validate_data(self, X, reset=False, skip_check_array=True)
-                X = self._categories.coded(X)
-        return self._categories.one_hot(dense(query_rows(self, X)))
+        rows = dense(query_rows(self, X))
+        return self._categories.one_hot(rows)
 
     def _shown(self, outputs: Array, axis: int) -> Array:
         return outputs.squeeze(axis) if self._is_flat else outputs

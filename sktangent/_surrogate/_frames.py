@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .._data._categories import is_categorical, levels_of
 from .._utils._matching import plain_labels_of
 from .._utils._tables import column, column_labels, column_types, is_frame, take_rows
 from ..engine._layer import Array
-from ._categories import is_categorical, levels_of
 
 LIBRARIES = "pandas", "polars", "pyarrow"
 ColumnType: TypeAlias = dict[str, Any]

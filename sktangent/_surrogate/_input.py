@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from .._data._categories import Categories
 from .._data._counting import counting, weights_of_counting
 from .._data._decades import Logarithms
 from .._data._gross import gross_entries
+from .._data._placeholders import described, placeholders
 from .._data._problem import Problem
 from .._data._scaling import Columns, Scaling, scale_of_known, with_units_from_targets
 from .._data._source import Source
@@ -31,8 +34,8 @@ from .._model._heads import Head, Task
 from .._tangents import as_tangents
 from .._utils._matching import output_labels
 from .._utils._tables import as_floats, column_label
+from .._utils._warning import warn
 from ..engine._layer import Array
-from ._categories import Categories
 from ._predictor import Predictor
 
 _MOST_FEATURES, _MOST_OUTPUTS = 10_000, 100_000
@@ -41,6 +44,7 @@ _RACE_FEATURES, _RACE_OUTPUTS, _RACE_ROW = 128, 64, 1100
 # The most values and derivatives within those, and beyond them.
 _MOST_OBSERVATIONS = 3_000_000, 200_000_000
 _WIDE, _FEW_RUNS, _FIELD = 64, 500, 16
+_PLACEHOLDER_GAP = 10.0
 
 
 def validated(
@@ -80,6 +84,38 @@ def validated(
     _check_size(n, d, m, m * (1 + sum(some.shape[1] for some in sets)))
     targets = Targets(values, weights, Head(Task.VALUES, m), attributes)
     return Data(rows, targets, sets, columns), categories
+
+
+def without_placeholders(
+    data: Data, categories: Categories, policy: str
+) -> tuple[Data, Array]:
+    """Return the runs with no weight where an input is such as −999, and those rows."""
+    X, (y, weights, *_) = data.X, data.targets
+    weights = np.ones(len(X)) if weights is None else weights
+    features = np.flatnonzero(categories.is_numeric & (policy != "keep"))
+    found = placeholders(X, np.flatnonzero(weights), features, y)
+    # A surrogate takes no gaps, so it asks more before it gives up whole runs.
+    cells = X[:, [one.feature for one in found]]
+    is_far = gross_entries(
+        cells, np.outer(weights > 0, np.ones(len(found), bool)), gap=_PLACEHOLDER_GAP
+    )
+    is_far &= cells == [one.value for one in found]
+    found, is_unplaced = (
+        [*compress(found, np.asarray(is_far.any(axis=0)))],
+        is_far.any(axis=1),
+    )
+    if not found:
+        return data, np.empty(0, int)
+    drops, names = policy == "drop", data.columns.get("feature_names_in_")
+    warn(
+        f"{described(found, names)}. The fit {'set aside' if drops else 'kept'} those "
+        "runs, and outliers_ lists them. Correct them, or if they are right use "
+        "outliers='keep'."
+    )
+    targets = data.targets._replace(weights=weights * ~is_unplaced)
+    return data._replace(targets=targets) if drops else data, np.flatnonzero(
+        is_unplaced
+    )
 
 
 def _check_size(n: int, d: int, m: int, per_row: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._data._categories import Categories
 from .._data._shape import PARAMETERS, ShapeConstraints
 from .._estimator._validation import Data
 from .._inference._contradictions import (
@@ -20,7 +21,6 @@ from .._utils._memory import some_rows
 from .._utils._threads import one_scipy_thread
 from ..engine._layer import Array
 from ._asking import checked_limits, checked_pair
-from ._categories import Categories
 from ._constraints import Correction
 from ._fitting import Fit
 from ._input import is_large

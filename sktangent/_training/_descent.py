@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._data._problem import Problem
+from ..engine._compiled._calls import shrink_rows
 from ..engine._objective import Objective, Passes
 from ._monitor import Monitor
 from ._optimizers import SGD, Adam, Optimizer, Variables
@@ -33,17 +34,23 @@ class Epochs:
     """
 
     def __init__(
-        self, problem: Problem, size: int, objective: Objective, optimizer: Optimizer
+        self,
+        problem: Problem,
+        settings: Settings,
+        objective: Objective,
+        optimizer: Optimizer,
     ) -> None:
-        self.problem, self.size = problem, size
+        self.problem, self.size = problem, (size := settings.batch_size)
+        self.shrinkage = settings.shrinkage
+        self.first_matrix = settings.architecture.layout.split(objective.theta)[0]
         self.objective, self.optimizer = objective, optimizer
         n_full, n_left = divmod(len(problem), size)
-        self.order = np.arange(len(problem), dtype=np.intp)
         self.rates = np.zeros(n_full + bool(n_left))
         self.parts: list[tuple[Passes, int]] = []
         self.cone = objective.network._cone
         if self.cone or not optimizer.is_compiled or (table := problem.fixed) is None:
             return
+        self.order = np.arange(len(problem), dtype=np.intp)
         for first, n_passes, n_rows in (0, n_full, size), (n_full, 1, n_left):
             if n_passes and n_rows:
                 rows = self.order[first * size :]
@@ -51,6 +58,9 @@ class Epochs:
                     self.parts.clear()
                     return
                 program = passes.program + optimizer.program(self.rates[first:])
+                if self.shrinkage:
+                    rates = self.rates[first:]
+                    program += shrink_rows(self.first_matrix, rates, self.shrinkage)
                 self.parts.append((passes._replace(program=program), n_passes))
 
     def run(self, rates: list[float], rng: np.random.Generator) -> list[float]:
@@ -73,6 +83,10 @@ class Epochs:
             sizes.append(len(batch.y))
             values.append(self.objective(batch, 1 / sizes[-1]))
             self.optimizer.step(rate)
+            if self.shrinkage:
+                lengths = np.linalg.norm(self.first_matrix, axis=1, keepdims=True)
+                amount = rate * self.shrinkage
+                self.first_matrix *= 1 - amount / lengths.clip(amount + 1e-30)
             if self.cone:
                 self.objective.theta[:] = self.cone.projected(self.objective.theta)
         return np.dot(sizes, values).tolist()
@@ -92,7 +106,7 @@ def descend(
     optimizer = _OPTIMIZERS[settings.solver.name](variables, settings, start.solver)
     problem, schedule = problem.balanced(settings.balance), SCHEDULES[settings.schedule]
     n_rows, n_epochs = len(problem), start.n_epochs
-    epochs = Epochs(problem, settings.batch_size, objective, optimizer)
+    epochs = Epochs(problem, settings, objective, optimizer)
     shares = [seen / n_rows for seen in range(0, n_rows, settings.batch_size)]
     for index in range(settings.max_iter):
         # Seeded by its number, an epoch is the same wherever the run was paused.

@@ -31,7 +31,7 @@ def can_distil(problem: Problem) -> bool:
     """Tell whether values near the rows say all of a teacher, and fit in memory."""
     source = problem.source
     is_plain = not (source.terms or source.is_live or source.is_sparse)
-    is_small = _n_rows(problem) * source.X.shape[1] <= _MOST_CELLS
+    is_small = _n_rows(problem) * source.n_inputs <= _MOST_CELLS
     return is_plain and is_small and source.standardize
 
 

@@ -120,7 +120,7 @@ class EvidenceSearch:
         prior = WeightPrior.first(run.architecture.trained)
         mode = Mode(np.empty(0), *self._constrained(len(kept), likelihood, prior))
         if theta is None:
-            constant = self.rows.source.scaling.constant
+            constant = self.rows.source.is_idle
             theta = run.architecture.initial_parameters(run.seed, float, constant, True)
             if self.starts_by_soap:
                 run = self.at_mode(run, mode, len(kept))

@@ -42,7 +42,7 @@ def objective_for(problem: Problem, settings: Settings, theta: Array) -> Objecti
 def chunks_of(problem: Problem, settings: Settings) -> Chunks:
     """Return all rows in chunks whose buffers stay small."""
     architecture, source = settings.architecture, problem.source
-    width = architecture.row_size + (0 if source.is_sparse else architecture.n_features)
+    width = architecture.row_size + (0 if source.is_sparse else architecture.n_inputs)
     size = min(max(2e5 / ((1 + source.n_tangents) * width), 16), 512)
     return problem.balanced(settings.balance).chunks(int(size), settings.seed)
 

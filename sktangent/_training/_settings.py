@@ -19,6 +19,7 @@ class Settings:
     `has_free_intercept`, λ spares the output's bias. If it `fits_logits`, the targets
     are what the loss would get, and the error is squared. `is_gentle` asks for the
     start of a full-batch solver. If it `is_finished`, the start is only measured.
+    After each step, an input's weights shorten by the `shrinkage` times the rate.
     """
 
     architecture: Architecture
@@ -30,6 +31,7 @@ class Settings:
     mu: float = 1.0
     invariance_mu: float = 1.0
     contraction: float = 0.0
+    shrinkage: float = 0.0
     is_fisher: bool = False
     fits_logits: bool = False
     is_gentle: bool = False

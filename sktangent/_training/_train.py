@@ -118,7 +118,7 @@ def first_state(problem: Problem, settings: Settings) -> State:
     )
     is_gentle = is_full_batch or settings.is_gentle
     theta = architecture.initial_parameters(
-        settings.seed, source.dtype, source.scaling.constant, is_gentle
+        settings.seed, source.dtype, source.is_idle, is_gentle
     )
     if settings.has_free_intercept and architecture.head.task is Task.CLASSES:
         # Steps would take long to reach the odds of a rare class.

@@ -19,8 +19,8 @@ _COMPILED_STEP, _PYTHON_STEP = 2e5, 5e6
 # A trial takes at least so many steps and epochs of Adam, and half as many of SOAP. One
 # whose rows move goes on gaining, and takes this share of the long run.
 _STEPS, _EPOCHS, _MOVING_SHARE = 800, 80, 0.6
-# One that would cost more than this is cut, to no less than this share of its length.
-_MOST_COST, _LEAST_SHARE = 1.5e10, 0.4
+# One that would cost more than this is cut, to no less than so many steps and epochs.
+_MOST_COST, _LEAST_STEPS, _LEAST_EPOCHS = 1.5e10, 320, 4
 # Enough for L-BFGS to overfit, if it is going to, and the stall that ends it.
 _LBFGS_STEPS, _LBFGS_PATIENCE = 500, 100
 # An epoch has a cost of its own, so it visits few rows several times, up to so many.
@@ -75,8 +75,9 @@ def trial_of(rows: Problem, run: Settings, effort: float, most: float) -> Settin
     else:
         run = run.but(solver=LBFGS, patience=_LBFGS_PATIENCE)
     run = run.but(max_iter=math.ceil(min(effort * length, most)))
-    share = min(max(_MOST_COST / run_cost(rows, run), _LEAST_SHARE), 1)
-    return run.but(max_iter=math.ceil(share * run.max_iter))
+    least = max(_LEAST_STEPS / math.ceil(len(rows) / run.batch_size), _LEAST_EPOCHS)
+    length = max(run.max_iter * _MOST_COST / run_cost(rows, run), least)
+    return run.but(max_iter=min(math.ceil(length), run.max_iter))
 
 
 def on_rows(rows: Problem, kept: Array, run: Settings) -> tuple[Problem, Settings]:
@@ -84,5 +85,5 @@ def on_rows(rows: Problem, kept: Array, run: Settings) -> tuple[Problem, Setting
     is_plain = run.solver.takes_batches and run.tol is None and run.schedule == "cosine"
     n_passes = min(math.ceil(_EPOCH_ROWS / len(kept)), run.max_iter) if is_plain else 1
     size, max_iter = min(run.batch_size, len(kept)), math.ceil(run.max_iter / n_passes)
-    repeated = rows.subset(np.tile(kept, n_passes))
+    repeated = rows.subset(np.tile(kept, n_passes) if n_passes > 1 else kept)
     return repeated, run.but(batch_size=size, max_iter=max_iter)

@@ -79,7 +79,8 @@ def unmasked(data: Any) -> Any:
     return np.ma.filled(wide, np.nan)
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
+    """Tell whether a cell holds NaN, NaT, None or pandas.NA."""
     # NaN and NaT differ from themselves, and pandas.NA answers with itself.
     differs = value != value
     return (
@@ -93,7 +94,7 @@ def _is_missing(value: Any) -> bool:
 def _missing(values: Array) -> Array:
     """Return the mask of the cells that hold NaN, NaT, None or pandas.NA."""
     if values.dtype.kind == "O":
-        cells = [_is_missing(value) for value in values.flat]
+        cells = [is_missing(value) for value in values.flat]
         return np.array(cells, bool).reshape(values.shape)
     if values.dtype.kind in "fmM":
         return np.isnan(values)
@@ -209,7 +210,7 @@ def with_column(data: Any, j: int, values: Array) -> Any:
         name = data.columns[j]
         return data.with_columns(type(data[name])(name, values))
     if is_frame(data):
-        data = data.copy()
+        data = data.copy(deep=False)
         data.isetitem(j, values)
         return data
     data = data.astype(data.dtype if data.dtype == object else float)
@@ -294,8 +295,8 @@ def reject_text(data: Any, name: str) -> None:
             f"{name} must hold numbers, but has text in {', '.join(causes[:5])}"
             f"{' and more' if len(causes) > 5 else ''}. If it was read from a file, "
             "check the separator, the decimal mark, the thousands mark and the marks "
-            "for missing values; encode a categorical column first, or for a surrogate "
-            "give it the dtype 'category'."
+            "for missing values. Give a categorical column the dtype 'category', or "
+            "encode it first."
         )
 
 

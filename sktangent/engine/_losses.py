@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, xlogy
@@ -79,6 +80,23 @@ class AbsoluteError(Loss):
 
     def gradient(self, z: Array, y: Array) -> Array:
         return np.sign(z - y)
+
+
+@dataclass(frozen=True)
+class PinballLoss(Loss):
+    """J = Σ (z − y)·([z > y] − τ), which is least at y's quantile of the level τ.
+
+    There is one level for all outputs, or one for each.
+    """
+
+    levels: tuple[float, ...]
+    is_smooth = False
+
+    def value(self, z: Array, y: Array) -> Array:
+        return (z - y) * self.gradient(z, y)
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        return (z > y) - np.array(self.levels, z.dtype)
 
 
 class BernoulliLoss(Loss):

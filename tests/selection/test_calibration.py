@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss
 from support import SHORT
 
 from sktangent import TangentMLPClassifier
-from sktangent._selection._calibration import HeldOutLogits
+from sktangent._inference._calibration import HeldOutLogits
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 

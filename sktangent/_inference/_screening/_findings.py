@@ -24,9 +24,9 @@ from ._screen import Scope, Screening, screen
 class Findings(NamedTuple):
     """`wild` lists entries in the user's rows, and `doubted` (direction, output).
 
-    A classifier's `temperature` is None if no rows were held out to measure it. Unseen
-    rows may show that the derivatives do harm (`is_refuted`), or that no model beats a
-    constant (`is_constant`).
+    A classifier's `temperature` and the `shifts` of quantiles are None if no rows were
+    held out to measure them. Unseen rows may show that the derivatives do harm
+    (`is_refuted`), or that no model beats a constant (`is_constant`).
     """
 
     wild: Sequence[Entry] = ()
@@ -36,6 +36,7 @@ class Findings(NamedTuple):
     is_dropped: bool = True
     is_refuted: bool = False
     is_constant: bool = False
+    shifts: Array | None = None
 
     @property
     def rows(self) -> Array:
@@ -61,7 +62,7 @@ class Findings(NamedTuple):
 
         parts = []
         if self.wild:
-            cells = [f"row {row}, {name(k, j)}" for row, k, j in self.wild]
+            cells = [*{f"row {row}, {name(k, j)}": None for row, k, j in self.wild}]
             done, remedy = "set aside", "or keep them with outliers='keep'"
             if not self.is_dropped:
                 done, remedy = "kept", "or set them aside with outliers='drop'"
@@ -147,7 +148,8 @@ def screened(
 def _contradicted(problem: Problem) -> list[tuple[int, int]]:
     """Return the (direction, output) of each column that `check_derivatives` blames."""
     source = problem.source
-    if Term.TARGETS not in problem.terms:
+    # That test knows neither levels nor gaps, which leaves the verdict to the folds.
+    if Term.TARGETS not in problem.terms or not source.keeps_axes:
         return []
     rows = np.sort(problem.index)[tested_rows(len(problem))]
     x, (v, partials, weights) = (
@@ -193,18 +195,21 @@ def _gross(problem: Problem, is_small: bool) -> tuple[Array, Array]:
     slopes = source.tangents[0].targets if source.tangents else None
     if slopes is None:
         return gross, np.zeros(values.shape, bool)
-    is_copy = np.stack([some[rows] == values for some in slopes.swapaxes(0, 1)], axis=1)
-    markers = np.asarray(is_copy.all(axis=1))
+    # One direction at a time, as the slopes may fill much of the memory.
+    sets, markers = slopes.swapaxes(0, 1), np.ones(values.shape, bool)
+    for some in sets:
+        markers &= some[rows] == values
     if markers.any():
         gross |= failure_codes(values, slopes[rows])[:, None] & known[:, None]
-    is_steep = np.zeros(is_copy.shape, bool)
-    if gross.any() or not is_small:
-        for place, some in enumerate(slopes.swapaxes(0, 1)):
-            is_steep[:, place] = gross_entries(some[rows], known, 0.01 + is_small / 3)
+    found = np.zeros((len(rows), 1 + len(sets), values.shape[1]), bool)
+    for place, some in enumerate(sets if gross.any() or not is_small else (), 1):
+        found[:, place] = gross_entries(some[rows], known, 0.01 + is_small / 3)
     if is_small:  # A value that comes with slopes to match is for the network to judge.
-        gross &= (markers | ~is_steep.any(axis=1))[:, None]
-        is_steep[:] = False
-    return np.hstack([gross, is_steep | (gross & is_copy)]), markers
+        gross &= (markers | ~found.any(axis=1))[:, None]
+        found[:] = False
+    found[:, :1], wild = gross, np.flatnonzero(gross.any(axis=(1, 2)))
+    found[wild, 1:] |= gross[wild] & (slopes[rows[wild]] == values[wild, None])
+    return found, markers
 
 
 def _copies(source: Source, row: int) -> Array:
@@ -215,4 +220,5 @@ def _copies(source: Source, row: int) -> Array:
     for table in tables:
         same = np.isclose(table[rows], table[row], rtol=0, atol=0, equal_nan=True)
         rows = rows[same.reshape(len(rows), -1).all(axis=1)]
-    return rows[(dense(source.X[rows]) == dense(source.X[[row]])).all(axis=1)]
+    cells = dense(source.X[rows]), dense(source.X[[row]])
+    return rows[np.isclose(*cells, rtol=0, atol=0, equal_nan=True).all(axis=1)]

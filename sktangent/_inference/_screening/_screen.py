@@ -27,6 +27,8 @@ NOISY = 2 * FIRST_NOISE
 _STARTS = FIRST_NOISE, 0.15, 0.5
 # If a start loses so much log evidence an observation, a noisier one is not tried.
 _DECISIVE = 0.2
+# So many observations for each parameter leave a network no room to interpolate.
+_PER_PARAMETER = 6
 # The noise that the derivatives of an output with jumps are given.
 _ACROSS_JUMPS = 0.4
 # At most this part of a noise counts as shared, since a misfit is correlated too.
@@ -103,10 +105,11 @@ class SmallFit:
         width = max(16, min(m, 32))
         activations = [Blend(0, width // 4)] * 2 + [Identity()]
         network = Network(dense_layers([width, width, m], activations), (d,))
-        some = observations.take(observations.sample(FIRST_SIZE))
+        size = min(FIRST_SIZE, _PER_PARAMETER * network.n_parameters)
+        some = observations.take(observations.sample(size))
         # From little noise a flexible network may interpolate it, and from much it may
         # take all for noise. The evidence tells these ends apart.
-        self.is_flexible = observations.size < 6 * network.n_parameters
+        self.is_flexible = observations.size < _PER_PARAMETER * network.n_parameters
         modes, scores = {}, {}
         for noise in _STARTS if self.is_flexible else _STARTS[:1]:
             likelihood = NormalLikelihood.of(np.full(some.counts.shape, noise**-2))

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import NonlinearConstraint
 
+from ..._data._categories import Categories
 from ..._data._decades import Logarithms
 from ...engine._layer import Array
-from .._categories import Categories
 from .._distribution import Distribution
 from ._input_constraints import TOLERANCE, InputConstraints
 

@@ -226,6 +226,12 @@ def update(
     return call("update", (*vectors, rates, clock), numbers, 0.6 * theta.size)
 
 
+def shrink_rows(matrix: Array, rates: Array, threshold: float) -> Program:
+    """Shorten each row by the threshold times a pass's rate, but not past zero."""
+    require(matrix.ndim == 2 and _has_whole_rows(matrix) and rates.flags.c_contiguous)
+    return call("shrink_rows", (matrix, rates), (threshold,), 0.3 * matrix.size)
+
+
 def refresh_basis(
     basis: Array,
     gram: Array,

@@ -9,12 +9,18 @@ import numpy as np
 
 from .._activations import Identity, Logistic, Softmax
 from .._layer import Array
-from .._losses import AbsoluteError, BernoulliLoss, CategoricalLoss, SquaredError
+from .._losses import (
+    AbsoluteError,
+    BernoulliLoss,
+    CategoricalLoss,
+    PinballLoss,
+    SquaredError,
+)
 from .._norms import EuclideanNorm, FisherNorm
 from . import _calls as calls
 from ._program import Program, call, can_compile
 
-ELEMENTWISE = [SquaredError, AbsoluteError, BernoulliLoss]
+ELEMENTWISE: list[type] = [SquaredError, AbsoluteError, BernoulliLoss, PinballLoss]
 _NORMS = {(EuclideanNorm, Identity)} | {
     (norm, link) for norm in (EuclideanNorm, FisherNorm) for link in (Logistic, Softmax)
 }
@@ -45,12 +51,15 @@ class CompiledSeed:
             self.program = call("categorical_loss", arrays, (1,), 3 * z.size)
         else:
             kind = ELEMENTWISE.index(type(loss))
-            self.program = _elementwise(kind, 1, (z, y, weights, e), registers)
+            levels = np.empty_like(z) if type(loss) is PinballLoss else None
+            if levels is not None:
+                levels[:] = loss.levels
+            self.program = _elementwise(kind, 1, (z, y, weights, e, levels), registers)
         if norm is None:
             return
         registers = self.scale, self.totals[1:]
         if type(norm.link) is Identity:
-            operands = u, targets, pair_weights, w
+            operands = u, targets, pair_weights, w, None
             self.program += _elementwise(0, mu, operands, registers)
             return
         p, is_softmax = np.empty_like(z), type(norm.link) is Softmax
@@ -96,5 +105,6 @@ def compiled_seed(
 def _elementwise(
     kind: int, factor: float, arrays: tuple[Any, ...], registers: tuple[Array, Array]
 ) -> Program:
-    operands = *calls.flat(*arrays), *registers
+    *tables, levels = calls.flat(*arrays)
+    operands = *tables, *registers, levels
     return call("elementwise_loss", operands, (factor, kind), 0.5 * arrays[0].size)

@@ -45,7 +45,7 @@ const Entry TABLE[] = {
     {"apply_slope", "rrrrrr", apply_slope, 1},
     {"warp", "rrrrr", warp, 0},
     {"softmax", "rr", softmax, 1},
-    {"elementwise_loss", "rrrrdd", elementwise_loss, 0},
+    {"elementwise_loss", "rrrrddr", elementwise_loss, 0},
     {"categorical_loss", "rrrrdd", categorical_loss, 0},
     {"linked_norm", "rrrrrrdd", linked_norm, 0},
     {"copy", "rri", copy, 1},
@@ -56,6 +56,7 @@ const Entry TABLE[] = {
     {"jet_blocks", "rrrrr", jet_blocks, 1},
     {"jet_adjoint", "rrrrrr", jet_adjoint, 1},
     {"update", "rrrrdi", update, 1},
+    {"shrink_rows", "rd", shrink_rows, 0},
     {"refresh_basis", "rrrrrii", refresh_basis, 0},
     {NULL},
 };

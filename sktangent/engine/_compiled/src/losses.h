@@ -1,11 +1,12 @@
 /* Losses and norms. The last two operands of each are a factor, which multiplies the
    first number, and the total that it adds its value to. Weights are optional. */
 
-enum { SQUARED, ABSOLUTE, BERNOULLI }; /* as ELEMENTWISE in _seeds.py */
+enum { SQUARED, ABSOLUTE, BERNOULLI, PINBALL }; /* as ELEMENTWISE in _seeds.py */
 
 #define DOUBLE(i) (*(double *)call->operands[i].data)
 
-/* (z, optional y, weights, e), all flat; the second number is the kind. */
+/* (z, optional y, weights, e), all flat; the second number is the kind. After the factor
+   and the total come a pinball loss's levels. */
 static void elementwise_loss(const Call *call, Share share)
 {
     const real *logits = ARRAY(0), *targets = ARRAY(1), *weights = ARRAY(2);
@@ -27,6 +28,10 @@ static void elementwise_loss(const Call *call, Share share)
             } else if (kind == ABSOLUTE) {
                 vector sign = with_sign(splat(1), residual);
                 error = weight * WHERE(magnitude(residual) > 0, sign, residual);
+                sum += error * residual;
+            } else if (kind == PINBALL) {
+                vector above = WHERE(residual > 0, splat(1), splat(0));
+                error = weight * (above - load(ARRAY(6) + i, n));
                 sum += error * residual;
             } else {
                 Jet softplus = jet_of(SOFTPLUS, z);

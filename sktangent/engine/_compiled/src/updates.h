@@ -39,3 +39,19 @@ static void update(const Call *call, Share share)
     for (real **array = arrays; step % clock[1] == 0 && *array; array++)
         FOR_VECTORS(span, store(*array + i, n, flushed(load(*array + i, n), numbers[4])););
 }
+
+/* (matrix, rates); the threshold. Each row gets shorter by that times the pass's rate. */
+static void shrink_rows(const Call *call, Share share)
+{
+    const count *shape = call->operands[0].shape;
+    const real amount = call->numbers[0] * ((const double *)call->operands[1].data)[share.pass];
+    const Span line = {0, shape[1]};
+    for (count j = 0; j < shape[0]; j++) {
+        real *row = ARRAY(0) + j * call->operands[0].strides[0];
+        vector squares = {0};
+        FOR_VECTORS(line, squares += load(row + i, n) * load(row + i, n););
+        const real length = real_sqrt(sum_of(squares));
+        const real factor = length > amount ? 1 - amount / length : 0;
+        FOR_VECTORS(line, store(row + i, n, factor * load(row + i, n)););
+    }
+}

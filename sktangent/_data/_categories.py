@@ -1,4 +1,4 @@
-"""Categorical features, which the models see as an indicator for each level."""
+"""Read the levels of categorical features, and give a surrogate an indicator each."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ from .._utils._tables import (
     column,
     column_label,
     column_types,
+    dense,
     is_frame,
+    is_missing,
     with_column,
 )
 from .._utils._warning import listed
@@ -53,7 +55,7 @@ def _columns(X: Any, features: Any) -> list[int]:
             f"categorical_features={features!r} is not valid. Use 'from_dtype', None, "
             "or a list of names, of positions or of booleans."
         )
-    if len(shape) != 2 or sparse.issparse(X):  # The check of X says what is wrong.
+    if len(shape) != 2:  # The check of X says what is wrong.
         return []
     labels, name = plain_labels_of(X), "categorical_features"
     if labels and hasattr(features, "iloc") and features.dtype == bool:
@@ -69,36 +71,65 @@ def _columns(X: Any, features: Any) -> list[int]:
     return np.flatnonzero(features).tolist()
 
 
-def _cells(X: Any, j: int) -> list[Any]:
+def _distinct(X: Any, j: int, takes_gaps: bool) -> tuple[list[Any], dict[Any, Any]]:
+    """Return a column's cells, and the level of each distinct one that is no gap."""
     cells = np.array(column(X, j), object)
-    check_cells(cells, f"Column {column_label(X, j)} of X", remedy="Give it a level.")
-    return levels_of(cells)
+    if not takes_gaps:
+        name = f"Column {column_label(X, j)} of X"
+        check_cells(cells, name, remedy="Give it a level.")
+    distinct = dict.fromkeys(listed_cells := cells.tolist())
+    return listed_cells, {a: as_level(a) for a in distinct if not is_missing(a)}
+
+
+def _sorted(levels: Any) -> list[Any]:
+    return sorted(levels, key=lambda a: (isinstance(a, str), a))
 
 
 class Categories(NamedTuple):
     """The `levels` of some `columns`. A level's code is its position among them.
 
-    The first level's indicator takes the column's place, and the others come last.
+    If it `takes_gaps`, a missing cell and an unseen level get the code NaN. In a
+    surrogate, the first level's indicator takes the column's place, and the others
+    come last.
     """
 
     n_features: int
     columns: list[int]
     levels: list[list[Any]]
+    takes_gaps: bool = False
 
     @classmethod
-    def of(cls, X: Any, features: Any) -> Categories:
+    def of(cls, X: Any, features: Any, takes_gaps: bool = False) -> Categories:
         """Read the levels of some training rows. `n_features` is yet to be set."""
-        columns, levels = _columns(X, features), []
-        for j in columns:
-            found = set(_cells(as_table(X), j))
-            if len(found) > _MOST_LEVELS:
+        columns = _columns(X, features)
+        return cls(0, columns, [[] for _ in columns], takes_gaps).extended(X)
+
+    def extended(self, X: Any) -> Categories:
+        """Return it with the levels that more rows bring, after those that it has."""
+        if self.columns and sparse.issparse(X):
+            raise ValueError("With categorical_features, X must be dense, not sparse.")
+        levels = []
+        for j, old in zip(self.columns, self.levels, strict=True):
+            found = set(_distinct(as_table(X), j, self.takes_gaps)[1].values())
+            self._check_kind(j, found, f"Column {column_label(X, j)} of X")
+            if len(found) > _MOST_LEVELS and not self.takes_gaps:
                 raise ValueError(
                     f"Column {column_label(X, j)} of X has {len(found):,} levels, and "
                     f"the limit is {_MOST_LEVELS}. Describe them by numbers, such as a "
                     "material's properties."
                 )
-            levels.append(sorted(found, key=lambda a: (isinstance(a, str), a)))
-        return cls(0, columns, levels)
+            levels.append(old + _sorted(found - set(old)))
+        return self._replace(levels=levels)
+
+    def _check_kind(self, j: int, found: Any, where: str) -> None:
+        """Raise if text stands for numbers or the reverse: all would count as unseen."""
+        old = self.levels[self.columns.index(j)]
+        kinds = [{isinstance(a, str) for a in some} for some in (old, found)]
+        if self.takes_gaps and all(kinds) and kinds[0].isdisjoint(kinds[1]):
+            raise ValueError(
+                f"{where} has levels such as {_sorted(found)[0]!r}, and the fit had "
+                f"such as {old[0]!r}. Give the column the type that it had then."
+            )
 
     @property
     def is_numeric(self) -> Array:
@@ -138,18 +169,24 @@ class Categories(NamedTuple):
     def _coded(self, j: int, cells: list[Any], where: str) -> Array:
         levels = self.levels[self.columns.index(j)]
         codes = {level: code for code, level in enumerate(levels)}
-        if unknown := [repr(a) for a in dict.fromkeys(cells) if a not in codes]:
+        self._check_kind(j, cells, where)
+        unknown = [repr(a) for a in dict.fromkeys(cells) if a not in codes]
+        if unknown and not self.takes_gaps:
             raise ValueError(
                 f"{where} has the level {listed(unknown, 3, ', ')}, which the fit has "
                 f"not seen. Use one of {levels}, or fit again with runs of it."
             )
-        return np.array([codes[cell] for cell in cells], float)
+        return np.array([codes.get(cell, np.nan) for cell in cells], float)
 
     def coded(self, X: Any) -> Any:
         """Return a table of the same kind, with codes in place of the levels."""
         for j in self.columns:
-            X, where = as_table(X), f"Column {column_label(X, j)} of X"
-            X = with_column(X, j, self._coded(j, _cells(X, j), where))
+            X = dense(X) if sparse.issparse(X) else as_table(X)
+            where = f"Column {column_label(X, j)} of X"
+            cells, levels = _distinct(X, j, self.takes_gaps)
+            found = self._coded(j, [*levels.values()], where).tolist()
+            codes = dict(zip(levels, found, strict=True))
+            X = with_column(X, j, np.array([codes.get(a, np.nan) for a in cells]))
         return X
 
     def chosen(self, j: int, levels: Any, argument: str) -> Array:

@@ -1,7 +1,8 @@
-"""A classifier's temperature, and its errors once that is applied."""
+"""Correct a network by held-out rows: a temperature, and shifts of quantiles."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,3 +51,18 @@ class HeldOutLogits(NamedTuple):
         """Return each row's Brier score, at the most probable temperature."""
         logs, came_true = self._log_chances(self.temperature(spread))
         return ((np.exp(logs) - came_true) ** 2).sum(axis=1)
+
+
+def quantile_shifts(residuals: Array, weights: Array, levels: Sequence[float]) -> Array:
+    """Return what to add to each output, given its residuals y − z on held-out rows.
+
+    A new residual falls below the i-th of n with the chance i / (n + 1).
+    """
+    found, one_row = [], weights @ weights / weights.sum()
+    for column, level in zip(
+        residuals.T, np.broadcast_to(levels, len(residuals.T)), strict=True
+    ):
+        order = np.argsort(column, kind="stable")
+        below = np.cumsum(weights[order]) + (one_row - weights[order]) / 2
+        found.append(np.interp(level, below / (weights.sum() + one_row), column[order]))
+    return np.array(found)
