@@ -234,6 +234,12 @@ def variants():
         ),
         small(monotonic_cst=[1, 0, 1, 0], convex_cst=[0, -1, 0, 0]).fit(X, y),
         small(TangentMLPClassifier).fit(X, y > 1.8, logits=9 * (y - 1.8)),
+        small().fit(10 ** (6 * X - 6), y),
+        small(categorical_features=[0]).fit(
+            np.tile(np.where(X < 0.1, np.nan, X), (2, 1)) + np.c_[0:60] // 30,
+            np.tile(y, 2),
+        ),
+        small(loss="quantile", quantile=[0.1, 0.9]).fit(X, noisy),
     ]
 
 

@@ -49,6 +49,7 @@ EXAMPLES = {
         {"N_ROWS": 30, "SETTINGS": {"alpha": 1e-4, "mu": 1, "solver": "adam"}},
         improves,
     ),
+    "raw_table": ({"N_ROWS": 400}, lambda found: 0.8 < found["inside"] < 0.97),
     "error_bars": ({"N_MEMBERS": 2}, improves),
     "design_loop": (
         {"N_STEPS": 4, "N_MEMBERS": 2},

@@ -3,7 +3,7 @@
 from importlib import import_module
 
 _MODULES = "drawn sweeps surrogates large design uncertainty knowledge tables "
-_MODULES += "raw_tables tuning few_labels autoencoder speed scale"
+_MODULES += "tuning few_labels autoencoder speed scale"
 FAMILIES = {
     name.replace("_", "-"): import_module(f".{name}", __name__).SUITES
     for name in _MODULES.split()

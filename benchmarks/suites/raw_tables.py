@@ -82,7 +82,7 @@ def default(has_classes, X, seed):
 
 
 def pinball(predict, name, seed):
-    """Return the mean pinball loss over y's deviation, and what the outer levels hold."""
+    """Return the pinball loss over y's deviation, and the 90% interval's share."""
     X, y, X_test, y_test = (split if name in TABLES else real_tables.split)(name, seed)
     found = []
     for columns in predict(X, y, X_test, seed):

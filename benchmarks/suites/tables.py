@@ -20,6 +20,7 @@ import sktangent as st
 
 from ..fixed.real_tables import CLASSES, COUNTS, VALUES, split
 from ..suite import Suite
+from . import raw_tables
 from .metrics import timed
 
 
@@ -131,4 +132,4 @@ SUITES = {
         n_seeds=1,
         quick=["Auto", "airquality*"],
     ),
-}
+} | raw_tables.SUITES

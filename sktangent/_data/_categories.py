@@ -122,7 +122,7 @@ class Categories(NamedTuple):
         return self._replace(levels=levels)
 
     def _check_kind(self, j: int, found: Any, where: str) -> None:
-        """Raise if text stands for numbers or the reverse: all would count as unseen."""
+        """Raise if text stands for numbers or the reverse: all would be unseen."""
         old = self.levels[self.columns.index(j)]
         kinds = [{isinstance(a, str) for a in some} for some in (old, found)]
         if self.takes_gaps and all(kinds) and kinds[0].isdisjoint(kinds[1]):

@@ -92,7 +92,7 @@ def _means(cells: Array, y: Array, weights: Array, parts: Array) -> tuple[Array,
 def with_means(
     encoding: Encoding, j: int, cells: Array, y: Array, weights: Array, parts: Array
 ) -> tuple[Encoding, dict[int, Array]]:
-    """Return the encoding with its levels' means of y, if they are too many to indicate.
+    """Return the encoding with its levels' means of y, if some have no indicator.
 
     With it come the outputs that the training rows get instead, by the first of them.
     """

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +11,13 @@ import numpy as np
 from .._utils._warning import listed
 from ..engine._layer import Array
 
-# A placeholder is so many times as far from the middle as any of so many other values.
-_GAP, _FEWEST_VALUES = 5.0, 5
+# A placeholder is so many times as far from the middle as any other value, and is in
+# at most this share of the rows.
+_GAP, _MOST_SHARE = 10.0, 1 / 3
+# A number of nines alone is seldom measured, so for that this gap is enough.
+_NINES_GAP = 3.0
+# The chance of one by luck in a whole table, judged by so many of the next values.
+_CHANCE, _N_NEXT = 1e-3, 20
 
 
 class Placeholder(NamedTuple):
@@ -21,29 +28,41 @@ class Placeholder(NamedTuple):
     edge: float
 
 
-def _far_ends(values: Array) -> list[tuple[float, float]]:
-    """Return each end of some sorted values that is far out, with its edge."""
+def _far_ends(values: Array, chance: float) -> list[tuple[float, float]]:
+    """Return each end of sorted values that is far out and not zero, with its edge.
+
+    In a tail that falls as any power, the i-th largest log distance exceeds the next by
+    an exponential variable over i (Rényi). So the others tell how wide a gap may be.
+    """
     middle = values[len(values) // 2]
-    inner = np.sort(np.abs(values[1:-1] - middle))
-    # In a long tail each value is far from the last, which is no sign of anything.
-    gap = max(_GAP, inner[-1] / inner[len(inner) * 3 // 4])
-    ends = [
-        end for end in values[[0, -1]].tolist() if abs(end - middle) > gap * inner[-1]
-    ]
-    return [(end, middle + 0.9 * (end - middle)) for end in ends]
+    inner = np.sort(np.abs(values[1:-1] - middle))[::-1]
+    logs = np.log(inner[: min(_N_NEXT, len(inner) // 2) + 1])
+    spacings = -np.diff(logs) @ np.arange(2, len(logs) + 1)
+    gap = max(math.log(_GAP), spacings * (chance ** (-1 / (len(logs) - 1)) - 1))
+    found = []
+    for end in values[[0, -1]].tolist():
+        is_nines = re.fullmatch(r"-?99+(\.9+)?|-?9\.9+e\+\d+", f"{end:.7g}")
+        least = math.log(_NINES_GAP) if is_nines else gap
+        if end and math.log(abs(end - middle)) > logs[0] + least:
+            found.append((end, middle + 0.9 * (end - middle)))
+    return found
 
 
 def placeholders(
-    X: Array, rows: Array, features: Array, y: Array | None
+    X: Array, weights: Array, features: Array, y: Array | None
 ) -> list[Placeholder]:
-    """Return those of some rows and features, unless a real `y` is far out with them."""
-    found = []
+    """Return those of some features, unless a real `y` is far out with them."""
+    found, counts = [], weights > 0
     for j in features.tolist():
-        values = np.unique(cells := X[rows, j]).astype(float)
+        values = np.unique(X[:, j][counts]).astype(float, copy=False)
         values = values[~np.isnan(values)]
-        for value, edge in _far_ends(values) if len(values) > _FEWEST_VALUES else ():
-            if y is None or not _stands_out(
-                y, rows[cells == value], rows[cells != value]
+        for value, edge in (
+            _far_ends(values, _CHANCE / len(features)) if len(values) > 4 else ()
+        ):
+            has_it = X[:, j] == value
+            is_rare = weights[has_it].sum() <= _MOST_SHARE * weights.sum()
+            if is_rare and (
+                y is None or not _stands_out(y, counts & has_it, counts & ~has_it)
             ):
                 found.append(Placeholder(j, value, edge))
     return found

@@ -17,7 +17,7 @@ from ._scaling import Columns, Scale
 
 # The order statistics that stand for a feature, and the units that are tried for it.
 _N_POINTS, _N_UNITS = 64, 12
-# A logarithm must add this much to the log likelihood of the cells: for each, and in all.
+# What a logarithm must add to the cells' log likelihood: for each, and in all.
 _GAIN_PER_CELL, _LEAST_GAIN = 0.25, 8.0
 # The evidence is taken from so many rows and outputs, for so many sets of features.
 _MOST_ROWS, _MOST_OUTPUTS, _MOST_TRIED = 128, 16, 16

@@ -44,7 +44,7 @@ class DenseArrays:
         is_folded = architecture and folded_encoding(architecture)
         if is_folded and len(arrays) != len(architecture.sizes) + 1:
             raise ValueError(
-                f"{self.name} cannot be set, as its first layer stands for the encoding "
-                "of the features. Edit the arrays of parameters_ in place."
+                f"{self.name} cannot be set, as its first layer stands for the "
+                "features' encoding. Edit the arrays of parameters_ in place."
             )
         vars(estimator)[self.name] = arrays

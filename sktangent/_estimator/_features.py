@@ -80,8 +80,8 @@ class Features(NamedTuple):
         if data.shape:  # A constraint is guaranteed for all numbers.
             is_free &= ~np.any(data.shape, (0, 1))
         y = data.targets.values if data.targets.head.task is Task.VALUES else None
-        X, rows = dense(data.X), np.flatnonzero(self._weights)
-        if not (found := placeholders(X, rows, np.flatnonzero(is_free), y)):
+        X = dense(data.X)
+        if not (found := placeholders(X, self._weights, np.flatnonzero(is_free), y)):
             return self
         warn(
             f"{described(found, data.columns.get('feature_names_in_'))}, so the model "

@@ -70,7 +70,7 @@ def resumed(
     partial: bool,
     most: int,
 ) -> Start:
-    """Return that of a model which goes on. New levels and gaps start without effect."""
+    """Return that of a model which goes on. New levels and gaps start at zero."""
     features, net = features.as_read_by(model), model.architecture
     data = features.numeric(model.inputs.offset)
     kept = Scaling(

@@ -34,7 +34,9 @@ class _Function:
             v: self.tables.of[v][0] for v in vectors if v.operation == "constant"
         }
         self.names[program.x] = "x"
-        self.computed = [v for v in vectors if v not in self.names]
+        # In the order in which they run, or an array would be reused too soon.
+        computed = (v for v in vectors if v not in self.names)
+        self.computed = sorted(computed, key=lambda vector: vector.is_seeded)
         self.widths: dict[str, int] = {}
         self._allot({program.y, program.slopes})
 

@@ -167,8 +167,8 @@ def _raw_levels(model: Any, front: list[Any]) -> dict[int, dict[str, float]]:
     if not (described and front):
         return described
     refusal = TypeError(
-        "Categorical features cannot be exported behind these steps, which blur their "
-        "levels. Fit the model on the raw columns: it scales them."
+        "The categorical features cannot be exported behind these steps, which blur "
+        "their levels. Fit the model on the raw columns: it scales them."
     )
     if any(step.func is affine for step in front):
         raise refusal

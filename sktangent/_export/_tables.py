@@ -45,7 +45,7 @@ def _steps(layer: Encoding, x: Any) -> tuple[Any, Any]:
 
 
 def encoded(layer: Encoding, theta: Parameters, x: Any) -> Jet:
-    """Return `Encoding.value`. A category or a missing cell has NaN for a derivative."""
+    """Return `Encoding.value`. The derivative for a category or a gap is NaN."""
     (low, high), axes = layer.limits.clip(-_MOST, _MOST), np.eye(x.width)
     is_known, picks = (x > low) * np.greater(high, x), axes[:, layer.sources]
     cells = without_nan(x) * is_known + layer.fills * (1 - is_known)

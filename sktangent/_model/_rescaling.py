@@ -24,8 +24,8 @@ class Rescaled(NamedTuple):
 def rescaled(model: FittedModel, inputs: Scale, outputs: Scale) -> Rescaled:
     """Return the same function, in as much of these units as its weights can take up.
 
-    That is all of them but for the user's input layers, a curved encoding or output, and
-    the scale of a tied matrix, whose two uses would need opposite changes.
+    That is all of them but for the user's input layers, a curved encoding or output,
+    and the scale of a tied matrix, whose two uses would need opposite changes.
     """
     architecture, head = model.architecture, model.architecture.head
     arrays = [array.astype(float) for array in model.arrays]

@@ -87,7 +87,7 @@ class Context:
         start: State | None = None,
         source: Source | None = None,
     ) -> Plan:
-        """Return a run on all rows of a source. A warm start goes on from the last fit."""
+        """Return a run on all rows of a source. A warm start goes on from before."""
         source = source or self.problem.source
         problem, held = (
             p and p.of_source(source) for p in (self.problem, self.validation)

@@ -66,7 +66,7 @@ class Request:
         return self.may_end_in_full_batch and self.alpha is None and self.tol is None
 
     def has_choice(self, problem: Problem) -> bool:
-        """Tell whether folds have work: λ, a μ with something to weigh, or quantiles."""
+        """Tell whether folds are needed: for λ, a μ with pairs, or quantiles."""
         has_pairs = Term.TARGETS in problem.terms or problem.source.is_invariant
         is_open = self.alpha is None or (self.mu is None and has_pairs)
         return is_open or self.has_quantiles

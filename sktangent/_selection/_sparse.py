@@ -24,17 +24,12 @@ def sparse_network(context: Context) -> list[Training]:
     """Return it, unless there are tangents, which tell what each feature does."""
     problem, request, usual = context.problem, context.request, context.architecture
     source, solver = problem.source, request.solver or SOAP
-    is_new = (
-        request.step_activation
-        and request.alpha is None
-        and not (context.earlier or context.dropped)
-    )
-    if not is_new or source.terms or source.movers or not solver.takes_batches:
+    is_open = request.alpha is None and request.effort == 1 and solver.takes_batches
+    is_plain = not (source.terms or source.movers or context.dropped)
+    if not (request.step_activation and is_open and is_plain) or context.earlier:
         return []
     is_free: Any = ~usual.shape.convex.any(axis=0) if usual.shape else np.array(True)
-    plain = Encoding.plain(
-        str(request.step_activation), np.zeros(usual.n_features, bool)
-    )
+    plain = Encoding.plain(request.step_activation, np.zeros(usual.n_features, bool))
     encoding = with_ramps(problem, source.encoding or plain, is_free) or source.encoding
     run = at_decay(context, small_run(context, solver), _DECAY)
     net = replace(run.architecture, encoding=encoding)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -44,7 +43,6 @@ _RACE_FEATURES, _RACE_OUTPUTS, _RACE_ROW = 128, 64, 1100
 # The most values and derivatives within those, and beyond them.
 _MOST_OBSERVATIONS = 3_000_000, 200_000_000
 _WIDE, _FEW_RUNS, _FIELD = 64, 500, 16
-_PLACEHOLDER_GAP = 10.0
 
 
 def validated(
@@ -93,19 +91,12 @@ def without_placeholders(
     X, (y, weights, *_) = data.X, data.targets
     weights = np.ones(len(X)) if weights is None else weights
     features = np.flatnonzero(categories.is_numeric & (policy != "keep"))
-    found = placeholders(X, np.flatnonzero(weights), features, y)
-    # A surrogate takes no gaps, so it asks more before it gives up whole runs.
-    cells = X[:, [one.feature for one in found]]
-    is_far = gross_entries(
-        cells, np.outer(weights > 0, np.ones(len(found), bool)), gap=_PLACEHOLDER_GAP
-    )
-    is_far &= cells == [one.value for one in found]
-    found, is_unplaced = (
-        [*compress(found, np.asarray(is_far.any(axis=0)))],
-        is_far.any(axis=1),
-    )
-    if not found:
+    # A run without a value has no say in any case.
+    counted = weights_of_counting(counts_of(data), weights)
+    assert counted is not None
+    if not (found := placeholders(X, counted, features, y)):
         return data, np.empty(0, int)
+    is_unplaced = np.array([X[:, j] == value for j, value, _ in found]).any(axis=0)
     drops, names = policy == "drop", data.columns.get("feature_names_in_")
     warn(
         f"{described(found, names)}. The fit {'set aside' if drops else 'kept'} those "

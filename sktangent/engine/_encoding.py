@@ -201,7 +201,7 @@ class Encoding(Layer):
         return self._gathered(self.derivatives(x, 2) * w) * v
 
     def as_hidden_layer(self) -> tuple[Array, Array, Array, Array]:
-        """Return (A, a, B, b) such that σ(x·A + a)·B + b is this, if it has no tables."""
+        """Return (A, a, B, b) such that σ(x·A + a)·B + b is this, but for tables."""
         layer, terms = STEP_TERMS[self.activation]
         outputs, centres, widths, heights = self.steps
         units = [

@@ -1,5 +1,7 @@
 """Labels are matched or refused, and a missing cell is never read as a number."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -194,9 +196,15 @@ GAPS = [
 
 
 @pytest.mark.filterwarnings("ignore:X has feature names")
-@pytest.mark.parametrize(
-    "model", [*(small(kind) for kind in KINDS), manifold()], ids=lambda m: type(m)
-)
+@pytest.mark.parametrize("rows, message", GAPS)
+def test_any_kind_of_gap_is_a_missing_cell_of_a_regressor(rows, message):
+    row = int(re.search(r"row (\d+)", message)[1])
+    is_missing = np.isnan(small().fit(rows, y).predict_jacobian(rows))
+    assert np.argwhere(is_missing)[0, 0] == row
+
+
+@pytest.mark.filterwarnings("ignore:X has feature names")
+@pytest.mark.parametrize("model", [small(TiedAutoencoder), manifold()], ids=type)
 def test_a_gap_in_the_rows_is_refused_and_located(model):
     expected = response(model.fit(X, LABELS))(X)
     holed = sparse.csr_array(hidden(X, 7, 1).filled(np.nan)), "NaN, .* 7, column 1"

@@ -40,9 +40,10 @@ def test_a_null_level_is_refused_in_a_fit_and_a_prediction():
 
 
 @pytest.mark.parametrize("make", [small, lambda: make_tangent_pipeline(small())])
-def test_a_null_number_is_refused(make):
-    with pytest.raises(ValueError, match="row 3, column 'b'"):
-        make().fit(pa.table({"a": X[:, 0], "b": holed(X[:, 1].round())}), X[:, 0])
+def test_a_null_number_is_missing(make):
+    table = pa.table({"a": X[:, 0], "b": holed(X[:, 1].round())})
+    slopes = make().fit(table, X[:, 0]).predict_jacobian(table)
+    assert np.argwhere(np.isnan(slopes)).tolist() == [[3, 1]]
     with pytest.raises(ValueError, match=r"y contains NaN.*row 3"):
         make().fit(X, holed(X[:, 1].round()))
     with pytest.raises(ValueError, match=r"sample_weight contains NaN.*row 3"):

@@ -81,14 +81,15 @@ def test_bad_parameters(kind, params, message):
 def test_bad_data(kind, in_pipeline):
     X, y, tangents = task(kind)
     cases = [
-        ("X contains NaN", {"X": spoilt(X, np.nan)}),
         ("X contains infinity", {"X": spoilt(X, np.inf)}),
         ("sample_weight has negative", {"sample_weight": spoilt(y, -1)}),
         ("sample_weight is all zero", {"sample_weight": 0 * y}),
         (r"sample_weight has shape \(5,\)", {"sample_weight": np.ones(5)}),
         ("made for other data", {"tangents": tangents}),
     ]
-    if kind is not TiedAutoencoder:
+    if kind is TiedAutoencoder:
+        cases.append(("X contains NaN", {"X": spoilt(X, np.nan)}))
+    else:
         cases += [
             ("y contains NaN", {"y": spoilt(y, np.nan)}),
             ("y contains.*infinity", {"y": spoilt(y, np.inf)}),

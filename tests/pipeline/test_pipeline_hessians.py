@@ -68,7 +68,8 @@ def network(last, z):
 def test_hessians_agree_with_autodiff(steps, function):
     model = fitted(*steps)
     exact = hessian(lambda x: network(model[-1], function(model, x)))
-    expected = np.array([exact(x) for x in X[:3]])
+    with np.errstate(over="ignore"):  # In autograd's slope of a saturated tanh.
+        expected = np.array([exact(x) for x in X[:3]])
     allowed = 1e-7 * np.abs(expected).max()
     for each in (model, TangentPipeline(model.steps)):
         found = each.predict_hessian(X[:3])

@@ -125,11 +125,10 @@ def test_a_plain_function_of_a_wide_column_stays_plain():
 
 
 @pytest.mark.parametrize("lowest", [-18, 0])
-def test_the_regressor_names_a_column_that_wants_its_logarithm(lowest):
-    X, y, _ = decades(60, lowest)
-    with pytest.warns(UserWarning, match="many decades in column 0"):
-        model = TangentMLPRegressor(solver="sgd", random_state=0).fit(X, y)
-    assert model.coefs_[0][0].any()
+def test_the_regressor_takes_the_logarithm_itself(lowest):
+    X, y, _ = decades(200, lowest)
+    model = TangentMLPRegressor(solver="sgd", random_state=0).fit(X[:100], y[:100])
+    assert model.score(X[100:], y[100:]) > 0.9
 
 
 @given(st.integers(0, 1000))
