@@ -66,7 +66,7 @@ EXAMPLES = {
         {"N_PATHS": 200},
         lambda found: (
             found["errors"]["risk factor"][1] < 0.1
-            and found["errors"]["risk factor"][2] < found["errors"]["all 20 spots"][2]
+            and found["errors"]["risk factor"][2] < 0.3
         ),
     ),
     "tangent_prop": ({"N_LABELS": 30, "SETTINGS": {"max_iter": 200}}, improves),

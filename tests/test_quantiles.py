@@ -60,7 +60,8 @@ def test_a_shift_leaves_new_residuals_below_it_at_the_level():
 def test_the_columns_never_cross_and_have_their_own_derivatives():
     X, y, _ = funnel(40)
     model, far = quick().fit(X, y), np.random.default_rng(0).normal(0, 30, (200, 2))
-    assert (np.diff(found := model.predict(far)) >= 0).all()
+    found = model.predict(far)
+    assert (np.diff(found) >= 0).all()
     assert_allclose(pickle.loads(pickle.dumps(model)).predict(far), found)
     slopes = numerical_jacobian(model.predict, far[:9])
     assert_allclose(model.predict_jacobian(far[:9]), slopes, atol=1e-6)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from .._utils._tables import (
     is_missing,
     with_column,
 )
-from .._utils._warning import listed
+from .._utils._warning import listed, warn
 from ..engine._batch import Pairs
 from ..engine._layer import Array
 
@@ -85,6 +86,20 @@ def _sorted(levels: Any) -> list[Any]:
     return sorted(levels, key=lambda a: (isinstance(a, str), a))
 
 
+def _warn_of_spellings(new: Any, old: list[Any], where: str) -> None:
+    """Warn of a new level that is another but for case, spaces or a final stop."""
+    seen: dict[str, str] = {}
+    for level in [*old, *_sorted(new)] if new else ():
+        if isinstance(level, str):
+            key = unicodedata.normalize("NFKC", level).casefold().strip().rstrip(".")
+            if seen.setdefault(key, level) != level and level in new:
+                warn(
+                    f"{where} has the levels {seen[key]!a} and {level!a}, which count "
+                    "as different. If they are one, spell them alike."
+                )
+                return
+
+
 class Categories(NamedTuple):
     """The `levels` of some `columns`. A level's code is its position among them.
 
@@ -111,7 +126,8 @@ class Categories(NamedTuple):
         levels = []
         for j, old in zip(self.columns, self.levels, strict=True):
             found = set(_distinct(as_table(X), j, self.takes_gaps)[1].values())
-            self._check_kind(j, found, f"Column {column_label(X, j)} of X")
+            self._check_kind(j, found, where := f"Column {column_label(X, j)} of X")
+            _warn_of_spellings(found - set(old), old, where)
             if len(found) > _MOST_LEVELS and not self.takes_gaps:
                 raise ValueError(
                     f"Column {column_label(X, j)} of X has {len(found):,} levels, and "
@@ -170,12 +186,14 @@ class Categories(NamedTuple):
         levels = self.levels[self.columns.index(j)]
         codes = {level: code for code, level in enumerate(levels)}
         self._check_kind(j, cells, where)
-        unknown = [repr(a) for a in dict.fromkeys(cells) if a not in codes]
+        unknown = dict.fromkeys(a for a in cells if a not in codes)
         if unknown and not self.takes_gaps:
+            shown = listed([*map(repr, unknown)], 3, ", ")
             raise ValueError(
-                f"{where} has the level {listed(unknown, 3, ', ')}, which the fit has "
-                f"not seen. Use one of {levels}, or fit again with runs of it."
+                f"{where} has the level {shown}, which the fit has not seen. Use one "
+                f"of {levels}, or fit again with runs of it."
             )
+        _warn_of_spellings(unknown, levels, where)
         return np.array([codes.get(cell, np.nan) for cell in cells], float)
 
     def coded(self, X: Any) -> Any:

@@ -102,18 +102,19 @@ class RawMap(NamedTuple):
         """Scale rows. Where no encoding reads a gap, it is at the offset."""
         if type(X) is not np.ndarray and sparse.issparse(X):
             is_whole = not np.isnan(X.data).any()
-            if self.inputs is not None and self._starts_affine() and is_whole:
+            if self.inputs is not None and self._starts_with(Affine) and is_whole:
                 return scaled_sparse(X, self.inputs, dtype)
             X = X.toarray()
         if self.inputs is None:
             return X.astype(dtype)
-        x = ((X - self.inputs.offset) / self.inputs.scale).astype(dtype, copy=False)
-        if type(self.network.layers[0]) is not Encoding:
-            x[np.isnan(x)] = 0
-        return x
+        x = (X - self.inputs.offset) / self.inputs.scale
+        if self._starts_with(Encoding):  # Its cells may span more than float32 holds.
+            return x
+        x[np.isnan(x)] = 0
+        return x.astype(dtype, copy=False)
 
-    def _starts_affine(self) -> bool:
-        return any(type(layer) is Affine for layer in self.network.layers[:1])
+    def _starts_with(self, kind: type) -> bool:
+        return any(type(layer) is kind for layer in self.network.layers[:1])
 
     def _over_rows(
         self,
@@ -130,7 +131,7 @@ class RawMap(NamedTuple):
             return chunk(self._scaled(X, dtype), slice(1)).astype(shown, copy=False)
         check_result_fits((n, *shape), shown)
         result = np.empty((n, *shape), shown)
-        stays_sparse = sparse.issparse(X) and n_jets == 1 and self._starts_affine()
+        stays_sparse = sparse.issparse(X) and n_jets == 1 and self._starts_with(Affine)
         width = X.nnz / n if stays_sparse else d
         for rows in row_chunks(n, n_jets * (self.row_size + width) + size):
             result[rows] = chunk(self._scaled(X[rows], dtype), rows)

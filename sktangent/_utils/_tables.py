@@ -295,8 +295,8 @@ def reject_text(data: Any, name: str) -> None:
             f"{name} must hold numbers, but has text in {', '.join(causes[:5])}"
             f"{' and more' if len(causes) > 5 else ''}. If it was read from a file, "
             "check the separator, the decimal mark, the thousands mark and the marks "
-            "for missing values. Give a categorical column the dtype 'category', or "
-            "encode it first."
+            "for missing values; encode a categorical column first, or in the X of a "
+            "regressor, a classifier or a surrogate give it the dtype 'category'."
         )
 
 

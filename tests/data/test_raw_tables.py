@@ -331,3 +331,12 @@ def test_numbers_in_place_of_text_levels_are_refused():
         ValueError, match="'kind' of X has levels such as 1, and the fit"
     ):
         fitted().predict(frame()[0].assign(kind=1))
+
+
+@pytest.mark.parametrize("twin", ["Oak", "oak ", "oak.", "\uff4fak"])
+def test_another_spelling_of_a_level_is_named(twin):
+    X, y, _ = frame(20)
+    X["kind"] = pd.Categorical([twin] + ["oak"] * 19)
+    for call in fitted().predict, lambda rows: small().fit(rows, y):
+        with pytest.warns(UserWarning, match="'kind' of X has the levels .*'oak'"):
+            call(X)

@@ -157,6 +157,8 @@ def _contradicted(problem: Problem) -> list[tuple[int, int]]:
         source.tangents[0]._pairs.take(rows),
     )
     assert partials is not None and source.Y is not None
+    if np.isnan(x).any():
+        return []
     if v is not None:  # A shared basis is the axes of other coordinates.
         if len(v) > 1 or not v.shape[1] == np.linalg.matrix_rank(v[0]) == x.shape[1]:
             return []
