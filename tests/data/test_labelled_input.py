@@ -198,7 +198,7 @@ GAPS = [
 @pytest.mark.filterwarnings("ignore:X has feature names")
 @pytest.mark.parametrize("rows, message", [g for g in GAPS if "infinity" not in g[1]])
 def test_any_kind_of_gap_is_a_missing_cell_of_a_regressor(rows, message):
-    row = int(re.search(r"row (\d+)", message)[1])
+    row = int(re.search(r"\d+", message)[0])
     is_missing = np.isnan(small().fit(rows, y).predict_jacobian(rows))
     assert np.argwhere(is_missing)[0, 0] == row
 
