@@ -62,11 +62,12 @@ def real_mlp(has_classes, X, seed):
     """RealMLP refuses NaN among numbers, so it gets medians and indicators."""
     from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
 
-    medians = X.select_dtypes("number").loc[:, lambda a: a.isna().any()].median()
+    numbers = X.select_dtypes("number")
+    gapped = numbers.columns[numbers.isna().any()]
 
     def filled(rows):
-        gaps = rows[medians.index].isna().astype(float).add_suffix(" is missing")
-        return rows.fillna(medians).join(gaps)
+        gaps = rows[gapped].isna().astype(float).add_suffix(" is missing")
+        return rows.fillna(numbers.median()).join(gaps)
 
     options = {"device": "cpu", "n_threads": 1, "random_state": seed}
     with contextlib.redirect_stderr(io.StringIO()):

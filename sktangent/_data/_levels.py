@@ -74,9 +74,8 @@ def _means(cells: Array, y: Array, weights: Array, parts: Array) -> tuple[Array,
     places, shape = parts * (count + 1) + codes, (_N_PARTS, count + 1, -1)
     size = _N_PARTS * (count + 1)
     sizes = np.bincount(places, weights, size).reshape(shape)
-    sums = np.stack([np.bincount(places, weights * c, size) for c in y.T], 1).reshape(
-        shape
-    )
+    sums = np.stack([np.bincount(places, weights * c, size) for c in y.T], axis=1)
+    sums = sums.reshape(shape)
     n, total = sizes.sum(axis=0), sums.sum(axis=0)
     # The products of different rows of one level estimate the variance between levels.
     products = (total**2).sum(axis=0) - weights**2 @ y**2
@@ -99,6 +98,10 @@ def with_means(
     if np.nanmax(np.r_[0, cells]) < MOST_INDICATORS:
         return encoding, {}
     rows, unseen = _means(cells, y, weights, parts)
+    # Beside an indicator, the mean of a level's other rows would give a row's y away.
+    told = np.concatenate([table.indicated for table in encoding.tables_of(j)])
+    rows[told[told < len(rows) - 1]] = 0
+    unseen[np.isin(np.nan_to_num(cells, nan=-1), told)] = 0
     old = next((t for t in encoding.tables_of(j) if not len(t.indicated)), None)
     if old is None:
         rows[:-1] = np.where(np.isnan(rows[:-1]), rows[-1], rows[:-1])

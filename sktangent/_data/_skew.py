@@ -1,4 +1,4 @@
-"""Spread out the features whose cells crowd together: skew, decades, wild cells."""
+"""Spread out the features whose cells crowd together: skew, decades, long tails."""
 
 from __future__ import annotations
 
@@ -54,27 +54,23 @@ def _skew(feature: int, values: Array) -> Skew | None:
     # The ends are left out here, so that one wild cell does not bend the others.
     inner = values[1:-1][some_rows(len(values) - 2, _N_POINTS + 2)]
     inner = inner[1:-1] if len(inner) > _N_POINTS else inner
-    centres = np.array(
-        [values[0], inner[0], inner[len(inner) // 2], inner[-1], values[-1]]
-    )
+    centres = np.r_[values[0], inner[[0, len(inner) // 2, -1]], values[-1]]
     distances = np.abs(inner - centres[:, None])
     nearest = np.where(distances > 0, distances, np.inf).min(axis=1)
-    units = np.geomspace(nearest / 4, distances.max(axis=1), _N_UNITS, axis=1)[
-        ..., None
-    ]
+    units = np.geomspace(nearest / 4, distances.max(axis=1), _N_UNITS, axis=1)
 
     def costs(cells: Array, centre: Array, unit: Array) -> Array:
         stretch = np.log(np.hypot(cells - centre, unit)).mean(axis=-1)
         return np.log(_spread(np.arcsinh((cells - centre) / unit))) + stretch
 
-    tried = costs(inner, centres[:, None, None], units)
+    tried = costs(inner, centres[:, None, None], units[..., None])
     # An end that is wild would make a map that is flat on all the other cells.
     tried[nearest > np.ptp(inner)] = np.inf
     i, k = np.unravel_index(tried.argmin(), tried.shape)
     points = values[some_rows(len(values), 16 * _N_POINTS)]
     gain = np.log(_spread(points)) - costs(points, centres[i], units[i, k])
     is_worth = gain > max(_GAIN_PER_CELL, _LEAST_GAIN / len(values))
-    return Skew(feature, centres[i], units[i, k, 0]) if is_worth else None
+    return Skew(feature, centres[i], units[i, k]) if is_worth else None
 
 
 def skews_of(X: Array, rows: Array, features: Array) -> list[Skew]:
@@ -147,8 +143,8 @@ def with_logarithm(encoding: Encoding, j: int, x: Array, weights: Array) -> Enco
     A step for each octave of |x| adds up to a logarithm. Octaves without cells are left
     out, so a wild cell ends near the others. Far beyond all cells the map is linear.
     """
-    order = np.argsort(x := x[known := ~np.isnan(x)], kind="stable")
-    x, totals = x[order], np.cumsum(weights[known][order])
+    order = np.argsort(x, kind="stable")[: np.count_nonzero(~np.isnan(x))]
+    x, totals = x[order], np.cumsum(weights[order])
     held = np.unique(np.log2(np.abs(x).clip(1)).round())
     widths = 2 ** np.unique((held[:, None] + np.r_[-_OCTAVES : _OCTAVES + 1]).clip(0))
     name = encoding.activation
@@ -159,16 +155,9 @@ def with_logarithm(encoding: Encoding, j: int, x: Array, weights: Array) -> Enco
     points = np.r_[x[0], x[np.searchsorted(totals, shares * totals[-1])], x[-1]]
     z = step(name, points[:, None] / widths).sum(axis=1) + slope * points
     unit = max(z[1:-1].std(), np.ptp(z) / 6)
-    fills, slopes, shifts = (
-        a.copy() for a in (encoding.fills, encoding.slopes, encoding.shifts)
-    )
-    fills[j], slopes[j], shifts[j] = (
-        points[count // 2],
-        slope / unit,
-        -z[1:-1].mean() / unit,
-    )
     ones = np.ones(len(widths), int)
-    steps = Steps(j * ones, 0.0 * ones, widths, ones / unit)
-    return replace(encoding, fills=fills, slopes=slopes, shifts=shifts).with_steps(
-        steps
-    )
+    found = encoding.with_steps(Steps(j * ones, 0.0 * ones, widths, ones / unit))
+    fills, slopes, shifts = map(np.copy, (found.fills, found.slopes, found.shifts))
+    fills[j], slopes[j] = points[count // 2], slope / unit
+    shifts[j] = -z[1:-1].mean() / unit
+    return replace(found, fills=fills, slopes=slopes, shifts=shifts)

@@ -284,6 +284,15 @@ def test_thousands_of_levels_are_learned_and_idle_ones_do_no_harm():
     assert len(model.coefs_[0]) < 100
 
 
+def test_the_means_of_levels_do_not_give_y_away():
+    rng = np.random.default_rng(0)
+    X, effects = np.c_[np.arange(2400) % 40], rng.normal(size=40)
+    y = effects[X[:, 0]] + rng.normal(size=2400)
+    model = TangentMLPRegressor(categorical_features=[0], random_state=0)
+    model.fit(X[:240], y[:240])
+    assert np.std(model.predict(X) - effects[X[:, 0]]) < 0.55
+
+
 def test_a_stream_learns_the_levels_and_gaps_that_come_later():
     X, y, _ = frame()
     first = (X["kind"] == "oak") & X["b"].notna()
