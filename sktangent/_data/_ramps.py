@@ -6,8 +6,8 @@ import numpy as np
 
 from .._utils._memory import some_rows
 from ..engine._encoding import Encoding, Steps
-from ..engine._layer import Array
 from ._problem import Problem
+from ._shape import ShapeConstraints
 
 # A feature gets up to so many ramps, each of this height on either side of zero.
 _MOST_RAMPS, _HEIGHT = 16, 0.75
@@ -18,10 +18,14 @@ _MOST_IN_ALL, _ROWS_PER_RAMP, _MOST_CELLS, _LEAST_IN_ALL = 512, 4, 6e6, 64
 _MOST_ROWS = 5000
 
 
-def with_ramps(problem: Problem, encoding: Encoding, is_free: Array) -> Encoding | None:
-    """Return the encoding with ramps for the free features, if any gets one."""
-    source = problem.source
-    is_free = is_free & ~encoding.is_category & ~source.scaling.constant
+def with_ramps(
+    problem: Problem, activation: str, shape: ShapeConstraints | None
+) -> Encoding | None:
+    """Return the rows' encoding with ramps. They would void a convex `shape`."""
+    source, d = problem.source, problem.source.X.shape[1]
+    encoding = source.encoding or Encoding.plain(activation, np.zeros(d, bool))
+    is_free = ~(encoding.is_category | source.scaling.constant)
+    is_free &= ~shape.convex.any(axis=0) if shape else True
     rows = problem.index[some_rows(len(problem), _MOST_ROWS)]
     x = source.inputs.apply(source.X[rows])
     cells = {j: np.sort(x[~np.isnan(x[:, j]), j]) for j in np.flatnonzero(is_free)}
@@ -39,4 +43,4 @@ def with_ramps(problem: Problem, encoding: Encoding, is_free: Array) -> Encoding
         outputs = found.width + np.arange(len(centres))
         steps = Steps(outputs, centres, widths, np.full(len(centres), _HEIGHT))
         found = found.widened(np.full(len(centres), j)).with_steps(steps)
-    return found if found.width > encoding.width else None
+    return found if found.width > encoding.width else source.encoding

@@ -7,7 +7,7 @@ was weighed on held-out rows is, and one network can learn it almost without los
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,14 +18,12 @@ from .._model._fitted import FittedModel
 from .._training._distillation import STUDENT_ERROR, can_distil, distilled
 from .._training._solvers import SOAP
 from .._training._state import State
-from .._training._train import first_state
 from ..engine._layer import Array
 from ._context import Context, Learner
 from ._halving import Candidate, Forecast, Trials
 from ._networks import Training
 from ._paired import blend_weights
 from ._plan import Plan, Teacher
-from ._rules import small_sizes
 
 
 @dataclass(eq=False)
@@ -59,25 +57,23 @@ class Blend(Candidate):
     def plan(self) -> Plan:
         """Return the run in which the heaviest network learns the rest of the blend."""
         context, source = self.context, self.rows.source
-        small = context.of_sizes(small_sizes(context.architecture))
-        problem = context.problem.of_source(
-            source.of_type(context.problem.source.dtype)
+        problem = context.problem.of_source(source.of_type(context.rows.source.dtype))
+        one = max(_networks(self.members), key=self.members.__getitem__)
+        start = FittedModel.of(*one.models[0], source.scaling).with_encoding(
+            source.encoding
         )
-        run = context.settings(SOAP, replace(small, encoding=source.encoding))
-        net, theta, alpha = run.architecture, None, run.alpha
-        for one in sorted(self.members, key=self.members.__getitem__):
-            own, found = one.models[0]
-            if own.sizes and own.n_inputs <= source.n_inputs:
-                model = FittedModel.of(own, found, source.scaling).with_encoding(
-                    source.encoding
-                )
-                net, theta = model.architecture, model.theta
-                alpha = one.settings.alpha if isinstance(one, Training) else alpha
-        run = run.but(architecture=net, rate=context.request.rate or 1e-2)
-        theta = first_state(problem, run).theta if theta is None else theta
+        run = context.settings(SOAP, start.architecture)
+        alpha = (one.settings if isinstance(one, Training) else run).alpha
+        run = run.but(rate=context.request.rate or 1e-2, shrinkage=0)
         rows, run = distilled(problem, self.outputs, run)
-        run, start = context.request.limited(run), State(theta.astype(np.float32))
-        return Plan(problem, run, start, None, Teacher(rows, alpha))
+        state = State(start.theta.astype(np.float32))
+        return Plan(
+            problem, context.request.limited(run), state, None, Teacher(rows, alpha)
+        )
+
+
+def _networks(members: dict[Learner, float]) -> list[Learner]:
+    return [one for one, weight in members.items() if weight and not one.is_baseline]
 
 
 def blend_of(
@@ -92,10 +88,8 @@ def blend_of(
     is_alone = len(alive) == 1 and alive[0].family == "evidence"
     if context.dropped or is_alone or not (is_plain and can_distil(context.problem)):
         return None
-    baselines = trials.ranked([c for c in trials.forecasts if c.is_baseline], 1)[:1]
-    members = [
-        *dict.fromkeys([*(c for c in alive if c.is_baseline), *baselines, *alive])
-    ]
+    baselines = [one for one in [*alive, *trials.forecasts] if one.is_baseline][:1]
+    members = [*dict.fromkeys([*baselines, *alive])]
     counts = range(len(trials.folds), 1, -1)
     if not (n_folds := next((n for n in counts if trials.run(members, n)), 0)):
         return None
@@ -103,8 +97,7 @@ def blend_of(
     weights = blend_weights(
         outputs, partial(loss, rows), trials.weights[rows], trials.resolution
     )
+    shares = dict(zip(members, weights, strict=True))
     misfit = usual.head.n_outputs * STUDENT_ERROR**2 / 2
-    blend = Blend(
-        context, dict(zip(members, weights, strict=True)), trials, misfit=misfit
-    )
-    return blend if trials.run([blend], n_folds) else None
+    blend = Blend(context, shares, trials, misfit=misfit)
+    return blend if _networks(shares) and trials.run([blend], n_folds) else None

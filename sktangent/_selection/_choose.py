@@ -22,23 +22,16 @@ from ._evidence import by_evidence
 from ._halving import Trials
 from ._judge import Judge
 from ._linear import linear_model
-from ._networks import (
-    Training,
-    limit_length,
-    small_network,
-    usual_network,
-)
+from ._networks import Training, limit_length, small_network, usual_network
 from ._plan import Plan
 from ._request import Earlier, Request, first_of
 from ._rules import usual_solver
-from ._sparse import sparse_network
 from ._steps import with_default_steps
 
 # Each gives the candidates of one kind. Without folds, the first candidate is taken.
 PROPOSERS: Sequence[Callable[[Context], Sequence[Learner]]] = (
     by_evidence,
     usual_network,
-    sparse_network,
     small_network,
     linear_model,
 )
@@ -51,8 +44,8 @@ _DISBELIEF, _SUSPICION = 1.5, -1.0
 _LEAST_ERROR = 3e-3
 # The shares of an invariance that are tried once it has lost.
 _WEAKER = 0.1, 0.01
-# Without tangents, a candidate that costs over this share of the budget waits until the
-# leader predicts, or the best network fits its own rows, to this share of the variance.
+# Without tangents, a candidate that costs over this share of the budget is tried only
+# if another predicts to this share of the variance.
 _EXPENSIVE, _LOW_NOISE = 0.1, 0.02
 
 
@@ -161,19 +154,16 @@ def _winner(
 ) -> tuple[Any, Plan | None]:
     """Return the best candidate and its plan, which one that drops pairs has not."""
     first, *rest = _proposed(context)
-    doubts, later = _doubts(context) if context.request.mu is None else [], []
+    doubts = _doubts(context) if context.request.mu is None else []
     candidates = [first, *rest[:1], *doubts, *rest[1:]]
     is_expensive = first.cost() > _EXPENSIVE * BUDGET
     if first.family == "evidence" and is_expensive and not context.rows.terms:
-        later = [candidates.pop(0)]
+        trials.budget = max(trials.budget, rest[0].cost())
+        noise = 2 * trials.losses(trials.race(rest)[0], 1).mean()
+        candidates = candidates if noise <= _LOW_NOISE * judge.spread else rest
     while True:
         trials.budget = max(trials.budget, 2.5 * candidates[0].cost())
         alive = trials.race(candidates)
-        losses = [one.training_loss for one in alive if type(one) is Training]
-        losses = [*losses[:1], trials.losses(alive[0], 1)[0].mean()]
-        if later and 2 * min(losses) <= _LOW_NOISE * judge.spread:
-            candidates, later = later + candidates, []
-            continue
         if Term.INVARIANCE in alive[0].context.dropped:  # Less of it may yet help.
             usual = usual_network(context)[0]
             weaker = [usual.with_invariance(share, share) for share in _WEAKER]

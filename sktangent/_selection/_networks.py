@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._data._problem import Problem
+from .._data._ramps import with_ramps
 from .._data._source import Source, Term
 from .._invariance import StepError
 from .._model._architecture import Architecture
 from .._model._heads import Task
 from .._training._settings import Settings
-from .._training._solvers import ADAM, Solver
+from .._training._solvers import ADAM, SOAP
 from .._training._state import State
 from .._training._train import train
 from .._training._trial import on_rows, run_cost, trial_of
@@ -28,6 +29,9 @@ from ._steps import free_fields, stepped
 
 # The first λ·n for noisy data, and for clean values and clean labels.
 NOISY_DECAY, _CLEAN_DECAYS = 2.0, {Task.VALUES: 0.016, Task.CLASSES: 0.1}
+# The same beside a shrinkage, which drops an input whose gradient has less than this t
+# statistic. Few rows count as so many more batches, or they would lose all inputs.
+_SPARSE_DECAY, _LEAST_T, _PRIOR_BATCHES = 0.5, 0.65, 12
 # A neighbour has so many times more or less of λ with any shrinkage, and of μ.
 _DECAY_RATIO, _SHRINKAGE_RATIO, _MU_RATIO = 5.0, 1.4, 10.0
 # Neighbours keep λ·n in this range, and μ within so many steps of its first guess.
@@ -53,7 +57,6 @@ class Training(Learner):
     n_steps: int = 0
     may_fail: bool = False
     stretch: float = 1.0
-    training_loss: float = field(default=math.inf, init=False)
 
     def name(self) -> str:
         run, terms, source = self.settings, self.source.terms, self.source
@@ -91,13 +94,11 @@ class Training(Learner):
         rows, run = on_rows(rows, kept, run.but(seed=run.seed + len(self.models)))
         validation = validation and validation.of_source(self.source)
         try:
-            result = train(rows, run, None, validation)
+            return run.architecture, train(rows, run, None, validation).state.theta
         except StepError:
             if self.may_fail:
                 return None
             raise
-        self.training_loss = result.history[-1].value
-        return run.architecture, result.state.theta
 
     def but(self, **changes: Any) -> Training:
         """Return a new candidate with some settings changed."""
@@ -183,23 +184,29 @@ def usual_network(context: Context) -> list[Training]:
     return found
 
 
-def small_run(context: Context, solver: Solver) -> Settings:
-    """Return a run of a small network in large steps, unless the solver is given."""
-    request, usual = context.request, context.architecture
-    net = usual if request.solver else context.of_sizes(small_sizes(usual))
-    run = context.settings(solver, net).but(is_gentle=True)
-    if request.solver or run.is_fisher:
-        return run
-    size = request.batch_size or min(max(run.batch_size, 64), len(context.problem))
-    return run.but(rate=request.rate or 1e-2, batch_size=size)
-
-
 def small_network(context: Context) -> list[Training]:
-    """Return a small network at much decay. Adam finds the noise later than SOAP."""
-    source = context.problem.source
-    if source.movers or (context.architecture.input_layers and source.is_invariant):
+    """Return a small network for noisy data.
+
+    On a table it gets ramps, and shrinks the idle ones away. Elsewhere it has much
+    decay and takes Adam, which finds the noise later than SOAP.
+    """
+    problem, request, usual = context.problem, context.request, context.architecture
+    if (source := problem.source).movers or (
+        usual.input_layers and source.is_invariant
+    ):
         return []
-    run = small_run(context, context.request.solver or ADAM)
-    return [
-        Training(context, at_decay(context, run, NOISY_DECAY), source, family="small")
-    ]
+    is_table = request.may_take_ramps and not (source.terms or context.earlier)
+    net = usual if request.solver else context.of_sizes(small_sizes(usual))
+    run = context.settings(request.solver or (SOAP if is_table else ADAM), net)
+    if not (request.solver or run.is_fisher):
+        size = request.batch_size or min(max(run.batch_size, 64), len(problem))
+        run = run.but(rate=request.rate or 1e-2, batch_size=size)
+    if is_table:
+        encoding = with_ramps(problem, str(request.step_activation), usual.shape)
+        # An adaptive step is the gradient over its noise, so its mean is a t.
+        n_batches = problem.n_values / run.batch_size + _PRIOR_BATCHES
+        shrinkage = _LEAST_T * math.sqrt(net.sizes[0] / n_batches)
+        run = run.but(architecture=replace(net, encoding=encoding), shrinkage=shrinkage)
+        source = source.encoded(encoding, source.means)
+    run = at_decay(context, run, _SPARSE_DECAY if is_table else NOISY_DECAY)
+    return [Training(context, run.but(is_gentle=True), source, family="small")]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .._data._problem import Balance, Problem
 from .._data._source import Term
 from .._training._settings import Settings
-from .._training._solvers import Solver
+from .._training._solvers import ADAM, Solver
 from .._training._state import State
 
 # A `max_iter` below this shortens cross-validation and the evidence in proportion.
@@ -64,6 +64,12 @@ class Request:
     def is_open(self) -> bool:
         """Whether the network may come of another run than its own, as of a blend."""
         return self.may_end_in_full_batch and self.alpha is None and self.tol is None
+
+    @property
+    def may_take_ramps(self) -> bool:
+        """Whether a candidate may bring ramps, and its own way to rein them in."""
+        is_open = self.alpha is None and (self.solver or ADAM).takes_batches
+        return bool(self.step_activation) and is_open and self.effort == 1
 
     def has_choice(self, problem: Problem) -> bool:
         """Tell whether folds are needed: for λ, a μ with pairs, or quantiles."""
