@@ -37,7 +37,8 @@ def _far_ends(values: Array, chance: float) -> list[tuple[float, float]]:
     middle = values[len(values) // 2]
     inner = np.sort(np.abs(values[1:-1] - middle))[::-1]
     logs = np.log(inner[: min(_N_NEXT, len(inner) // 2) + 1])
-    spacings = -np.diff(logs) @ np.arange(2, len(logs) + 1)
+    # The one is a prior, as whole numbers can lie equally far by chance.
+    spacings = 1 - np.diff(logs) @ np.arange(2, len(logs) + 1)
     gap = max(math.log(_GAP), spacings * (chance ** (-1 / (len(logs) - 1)) - 1))
     found = []
     for end in values[[0, -1]].tolist():

@@ -32,6 +32,8 @@ NOISY_DECAY, _CLEAN_DECAYS = 2.0, {Task.VALUES: 0.016, Task.CLASSES: 0.1}
 # The same beside a shrinkage, which drops an input whose gradient has less than this t
 # statistic. Few rows count as so many more batches, or they would lose all inputs.
 _SPARSE_DECAY, _LEAST_T, _PRIOR_BATCHES = 0.5, 0.65, 12
+# Ramps start well tuned, and would end the usual network before its λ is found.
+_RAMPS_HANDICAP = 0.25
 # A neighbour has so many times more or less of λ with any shrinkage, and of μ.
 _DECAY_RATIO, _SHRINKAGE_RATIO, _MU_RATIO = 5.0, 1.4, 10.0
 # Neighbours keep λ·n in this range, and μ within so many steps of its first guess.
@@ -195,7 +197,9 @@ def small_network(context: Context) -> list[Training]:
         usual.input_layers and source.is_invariant
     ):
         return []
-    is_table = request.may_take_ramps and not (source.terms or context.earlier)
+    # Without its tangents it gets no ramps either, or those would decide against them.
+    has_tangents = source.terms or context.dropped
+    is_table = request.may_take_ramps and not (has_tangents or context.earlier)
     net = usual if request.solver else context.of_sizes(small_sizes(usual))
     run = context.settings(request.solver or (SOAP if is_table else ADAM), net)
     if not (request.solver or run.is_fisher):
@@ -209,4 +213,5 @@ def small_network(context: Context) -> list[Training]:
         run = run.but(architecture=replace(net, encoding=encoding), shrinkage=shrinkage)
         source = source.encoded(encoding, source.means)
     run = at_decay(context, run, _SPARSE_DECAY if is_table else NOISY_DECAY)
-    return [Training(context, run.but(is_gentle=True), source, family="small")]
+    run, handicap = run.but(is_gentle=True), _RAMPS_HANDICAP * is_table
+    return [Training(context, run, source, family="small", handicap=handicap)]

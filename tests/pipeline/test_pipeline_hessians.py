@@ -34,7 +34,7 @@ def fitted(*steps, X=X, y=y, kind=None):
 def network(last, z):
     z = (z - last.input_offset_) / last.input_scale_
     for weights, bias in zip(last.coefs_[:-1], last.intercepts_, strict=False):
-        z = anp.tanh(z @ weights + bias)
+        z = anp.tanh(anp.clip(z @ weights + bias, -30, 30))
     return ((z @ last.coefs_[-1] + last.intercepts_[-1]) * last.output_scale_)[0]
 
 
@@ -68,8 +68,7 @@ def network(last, z):
 def test_hessians_agree_with_autodiff(steps, function):
     model = fitted(*steps)
     exact = hessian(lambda x: network(model[-1], function(model, x)))
-    with np.errstate(over="ignore"):  # In autograd's slope of a saturated tanh.
-        expected = np.array([exact(x) for x in X[:3]])
+    expected = np.array([exact(x) for x in X[:3]])
     allowed = 1e-7 * np.abs(expected).max()
     for each in (model, TangentPipeline(model.steps)):
         found = each.predict_hessian(X[:3])

@@ -212,7 +212,7 @@ def test_the_validation_rows_tangents_stay_out_of_training():
 def test_one_warning_when_max_iter_cuts_training_short(kind):
     X, y, tangents = task(kind, 300)
     with pytest.warns(ConvergenceWarning, match="max_iter=4") as record:
-        kind(max_iter=4).fit(X, y, tangents=tangents)
+        kind(max_iter=4, random_state=0).fit(X, y, tangents=tangents)
     assert [warning.filename for warning in record] == [__file__]
 
 
