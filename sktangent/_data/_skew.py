@@ -25,6 +25,8 @@ _MOST_ROWS, _MOST_OUTPUTS, _MOST_TRIED = 128, 16, 16
 _MARGIN = 2.0
 # A step is kept if a cell lies within so many octaves of its width.
 _OCTAVES = 2
+# Each octave costs a step, so all features share so many, but get at least so many.
+_ALL_OCTAVES, _FEWEST_OCTAVES = 1000, 3
 
 
 class Skew(NamedTuple):
@@ -80,8 +82,9 @@ def skews_of(X: Array, rows: Array, features: Array) -> list[Skew]:
         values = np.unique(X[rows, j]).astype(float)
         values = values[~np.isnan(values)]
         if len(values) > 4 and (skew := _skew(j, values)):
-            found.append(skew)
-    return found
+            found.append((skew, np.abs(values[[1, -2]] - skew.centre).max()))
+    share = 2.0 ** -max(_ALL_OCTAVES / max(len(found), 1), _FEWEST_OCTAVES)
+    return [one._replace(unit=max(one.unit, share * reach)) for one, reach in found]
 
 
 def row_keys(X: Array, y: Array, inputs: Scale) -> Array:

@@ -22,6 +22,8 @@ from ._scaling import JITTER, Scale, Scaling, on_grid, scaled_sparse
 
 # A sparse matrix with fewer cells than this is quicker read as dense rows.
 _SPARSE_CELLS = 1 << 21
+# Up to so many encoded cells are kept, as each fold would encode them again.
+_ENCODED_CELLS = 8e6
 # The contraction is exact if the input or the code has at most this many dimensions.
 _EXACT_CONTRACTION = 16
 # What has no weight is brought this near, so that its square stays finite.
@@ -77,6 +79,7 @@ class Source:
         self.pair_trust: Array | None = None
         self.groups: Array | None = None
         self.means: dict[int, Array] = {}
+        self._table: Array | None = None
         per_row = [t.directions is None or len(t.directions) > 1 for t in tangents]
         # Whatever else is dense in every row leaves nothing to gain.
         self.is_sparse = is_large_and_sparse(X) and not (
@@ -177,7 +180,9 @@ class Source:
         """Return the same data under another encoding."""
         twin = copy.copy(self)
         twin.encoding, twin.means = encoding, means
-        twin.scaling = self.scaling._replace(encoding=encoding)
+        twin.scaling, twin._table = self.scaling._replace(encoding=encoding), None
+        if encoding and (n := self.X.shape[0]) * encoding.width <= _ENCODED_CELLS:
+            twin._table = twin.of_type(float)._inputs(np.arange(n))
         return twin
 
     def of_type(self, dtype: Any) -> Source:
@@ -210,17 +215,23 @@ class Source:
             y = np.where(self.trust[rows], y, _clipped(y, self.outputs))
         return self._finish(self.outputs.apply(y) if self.standardize else dense(y))
 
+    def _inputs(self, rows: Array) -> Array:
+        if self._table is not None:
+            return self._table[rows].astype(self.dtype, copy=False)
+        if not self.encoding:
+            return self._encoded(self.X[rows], rows)
+        x = np.empty((len(rows), self.n_inputs), self.dtype)
+        for some in row_chunks(len(rows), self.encoding.row_size):
+            x[some] = self._encoded(self.X[rows[some]], rows[some])
+        return x
+
     def values(self, rows: Array) -> tuple[Any, Array]:
         """Return the network's inputs and the scaled targets of some rows."""
-        raw, y = self.X[rows], self.targets(rows)
         if self.is_sparse:
-            return scaled_sparse(raw, self.inputs, self.dtype), y
-        if not self.encoding:
-            return self._encoded(raw, rows), y
-        x = np.empty((len(rows), self.n_inputs), self.dtype)
-        for some in row_chunks(len(rows), 8 * self.n_inputs):
-            x[some] = self._encoded(raw[some], rows[some])
-        return x, y
+            return scaled_sparse(self.X[rows], self.inputs, self.dtype), self.targets(
+                rows
+            )
+        return self._inputs(rows), self.targets(rows)
 
     def read(self, rows: Array, weights: Array | None) -> Batch:
         """Return some rows with their stored pairs."""

@@ -79,7 +79,7 @@ class FittedModel(NamedTuple):
         if encoding and inputs:
             network = Network([encoding, *network.layers], (len(inputs.scale),))
             parameters = [[], *parameters]
-            row_size += 4 * (encoding.width + len(encoding.steps.outputs))
+            row_size += encoding.row_size
         return RawMap(network, parameters, inputs, outputs, self.dtype, row_size)
 
     def with_encoding(self, encoding: Encoding | None) -> Self:

@@ -97,6 +97,11 @@ class Encoding(Layer):
         return len(self.sources)
 
     @property
+    def row_size(self) -> int:
+        """About how many numbers one row takes on its way."""
+        return 4 * (self.width + len(self.steps.outputs))
+
+    @property
     def is_smooth(self) -> bool:  # type: ignore[override]
         """Whether no step has a kink."""
         return not len(self.steps.outputs) or STEP_TERMS[self.activation][0].is_smooth

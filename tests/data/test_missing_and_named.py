@@ -41,7 +41,7 @@ def test_a_null_level_is_refused_in_a_fit_and_a_prediction():
 
 @pytest.mark.parametrize("make", [small, lambda: make_tangent_pipeline(small())])
 def test_a_null_number_is_missing(make):
-    table = pa.table({"a": X[:, 0], "b": holed(X[:, 1].round())})
+    table = pa.table({"a": X[:, 0], "b": holed(X[:, 1].round() + 1)})
     frame = table.to_pandas()
     assert frame["b"].isna().sum() == 1
     assert_array_equal(*(make().fit(t, X[:, 0]).predict(t) for t in (table, frame)))
