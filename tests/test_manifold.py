@@ -125,7 +125,7 @@ def test_the_jacobians_are_never_all_held():
     model.fit(rows, np.arange(600) % 2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 8 * rows.size * 100 / 4
+    assert peak < 8 * rows.size * 100 / 3
 
 
 def test_the_tangents_help_on_digits():

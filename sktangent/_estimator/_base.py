@@ -38,7 +38,7 @@ from .._training._state import State
 from .._training._train import Result, train
 from .._utils._matching import output_labels, plain_labels_of
 from .._utils._warning import warn
-from ..engine._encoding import STEP_TERMS
+from ..engine._encoding import STEP_TERMS, Encoding
 from ..engine._layer import Array
 from ._attributes import (
     as_columns,
@@ -91,6 +91,12 @@ def _check_own_layers(problem: Problem, architecture: Architecture, seed: int) -
         x = source.inputs.apply(source.X[rows])
         x = source.encoding.value((), x) if source.encoding else x
         check_for_training(network, theta, x, bool(problem.terms))
+
+
+def _is_one_point(constant: Array, encoding: Encoding | None) -> bool:
+    """Tell whether no feature, level or gap has varied."""
+    tables = encoding.tables if encoding else ()
+    return bool(constant.all()) and not any(table.rows.any() for table in tables)
 
 
 def _warn_if_collapsed(matrices: list[Array], request: Request) -> None:
@@ -369,11 +375,14 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     ) -> Earlier:
         """Return the fit to continue, less what a stream's small start got wrong."""
         last, source = self._resumption, problem.source
-        choices, was_encoded = last.choices, self._architecture.encoding
+        choices, before = last.choices, self._architecture.encoding
         if stream is not None and last.stream is not None:
             counts = len(problem), last.stream.n_rows, stream.n_rows
             choices = stream_choices(choices, *counts)
-            if last.constant.all() and not source.is_idle.all() and not was_encoded:
+            was_blank = _is_one_point(last.constant, before)
+            if was_blank and not _is_one_point(
+                source.scaling.constant, source.encoding
+            ):
                 # One point has left the first matrix at zero, where a ramp is stuck.
                 net = replace(self._architecture, encoding=source.encoding)
                 theta = net.initial_parameters(

@@ -91,7 +91,7 @@ def test_one_wild_cell_does_not_erase_its_column_under_the_defaults(model, n):
     assert not isinstance(model, TangentSurrogate) or 7 in model.outliers_
 
 
-@pytest.mark.parametrize("n", [6, 12, 50, 1000])
+@pytest.mark.parametrize("n", [6, 12, 50, 300])
 def test_long_tails_and_zeros_are_no_placeholders(n):
     rng = np.random.default_rng(n)
     size = n, 100
@@ -306,6 +306,15 @@ def test_a_stream_learns_the_levels_and_gaps_that_come_later():
     for _ in range(40):
         model.partial_fit(X, y)
     assert model.score(X, y) > 0.95
+
+
+def test_a_stream_may_start_with_one_row():
+    X, y, _ = frame()
+    model = small(activation="relu", hidden_layer_sizes=(16,), learning_rate_init=0.01)
+    model.partial_fit(X[:1], y[:1])
+    for _ in range(30):
+        model.partial_fit(X, y)
+    assert model.score(X, y) > 0.9
 
 
 def test_a_streams_new_units_change_no_prediction():

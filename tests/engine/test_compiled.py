@@ -62,6 +62,7 @@ from sktangent.engine._losses import (
     AbsoluteError,
     BernoulliLoss,
     CategoricalLoss,
+    PinballLoss,
     SquaredError,
 )
 from sktangent.engine._mirror import mirrored_layers
@@ -155,6 +156,13 @@ def test_dense_networks(hidden, ends, head, batch, dtype, seed):
     layers = dense_layers(*zip(*hidden, (ends[1], Identity()), strict=True))
     evaluate, _ = pose(Network(layers, ends[:1]), head, *batch, dtype, seed)
     assert_paths_agree(evaluate, dtype)
+
+
+@given(odd, st.tuples(odd, st.integers(0, 4), directions), dtypes)
+def test_the_pinball_loss(m, batch, dtype):
+    network = Network(dense_layers([5, m], [SiLU(), Identity()]), (3,))
+    head = PinballLoss(tuple(np.linspace(0.1, 0.9, m))), EuclideanNorm
+    assert_paths_agree(pose(network, head, *batch, dtype, 0)[0], dtype)
 
 
 @given(odd, odd, activations, st.tuples(odd, st.integers(0, 4), directions), dtypes)

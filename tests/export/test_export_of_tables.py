@@ -55,7 +55,7 @@ def test_levels_gaps_and_placeholders(model, targets):
 
 def test_text_levels_are_passed_by_their_listed_numbers():
     table = pd.DataFrame(
-        {"wood": pd.Categorical(RNG.choice(["oak", "ash"], 200)), "z": y}
+        {"wood": pd.Categorical(np.where(X[:, 2] > 0, "oak", "ash")), "z": y}
     )
     model = small().fit(table, y)
     texts = {one.key: one.value for one in to_onnx(model).metadata_props}
