@@ -12,6 +12,7 @@ from ._rough_evidence import rough_evidence
 from ._scaling import Columns, scale_of_known
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_TRIED = 5, 200, 16
+_N_DECADES = 2.0
 
 
 class Logarithms(NamedTuple):
@@ -24,30 +25,23 @@ class Logarithms(NamedTuple):
     floors: Array
 
     @classmethod
-    def of_wide(cls, X: Array, n_decades: float = 2.0) -> Logarithms:
+    def of_wide(cls, X: Array) -> Logarithms:
         """Take each column of one sign whose middle four fifths span some decades."""
         floors = np.zeros(X.shape[1])
         for j in np.flatnonzero((X != 0).mean(axis=0) > 0.75):
             sizes = np.log10(np.abs(X[X[:, j] != 0, j], dtype=float))
             low, middle, high = np.quantile(sizes, [0.1, 0.5, 0.9])
             # Among few even cells, one may lie near zero by chance.
-            if high - low >= n_decades and high - middle >= n_decades / 4:
+            if high - low >= _N_DECADES and high - middle >= _N_DECADES / 4:
                 floors[j] = _floor(X[:, j])
         return cls(floors)
 
     @classmethod
-    def chosen(
-        cls,
-        X: Array,
-        Y: Array,
-        counts: Array,
-        n_decades: float = 2.0,
-        gain: float = -1.0,
-    ) -> Logarithms:
-        """Take the wide columns whose logarithm adds `gain` a row to the log evidence.
+    def chosen(cls, X: Array, Y: Array, counts: Array) -> Logarithms:
+        """Take the wide columns whose logarithm loses under 1 a row in log evidence.
 
-        A loss will do by default: a plain function of x is a smooth one of log x, and
-        the reverse is far from true.
+        A loss will do: a plain function of x is a smooth one of log x, and the reverse
+        is far from true.
         """
         none = cls(np.zeros(X.shape[1]))
         known = counts & ~np.isnan(Y)
@@ -56,7 +50,7 @@ class Logarithms(NamedTuple):
         if len(x) < _FEWEST_ROWS:
             return none
         y, known = Y[rows[firsts]].astype(float), known[rows[firsts]]
-        best = cls.of_wide(x, n_decades)
+        best = cls.of_wide(x)
         if not best.floors.any():
             return none
         y = np.where(known, y, 0)[:, known.any(axis=0)]
@@ -68,7 +62,7 @@ class Logarithms(NamedTuple):
             z = Columns.of(z, None).separate_scale().apply(z)
             return rough_evidence(cdist(z, z, "sqeuclidean") / z.shape[1], y)
 
-        score, margin = evidence(best), gain * known.sum()
+        score, margin = evidence(best), -known.sum()
         for j in np.flatnonzero(best.floors)[:_MOST_TRIED]:
             rival = cls(np.where(np.arange(x.shape[1]) == j, 0, best.floors))
             if (found := evidence(rival)) > score - margin:

@@ -88,15 +88,18 @@ def _means(cells: Array, y: Array, weights: Array, parts: Array) -> tuple[Array,
     return np.where(n > 0, table / unit, np.nan), unseen / unit
 
 
+def has_many(cells: Array) -> bool:
+    """Tell whether some codes have more levels than get an indicator."""
+    return bool((cells >= MOST_INDICATORS).any())
+
+
 def with_means(
     encoding: Encoding, j: int, cells: Array, y: Array, weights: Array, parts: Array
 ) -> tuple[Encoding, dict[int, Array]]:
-    """Return the encoding with its levels' means of y, if some have no indicator.
+    """Return the encoding with the means of y of the levels without an indicator.
 
     With it come the outputs that the training rows get instead, by the first of them.
     """
-    if np.nanmax(np.r_[0, cells]) < MOST_INDICATORS:
-        return encoding, {}
     rows, unseen = _means(cells, y, weights, parts)
     # Beside an indicator, the mean of a level's other rows would give a row's y away.
     told = np.concatenate([table.indicated for table in encoding.tables_of(j)])

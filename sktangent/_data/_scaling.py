@@ -16,7 +16,7 @@ from ..engine._sparse import ShiftedSparse
 
 # A column that is rarely lit has a tiny deviation. Its scale is at least this share
 # of its range, so that no training value lies far out.
-_RANGE_SHARE = 1 / 6
+RANGE_SHARE = 1 / 6
 # Weights within this factor of the usual one need no care. Noise then differs tenfold.
 WEIGHT_RANGE = 100.0
 # Round-off in float32, or a solver's tolerance, can vary a number by this share.
@@ -149,7 +149,7 @@ class Columns(NamedTuple):
 
     def separate_scale(self) -> Scale:
         """Centre each column and give it its own unit."""
-        spread = np.maximum(self.deviation, _RANGE_SHARE * (self.high - self.low))
+        spread = np.maximum(self.deviation, RANGE_SHARE * (self.high - self.low))
         size = np.where(self.mean == 0, 1, np.abs(self.mean))
         return Scale(self.mean, np.where(self.constant, size, spread))
 

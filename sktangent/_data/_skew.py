@@ -13,7 +13,7 @@ from .._utils._memory import row_chunks, some_rows
 from ..engine._encoding import Encoding, Steps, step
 from ..engine._layer import Array
 from ._rough_evidence import rough_evidence
-from ._scaling import Columns, Scale
+from ._scaling import RANGE_SHARE, Columns, Scale
 
 # The order statistics that stand for a feature, and the units that are tried for it.
 _N_POINTS, _N_UNITS = 64, 12
@@ -48,7 +48,9 @@ class Skew(NamedTuple):
 def _spread(z: Array) -> Array:
     """Return the unit that the last axis would be scaled by, without overflow."""
     span = np.ptp(z, axis=-1, keepdims=True)
-    return np.maximum(((z - z[..., :1]) / span).std(axis=-1), 1 / 6) * span[..., 0]
+    return (
+        np.maximum(((z - z[..., :1]) / span).std(axis=-1), RANGE_SHARE) * span[..., 0]
+    )
 
 
 def _skew(feature: int, values: Array) -> Skew | None:
@@ -157,7 +159,7 @@ def with_logarithm(encoding: Encoding, j: int, x: Array, weights: Array) -> Enco
     shares = (np.arange(count) + math.sqrt(0.3)) / count
     points = np.r_[x[0], x[np.searchsorted(totals, shares * totals[-1])], x[-1]]
     z = step(name, points[:, None] / widths).sum(axis=1) + slope * points
-    unit = max(z[1:-1].std(), np.ptp(z) / 6)
+    unit = max(z[1:-1].std(), RANGE_SHARE * np.ptp(z))
     ones = np.ones(len(widths), int)
     found = encoding.with_steps(Steps(j * ones, 0.0 * ones, widths, ones / unit))
     fills, slopes, shifts = map(np.copy, (found.fills, found.slopes, found.shifts))

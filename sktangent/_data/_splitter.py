@@ -68,11 +68,11 @@ class Splitter(NamedTuple):
         It is random within a class, or within each `block` of like levels.
         """
         rows = np.flatnonzero(self.groups >= 0)
-        for label in np.unique(self.classes[rows]).tolist():
-            if not np.ptp(
-                own := self.groups[(self.groups >= 0) & (self.classes == label)]
-            ):
-                rows = rows[self.groups[rows] != own[0]]
+        classes, groups = self.classes[rows], self.groups[rows]
+        present, firsts = np.unique(classes, return_index=True)
+        is_other = groups != groups[firsts][np.searchsorted(present, classes)]
+        is_needed = ~np.isin(present, classes[is_other])
+        rows = rows[~np.isin(groups, groups[firsts][is_needed])]
         rows = rng.permutation(rows[np.unique(self.groups[rows], return_index=True)[1]])
         ranks = np.zeros(len(rows), int)
         if self.levels is not None:

@@ -167,12 +167,14 @@ class Features(NamedTuple):
         With it come the means that the training rows get instead, by first output.
         """
         encoding, X, y = scaling.encoding, self.data.X, self.data.targets.values
-        if encoding is None or y is None or not self.is_category.any():
+        features = np.flatnonzero(self.is_category).tolist()
+        many = [j for j in features if _levels.has_many(X[:, j])]
+        if encoding is None or y is None or not many:
             return scaling, {}
         if (parts := self.data.groups) is None:
             parts = np.unique(row_keys(X, y, scaling.inputs), return_inverse=True)[1]
         found: dict[int, Array] = {}
-        for j in np.flatnonzero(self.is_category).tolist():
+        for j in many:
             given = X[:, j], y, self._weights, parts
             encoding, unseen = _levels.with_means(encoding, j, *given)
             found |= unseen

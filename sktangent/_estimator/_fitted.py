@@ -119,7 +119,8 @@ class FittedNetwork(
 
     def _without_slope(self, X: Any) -> Array | None:
         """Return the mask of the categories and the missing cells, if there are any."""
-        if encoding := self._architecture.encoding:
+        encoding = self._architecture.encoding
+        if encoding and encoding.tables:  # Without any, only NaN has no slope.
             x = model_of(self).inputs.apply(X)
             return encoding.is_missing(x) | encoding.is_category
         cells = X.data if sparse.issparse(X) else X

@@ -76,10 +76,6 @@ class Judge:
 
     def _held(self, one: Learner | Blend, trials: Trials[Any]) -> tuple[Array, Array]:
         """Return enough held-out rows for a calibration, and their outputs."""
-        if (
-            not self.has_classes
-        ):  # A quantile is wrong without them, whatever they cost.
-            trials.budget = math.inf
         n = trials.n_folds(one)
         while len(trials.rows(n)) < _ENOUGH_ROWS and trials.run([one], n + 1):
             n += 1
@@ -95,6 +91,7 @@ class Judge:
         """Return those that bring any quantiles to their levels."""
         if not (levels := self.architecture.head.levels):
             return None
+        trials.budget = math.inf  # A quantile is wrong without held-out rows.
         rows, outputs = self._held(one, trials)
         return quantile_shifts(self._y(rows) - outputs, self.weights[rows], levels)
 
