@@ -53,8 +53,8 @@ class TiedAutoencoder(BaseTangentNetwork):
     columns get one unit, so that it minimises the error that PCA does. With L encoder
     layers it has L `coefs_` and 2L `intercepts_`. By default it is PCA unless
     held-out rows show that bending gains. `score_samples` finds unusual rows, and
-    `impute` fills gaps. `fit` sets aside, with a warning, the odd row with a cell ten
-    times as far out as the rest of its column.
+    `impute` fills gaps. `fit` sets aside, with a warning, the odd row with a cell that
+    lies far beyond the rest of its column, and has no like ones.
 
     Parameters
     ----------

@@ -16,7 +16,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from ._data._gradients import local_gradients, whole_gradients
-from ._data._gross import gross_entries
+from ._data._tails import gross_entries
 from ._estimator._storage import Stored, publish
 from ._estimator._validation import query_rows, require_y, training_rows
 from ._tangents import Tangents, as_directions
@@ -28,8 +28,8 @@ from .engine._layer import Array
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# At most this share of the gradients are wild, if so many times as large as the rest.
-_WILD_SHARE, _WILD_GAP = 0.02, 20.0
+# At most this share of the gradients are wild.
+_WILD_SHARE = 0.02
 _FROM_A_MODEL = (
     "fit a TangentMLPRegressor first, and pass Tangents.from_jacobian(X, y, "
     "regressor.predict_jacobian(X))."
@@ -260,7 +260,7 @@ def _given_gradients(tangents: Any, X: Any, y: Any) -> Array:
 def _is_wild(gradients: Array, output: int) -> Array:
     """Return the mask of the few gradients that would drown the others, and warn."""
     sizes = np.linalg.norm(gradients, axis=1, keepdims=True)
-    is_wild = gross_entries(sizes, sizes > 0, _WILD_SHARE, _WILD_GAP)[:, 0]
+    is_wild = gross_entries(sizes, sizes > 0, _WILD_SHARE)[:, 0]
     is_wild &= sizes[:, 0] > np.nanmedian(sizes)
     if is_wild.any():
         rows = listed([str(row) for row in np.flatnonzero(is_wild)])

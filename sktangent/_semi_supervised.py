@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from ._data._splitter import FEWEST_LABELS, Splitter
 from ._inference._calibration import HeldOutLogits
 from ._invariance import Field, field_at
 from ._selection._halving import Candidate, Forecast, Trials
+from ._selection._paired import lead_in_loss
 from ._tangents import Tangents
 from ._utils._memory import row_chunks
 from ._utils._tables import dense
@@ -183,7 +185,9 @@ def better_alone(
     def brier(candidate: _Refit, rows: Array, logits: Array) -> Array:
         return scored(logits, rows).errors(spread=1.5)
 
-    trials = Trials(folds, brier, np.ones(len(codes)), resolution=0.5)
+    trials = Trials(
+        folds, brier, np.ones(len(codes)), partial(lead_in_loss, resolution=0.5)
+    )
     winner = trials.race([holder, rival])[0]
     rows = trials.rows(count := trials.n_folds(winner))
     logits = [trials.outputs(one, count) for one in (rival, holder)]

@@ -301,3 +301,12 @@ def test_known_integers_keep_every_digit(library):
     first, *rest = pa.table(filled)["at"].to_pylist()
     assert rest == stamps[1:]
     assert stamps[1] <= first <= stamps[-1]
+
+
+def test_a_rare_group_that_the_code_has_room_for_is_kept():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 2)) @ rng.normal(size=(2, 6))
+    X += 0.05 * rng.normal(size=(600, 6))
+    X[:5, 5] += 60
+    model = TiedAutoencoder((16, 3), max_iter=20, random_state=0).fit(X)
+    assert -model.score(X) < 0.05**2

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-_MODULES = "drawn sweeps surrogates large design uncertainty knowledge tables "
+_MODULES = "drawn sweeps surrogates exact large design uncertainty knowledge tables "
 _MODULES += "tuning few_labels autoencoder speed scale"
 FAMILIES = {
     name.replace("_", "-"): import_module(f".{name}", __name__).SUITES

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import math
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._utils._warning import listed
 from ..engine._layer import Array
+from ._tails import is_nines, widest_gap
 
 # A placeholder is so many times as far from the middle as any other value, and is in
 # at most this share of the rows.
 _GAP, _MOST_SHARE = 10.0, 1 / 3
 # A number of nines alone is seldom measured, so for that this gap is enough.
 _NINES_GAP = 3.0
-# The chance of one by luck in a whole table, judged by so many of the next values.
-_CHANCE, _N_NEXT = 1e-3, 20
+# The chance of one by luck in a whole table.
+_CHANCE = 1e-3
 
 
 class Placeholder(NamedTuple):
@@ -29,22 +29,13 @@ class Placeholder(NamedTuple):
 
 
 def _far_ends(values: Array, chance: float) -> list[tuple[float, float]]:
-    """Return each end of sorted values that is far out and not zero, with its edge.
-
-    In a tail that falls as any power, the i-th largest log distance exceeds the next by
-    an exponential variable over i (Rényi). So the others tell how wide a gap may be.
-    """
+    """Return each end of sorted values that is far out and not zero, with its edge."""
     middle = values[len(values) // 2]
     inner = np.sort(np.abs(values[1:-1] - middle))[::-1]
-    logs = np.log(inner[: min(_N_NEXT, len(inner) // 2) + 1])
-    # The one is a prior, as whole numbers can lie equally far by chance.
-    spacings = 1 - np.diff(logs) @ np.arange(2, len(logs) + 1)
-    gap = max(math.log(_GAP), spacings * (chance ** (-1 / (len(logs) - 1)) - 1))
-    found = []
+    gap, found = max(math.log(_GAP), widest_gap(inner, chance)), []
     for end in values[[0, -1]].tolist():
-        is_nines = re.fullmatch(r"-?99+(\.9+)?|-?9\.9+e\+\d+", f"{end:.7g}")
-        least = math.log(_NINES_GAP) if is_nines else gap
-        if end and math.log(abs(end - middle)) > logs[0] + least:
+        least = math.log(_NINES_GAP) if is_nines(end) else gap
+        if end and math.log(abs(end - middle) / inner[0]) > least:
             found.append((end, middle + 0.9 * (end - middle)))
     return found
 

@@ -10,19 +10,19 @@ from .._data._shape import ShapeConstraints
 from .._data._source import Source
 from .._inference._contradictions import contradictions, warn_of_contradictions
 from .._inference._observations import Observations
-from .._inference._screening._screen import SmallFit
+from .._inference._screening._pilot import Pilot
 from .._utils._memory import some_rows
 from .._utils._threads import one_scipy_thread
 from ._validation import Data
 
 _MOST_ROWS, _MOST_OBSERVATIONS, _MOST_COLUMNS = 600, 5000, 150
-# A small network's bars have not been calibrated, so a wrong slope must be this steep,
+# A pilot's bars have not been calibrated, so a wrong slope must be this steep,
 # at this share of the rows.
 _LEAST_SLOPE, _LEAST_SHARE = 0.15, 0.03
 
 
 def check_shape(problem: Problem, data: Data) -> None:
-    """Warn where a small, free network clearly goes against a constraint."""
+    """Warn where a free pilot fit clearly goes against a constraint."""
     source, m = problem.source, data.targets.head.n_outputs
     if source.n_inputs + m > _MOST_COLUMNS:
         return
@@ -46,7 +46,7 @@ def check_shape(problem: Problem, data: Data) -> None:
     seen = Observations.of(Problem(plain, index, weights))
     with one_scipy_thread(), np.errstate(over="ignore", invalid="ignore"):
         found = contradictions(
-            SmallFit(seen).posterior, seen.x, index, shape, _LEAST_SLOPE
+            Pilot(seen).posterior, seen.x, index, shape, _LEAST_SLOPE
         )
     names = (
         data.columns.get("feature_names_in_"),

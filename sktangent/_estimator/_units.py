@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data._counting import counting, weights_of_counting
-from .._data._gross import gross_entries
 from .._data._round_off import judged
 from .._data._scaling import Columns, Scale, Scaling, with_units_from_targets
 from .._data._stream import Stream
+from .._data._tails import gross_entries
 from .._model._heads import Task
 from .._utils._warning import listed, warn
 from ..engine._layer import Array

@@ -1,39 +1,61 @@
-"""An autoencoder's rows with a cell that would outweigh all the other data."""
+"""An autoencoder's rows with a wrong cell that would outweigh all the other data."""
 
 from __future__ import annotations
 
 import numpy as np
-from scipy import sparse
 
 from .._data._counting import weights_of_counting
-from .._data._gross import gross_entries
+from .._data._tails import failure_codes, gross_entries
+from .._utils._memory import row_chunks
+from .._utils._tables import dense
 from .._utils._warning import listed, warn
+from ..engine._layer import Array
 from ._units import named
 from ._validation import Data
 
-# At most this share of a column is wild, if so many times as far out as the rest.
-_SHARE, _GAP = 0.01, 10.0
+# At most this share of a column is wrong, and at least that share is not zero.
+_MOST_SHARE, _LEAST_FILLED = 0.01, 0.2
+# A far cell is real if so many others lie beside it.
+_N_WITNESSES = 2
+
+
+def _wrong_cells(X: Array, counts: Array) -> Array:
+    """Return the mask of the far cells that are failure codes, or have no like ones.
+
+    Mistakes scatter as widely as they are large, and a rare group as the other rows do.
+    """
+    known = counts[:, None] & ~np.isnan(X)
+    gross = gross_entries(X, known, _MOST_SHARE)
+    for j in np.flatnonzero(gross.any(axis=0)).tolist():
+        cells, is_far = X[known[:, j], j : j + 1], gross[known[:, j], j : j + 1]
+        far, reach = cells[is_far], np.ptp(cells[~is_far])
+        ranked = np.unique(far)
+        n_near = ranked.searchsorted(far + reach) - ranked.searchsorted(far - reach)
+        is_code = failure_codes(cells, is_far, np.zeros_like(is_far))[is_far]
+        gross[gross[:, j], j] = is_code | (n_near <= _N_WITNESSES)
+    return gross
 
 
 def without_wild_rows(data: Data) -> Data:
-    """Return the data with no weight on rows that have a wild cell, and warn of them.
+    """Return the data with no weight on rows that have a wrong cell, and warn of them.
 
     Such a cell would set the unit of all columns, and take a unit of the code.
     """
     X, weights = data.X, data.targets.weights
     counts = np.ones(X.shape[0], bool) if weights is None else weights > 0
-    columns = np.ones(X.shape[1], bool)
-    if sparse.issparse(X):
-        # A column that is mostly zero is a plateau, beside which no cell is wild.
-        columns = (
-            5 * np.bincount(X[counts].indices, minlength=X.shape[1]) > counts.sum()
-        )
-        X = X[:, columns].toarray()
-    wild = gross_entries(X, np.broadcast_to(counts[:, None], X.shape), _SHARE, _GAP)
-    columns[columns] = wild.any(axis=0)
-    is_wild = wild.any(axis=1)
+    # A column that is mostly zero is a plateau, beside which no cell is far.
+    n_cells = np.ravel((X != 0).sum(axis=0))
+    columns, is_wild = (
+        n_cells > _LEAST_FILLED * counts.sum(),
+        np.zeros(len(counts), bool),
+    )
+    (filled,) = np.nonzero(columns)
+    for some in row_chunks(len(filled), len(counts)):
+        wild = _wrong_cells(dense(X[:, filled[some]]), counts)
+        columns[filled[some]] = wild.any(axis=0)
+        is_wild |= wild.any(axis=1)
     # Where many rows have one, such cells are the nature of the table.
-    if not 0 < is_wild.sum() <= max(2 * _SHARE * counts.sum(), 1):
+    if not 0 < is_wild.sum() <= max(2 * _MOST_SHARE * counts.sum(), 1):
         return data
     rows = listed([str(row) for row in np.flatnonzero(is_wild)])
     warn(

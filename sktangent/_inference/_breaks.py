@@ -13,8 +13,8 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
 from ..engine._layer import Array
-from ._budget import BREAK_ROWS, MOST_BREAKS
-from ._functionals import Functional, split
+from ._budget import BREAK_ROWS, MOST_BREAKS, MOST_SEPARATE
+from ._functionals import Functional, all_axes, split
 from ._observations import Observations
 from ._posterior import Posterior
 
@@ -59,10 +59,12 @@ class Breaks(NamedTuple):
     def of(cls, seen: Observations, fit: Posterior | None = None) -> Breaks:
         """Find them. A `fit` gives unknown slopes, and clears steep, smooth bends."""
         d = seen.x.shape[1]
+        if seen.n_outputs > MOST_SEPARATE:
+            return cls.none(d)
         seen = seen.take(seen.sample(BREAK_ROWS * seen.size, BREAK_ROWS))
         slopes = np.full((seen.n_rows, d, seen.n_outputs), np.nan)
         if fit:
-            slopes = fit.mean(Functional(seen.x, np.eye(d)[None], has_values=False))
+            slopes = fit.mean(Functional(seen.x, all_axes(d), has_values=False))
         given = slopes
         if seen.is_jacobian:
             known = split(seen.is_measured).derivatives

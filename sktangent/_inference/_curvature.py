@@ -93,13 +93,6 @@ class Curvature:
         fitted = self.A @ (self._root.T @ (self._root @ (signs @ self.A).T))
         return 1 - (signs.T * fitted).mean(axis=1)
 
-    def settled(self, r: Array, phi: Array) -> Array:
-        """Return the residuals at the linearised model's minimum."""
-        lower, shift = self._factor
-        if self.is_dual:
-            return shift * solve(lower, r - self.A @ phi)
-        return r + self.A @ self.step(self._factor, r, shift * phi)
-
     def variances(self, S: Array) -> Array:
         """Return the diagonal of S·H⁻¹·Sᵀ, for rows S of parameter gradients."""
         if not self.is_dual:

@@ -16,6 +16,24 @@ from ..engine._sweep import ObservationSweep, Sweep, jacobian_sweep
 _BLOCK = 256
 # Buffers are kept for so many shapes of a block.
 _MOST_SHAPES = 6
+# A larger identity matrix is a view of one line.
+_MOST_DENSE = 256
+
+
+def all_axes(d: int) -> Array:
+    """Return the directions (1, d, d) of a Jacobian, in memory that is linear in d."""
+    if d <= _MOST_DENSE:
+        return np.eye(d)[None]
+    line = np.eye(1, 2 * d - 1, d - 1)[0]
+    return np.lib.stride_tricks.sliding_window_view(line, d)[None, ::-1]
+
+
+def are_axes(v: Array) -> bool:
+    """Tell whether directions are those of `all_axes`."""
+    d = v.shape[2]
+    if v.shape != (1, d, d) or not (v[0].diagonal() == 1).all():
+        return False
+    return v.strides[1] == -v.strides[2] or np.count_nonzero(v) == d
 
 
 class Split(NamedTuple):
@@ -62,7 +80,8 @@ class Functional(NamedTuple):
 
     def squared_lengths(self) -> Array:
         """Return those of the directions, after a one for the value."""
-        return np.c_[np.ones(len(self.v)), (self.v**2).sum(axis=2)][:, self.span]
+        squares = np.einsum("nkd,nkd->nk", self.v, self.v)
+        return np.c_[np.ones(len(self.v)), squares][:, self.span]
 
     def take(self, rows: Any) -> Functional:
         """Return it on some of its rows."""
@@ -89,12 +108,14 @@ class Functional(NamedTuple):
         parameters, k, (m,) = network.unpack(theta), self.v.shape[1], network.shapes[-1]
         found = np.empty((len(self.x), 1 + k, m))
         width = max(math.prod(shape) for shape in network.shapes)
+        is_jacobian = are_axes(self.v)
         for rows in row_chunks(len(found), 4 * width * (1 + min(k, m))):
             x, v, _ = self.take(rows)
             if self.has_values:
                 found[rows, 0] = network.value(parameters, x)
             if m < k:
-                found[rows, 1:] = v @ network.jacobian(parameters, x).swapaxes(1, 2)
+                partials = network.jacobian(parameters, x).swapaxes(1, 2)
+                found[rows, 1:] = partials if is_jacobian else v @ partials
             elif k:
                 along = network.derivative(parameters, x, v.swapaxes(0, 1))
                 found[rows, 1:] = along.swapaxes(0, 1)

@@ -33,8 +33,8 @@ class LaplacePosterior(FittedPosterior):
     basis: Array | None
 
     @property
-    def log_evidence(self) -> float:  # type: ignore[override]
-        return self.mode.log_evidence
+    def n_outputs(self) -> int:
+        return self.observations.n_outputs
 
     @property
     def networks(self) -> list[MeanNetwork]:
@@ -97,9 +97,3 @@ class LaplacePosterior(FittedPosterior):
             )
             for side in (1, -1)
         ]
-
-    def settled_residuals(self) -> Array:
-        """Return the known residuals over their noise, at the linearised minimum."""
-        energy, theta = self.energy, self.mode.theta
-        r = energy.residuals(theta)[energy.known]
-        return self.curvature.settled(r, theta * energy.root)

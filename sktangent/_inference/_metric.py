@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
@@ -11,9 +11,9 @@ from sklearn.utils.extmath import randomized_svd
 from ..engine._affine import FixedAffine, LowRank
 from ..engine._layer import Array, Layer
 from ..engine._network import Network
-from ..engine._warps import ExpWarp, LogWarp, Stretch
+from ..engine._warps import ExpWarp, LogWarp, Stretch, WarpLimits
 from ._budget import METRIC_RANK
-from ._run_table import RunTable
+from ._observations import Observations
 
 _MOST_BEND = 8.0
 # No input is shrunk by more than this, however idle it seems.
@@ -35,15 +35,21 @@ class Metric(NamedTuple):
     stretches: Array
     axes: Array
     gains: Array | None
+    limits: WarpLimits = WarpLimits()
 
     @classmethod
-    def warping(cls, table: RunTable, warp: str) -> tuple[Metric, RunTable]:
-        """Return the warp "none", "exponential" or "power", and the warped runs."""
+    def warping(
+        cls, table: Observations, warp: str, zeros: Array
+    ) -> tuple[Metric, Observations]:
+        """Return the warp "none", "exponential" or "power", and the warped runs.
+
+        A warp needs a Jacobian. `zeros` holds the inputs' raw zeros, in these units.
+        """
         low, d = table.x.min(axis=0), table.x.shape[1]
         high = np.maximum(table.x.max(axis=0), low + 1e-3)
         bends = np.empty((0, d))
         if warp != "none":
-            bends = _bends(table, LogWarp(low, high), warp == "power")
+            bends = _bends(table, LogWarp(low, high), zeros if warp == "power" else low)
         found = cls(low, high, bends, np.zeros(d), np.empty((d, 0)), np.empty(0))
         if not len(bends):
             return found, table
@@ -51,9 +57,19 @@ class Metric(NamedTuple):
         targets[:, 1:] /= found.slopes(table.x)[..., None]
         return found, table._replace(x=found.apply(table.x), targets=targets)
 
+    def to_plain(self) -> list[Any]:
+        """Return lists and arrays alone."""
+        return [*self[:-1], list(self.limits)]
+
+    @classmethod
+    def from_plain(cls, plain: list[Any]) -> Metric:
+        """Undo `to_plain`."""
+        return cls(*plain)._replace(limits=WarpLimits(*plain[-1]))
+
     @property
     def _warps(self) -> Sequence[Layer]:
-        return [LogWarp(*self[:2]), ExpWarp(*self[:2])][: len(self.bends)]
+        kinds = (LogWarp, ExpWarp)[: len(self.bends)]
+        return [kind(self.low, self.high, self.limits) for kind in kinds]
 
     @property
     def layers(self) -> list[Layer]:
@@ -72,6 +88,12 @@ class Metric(NamedTuple):
         """Return rows in the new coordinates."""
         network = Network(self.layers, self.low.shape)
         return network.value(network.unpack(self.theta), x)
+
+    def pushed(self, x: Array, v: Array) -> Array:
+        """Return directions (n or 1, k, d) at some rows, in the new coordinates."""
+        v = v * self.slopes(x)[:, None]
+        found = self.unwarped.apply(v.reshape(-1, v.shape[2]))
+        return found.reshape(*v.shape[:2], found.shape[1])
 
     def slopes(self, x: Array) -> Array:
         """Return the slopes of the warps, (n or 1, d)."""
@@ -132,18 +154,19 @@ def _principal(gradients: Array, most: int) -> tuple[Array, Array]:
     return sizes + 1e-100, axes.T
 
 
-def _bends(table: RunTable, logarithm: LogWarp, is_power: bool) -> Array:
-    """Regress the log size of each partial on its own input, or on that one's log.
+def _bends(table: Observations, logarithm: LogWarp, origin: Array) -> Array:
+    """Regress the log size of each partial on its own input.
 
+    Of an `origin` below the range, the regressor is the log distance from it.
     The slopes are shrunk towards their mean, so like inputs learn one warp together.
     """
-    low, high, origin = logarithm.low, logarithm.high, table.origins[0]
-    is_positive = is_power & (low > origin)
+    low, high = logarithm.low, logarithm.high
+    is_positive = low > origin
     ratios = np.where(is_positive, (high - origin) / (low - origin).clip(1e-12), 1)
     first = np.log(ratios).clip(max=_MOST_BEND)
     spans, jet = np.where(is_positive, first, high - low), logarithm.jet(first, table.x)
     sizes = np.linalg.norm(table.targets[:, 1:], axis=2) / jet.f_x
-    known = table.has_slope & (sizes > 0)
+    known = (table.weights[:, 1:, 0] > 0) & (sizes > 0)
     counts = known.sum(axis=0)
 
     def centred(cells: Array, axis: int) -> Array:

@@ -137,7 +137,7 @@ def _fitted(
 ) -> Array:
     """Return a gamma regression's coefficients, or zeros unless it clearly helps."""
     none, rows = np.zeros(features.shape[1]), freedoms > 1e-3
-    if freedoms.sum() < _FEWEST_FREEDOMS:
+    if not freedoms.sum() >= _FEWEST_FREEDOMS:
         return none
     x, squares, freedoms = features[rows, :-1], squares[rows], freedoms[rows]
     offset = np.broadcast_to(offset, rows.shape)[rows]

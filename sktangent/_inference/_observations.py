@@ -10,11 +10,10 @@ from scipy import linalg
 from scipy.spatial import KDTree
 
 from .._data._problem import Balance, Problem
-from .._utils._memory import check_fits
+from .._utils._memory import check_fits, row_chunks
 from ..engine._layer import Array
-from ..engine._warps import ExpWarp, LogWarp
 from ._budget import KEPT, KEPT_ROWS, MOST_KEPT
-from ._functionals import Functional
+from ._functionals import Functional, all_axes, are_axes
 
 
 class Observations(NamedTuple):
@@ -43,29 +42,41 @@ class Observations(NamedTuple):
         x = x if isinstance(x, np.ndarray) else x.toarray()
         d, m = x.shape[1], y.shape[1]
         directions = [
-            np.eye(d)[None] if p.directions is None else p.directions for p in pairs
+            all_axes(d) if p.directions is None else p.directions for p in pairs
         ]
         terms = np.repeat(np.arange(len(pairs)), [v.shape[1] for v in directions])
         shape = (n, 1 + len(terms), m)
         check_fits(24.0 * math.prod(shape), "The observations", "Use solver='adam'.")
+        count, along = max(map(len, directions), default=1), np.empty((1, 0, d))
+        if directions[1:]:
+            check_fits(8.0 * count * len(terms) * d, "The directions", "Give fewer.")
+            along = np.hstack(
+                [np.broadcast_to(v, (count, *v.shape[1:])) for v in directions]
+            )
+        elif directions:
+            along = directions[0]
         table = cls(
             x.astype(float),
-            np.empty((max(map(len, directions), default=1), len(terms), d)),
+            along.astype(float, copy=False),
             np.zeros(shape),
             np.ones(shape),
             np.array([p.targets is not None for p in pairs], bool)[terms],
         )
         table.targets[:, 0], table.weights[:, 0] = y, 1 if weights is None else weights
-        for term, (v, (_, targets, weights)) in enumerate(
-            zip(directions, pairs, strict=True)
-        ):
+        for term, (_, targets, weights) in enumerate(pairs):
             places = np.append(False, terms == term)
-            table.v[:, places[1:]] = v
             table.targets[:, places] = 0 if targets is None else targets
             table.weights[:, places] = 1 if weights is None else weights
-        table.weights[:, 1:] *= np.count_nonzero(table.v, axis=2)[:, :, None] > 0
+        if not table.is_jacobian:
+            table.weights[:, 1:] *= table.v.any(axis=2, keepdims=True)
         table.weights[:] /= problem.unit_weight
         return table
+
+    @classmethod
+    def of_values(cls, x: Array, values: Array) -> Observations:
+        """Return values (n, m) that count alike, and no derivatives."""
+        targets, none = values[:, None], np.empty((1, 0, x.shape[1]))
+        return cls(x, none, targets, np.ones(targets.shape), np.empty(0, bool))
 
     @property
     def functional(self) -> Functional:
@@ -109,30 +120,53 @@ class Observations(NamedTuple):
 
     @property
     def scarcity(self) -> Array:
-        """For each output, 1 if a plane would interpolate it, and 0 if far from it."""
-        per_parameter = self.counts.sum(axis=0) / (self.x.shape[1] + 1)
-        return 1 / (1 + (per_parameter / 2.5) ** 6)
+        """For each output, from 1 for very few observations to 0 for very many."""
+        return 1 / (1 + self.counts.sum(axis=0) / (4 * self.x.shape[1] + 4))
 
     @property
     def is_jacobian(self) -> bool:
         """Whether the directions are the axes."""
-        d = self.x.shape[1]
-        return self.v.shape == (1, d, d) and np.array_equal(self.v[0], np.eye(d))
+        return are_axes(self.v)
 
     @property
     def is_whole(self) -> bool:
         """Whether each row has all of an output's partial derivatives, or none."""
         known = self.weights[:, 1:] > 0
-        return self.is_jacobian and bool((known == known[:, :1]).all())
+        return self.is_jacobian and bool(known.any() and (known == known[:, :1]).all())
+
+    @property
+    def shares_weights(self) -> bool:
+        """Whether all outputs have the same weights, and so can share a kernel."""
+        return bool((self.weights == self.weights[..., :1]).all())
 
     def slope_sizes(self) -> Array:
-        """Return a rough size of each partial derivative, of the first output."""
-        d, is_known = self.x.shape[1], self.is_measured[:, 1:, 0]
-        along = np.broadcast_to(self.v**2, (*is_known.shape, d))[is_known]
-        squares = self.targets[:, 1:, 0][is_known] ** 2
-        # An input with no known derivative gets the usual size.
-        usual = squares.sum() / max(len(squares), 1) + 1e-12
-        return np.sqrt((squares @ along + 0.01 * usual) / (along.sum(axis=0) + 0.01))
+        """Return the root mean square of each known derivative, (k, m)."""
+        squares = np.zeros(self.targets.shape[1:])
+        for rows in row_chunks(self.n_rows, squares.size):
+            squares += (self.targets[rows] ** 2 * (self.weights[rows] > 0)).sum(axis=0)
+        return np.sqrt(squares / self.counts.clip(1))[1:]
+
+    def leading_directions(self, count: int) -> Array:
+        """Return the positions of so many known directions, mostly steep ones."""
+        (known,) = np.nonzero(self.counts[1:].any(axis=1))
+        if len(known) <= count:
+            return known
+        sizes = self.slope_sizes().mean(axis=1)[known] + 1e-9
+        keys = np.random.default_rng(0).exponential(size=len(known)) / sizes
+        return np.sort(known[keys.argsort()[:count]])
+
+    def along(self, directions: Array) -> Observations:
+        """Return the values, and the derivatives along some of the directions."""
+        if len(directions) == len(self.is_target):
+            return self
+        places = np.append(0, 1 + directions)
+        tables = self.targets[:, places], self.weights[:, places]
+        v = self.v[: len(self.v) if len(directions) else 1, directions]
+        return Observations(self.x, v, *tables, self.is_target[directions])
+
+    def values_alone(self) -> Observations:
+        """Return it without any derivatives."""
+        return self.along(np.empty(0, int))
 
     def misses(self, x: Array, output: int, jets: Array) -> Array:
         """Return what was observed at some rows, less these values and partials.
@@ -175,20 +209,26 @@ class Observations(NamedTuple):
 
         A channel that few rows have keeps some of them.
         """
-        count = int(min(self.n_rows * size / max(self.size, 1), most_rows))
+        count = int(min(max(self.n_rows * size / max(self.size, 1), 1), most_rows))
         if count >= self.n_rows:
             return np.arange(self.n_rows)
         order = np.random.default_rng(0).permutation(self.n_rows)
         known = (self.weights[order] > 0).reshape(self.n_rows, -1)
         least = max(min(count // 4, 30), 2)
         is_scarce = known[:count].sum(axis=0) < least
-        extra = [order[has][:least] for has in known.T[is_scarce]]
+        extra = [order[has][:least] for has in np.unique(known.T[is_scarce], axis=0)]
         return np.unique(np.concatenate([order[:count], *extra]))
+
+    def sampled(self, size: float) -> Observations:
+        """Return the rows of a `sample`."""
+        rows = self.sample(int(size))
+        return self if len(rows) == self.n_rows else self.take(rows)
 
     def thinned(self) -> Observations:
         """Return a sample for the error bars, weighted to stand for all."""
         size = min(max(KEPT, KEPT_ROWS * self.size // self.n_rows), MOST_KEPT)
-        some = self.take(self.sample(size))
+        if (some := self.sampled(size)) is self:
+            return self
         return some._replace(weights=some.weights * (self.n_rows / some.n_rows))
 
     def probes(self, count: int = 2000) -> Functional:
@@ -198,38 +238,13 @@ class Observations(NamedTuple):
         rows = x.mean(axis=0) + (first - second) / math.sqrt(2)
         return self._with_switches(rows.clip(x.min(axis=0), x.max(axis=0)))
 
-    def in_box(self, count: int = 2000) -> Functional:
-        """Return values at rows all over the box, as far out as a new row may lie.
-
-        That is the gap between a column's last cells, which is wide in a long tail.
-        """
-        ranked, rng = np.sort(self.x, axis=0), np.random.default_rng(0)
-        inner = min(2, self.n_rows // 4)
-        low, high = 2 * ranked[0] - ranked[inner], 2 * ranked[-1] - ranked[-1 - inner]
-        real = self.x[rng.integers(self.n_rows, size=count)]
-        # From one cell of a real row to all of them, so wide rows are not all alike.
-        is_moved = rng.random(real.shape) < rng.random((count, 1))
-        rows = np.where(is_moved, rng.uniform(low, high, real.shape), real)
-        return self._with_switches(rows)
-
-    def strays(self, count: int = 1000) -> Functional:
-        """Return values at real rows, each with one cell a whole range past an end."""
-        x, rng = self.x, np.random.default_rng(0)
-        rows = x[rng.integers(self.n_rows, size=count)]
-        ends = np.array([x.min(axis=0), x.max(axis=0)])
-        ends = np.where(self.is_switch, ends, 2 * ends - ends[::-1])
-        j = rng.integers(x.shape[1], size=count)
-        rows[np.arange(count), j] = ends[rng.integers(2, size=count), j]
-        return Functional.values(rows)
-
     @property
     def is_switch(self) -> Array:
         """The mask of the inputs with two values and no derivative, such as levels."""
         x, has_slope = self.x, self.is_measured[:, 1:].any(axis=(0, 2))
         is_end = (x == x.min(axis=0)) | (x == x.max(axis=0))
-        return (
-            is_end.all(axis=0) & ~self.v[:, has_slope].any(axis=(0, 1)) & (len(x) > 2)
-        )
+        moves = has_slope if self.is_jacobian else self.v[:, has_slope].any(axis=(0, 1))
+        return is_end.all(axis=0) & ~moves & (len(x) > 2)
 
     def _with_switches(self, rows: Array) -> Functional:
         """Return values at these rows, with the switches of some real rows."""
@@ -253,42 +268,6 @@ class Observations(NamedTuple):
         return self._replace(
             targets=self.targets[:, :, outputs], weights=self.weights[:, :, outputs]
         )
-
-
-class WarpRanges(NamedTuple):
-    """The ranges of the scaled inputs and outputs: the warps keep their ends."""
-
-    low: Array
-    high: Array
-    least: Array
-    most: Array
-
-    @classmethod
-    def of(cls, observations: Observations) -> WarpRanges:
-        """Measure the known data. No range is narrower than a unit."""
-        x, y = observations.x, np.where(observations.has_value, observations.values, 0)
-        low, least = x.min(axis=0), y.min(axis=0)
-        high, most = np.maximum(x.max(axis=0), low + 1), y.max(axis=0)
-        return cls(low, high, least, np.maximum(most, least + 1))
-
-    def of_outputs(self, outputs: slice) -> WarpRanges:
-        """Return the ranges with those of some outputs."""
-        return self._replace(least=self.least[outputs], most=self.most[outputs])
-
-    @property
-    def input_warp(self) -> LogWarp:
-        """The layer that bends the inputs."""
-        return LogWarp(self.low, self.high)
-
-    @property
-    def output_warp(self) -> LogWarp:
-        """The one that bends the outputs."""
-        return LogWarp(self.least, self.most)
-
-    @property
-    def output_unwarp(self) -> ExpWarp:
-        """Its inverse."""
-        return ExpWarp(self.least, self.most)
 
 
 def is_tabulable(problem: Problem) -> bool:

@@ -10,7 +10,6 @@ import numpy as np
 from ..engine._layer import Array
 from ..engine._network import Network
 from ._functionals import Functional
-from ._observations import Observations
 
 
 class Posterior(ABC):
@@ -56,8 +55,10 @@ class Responsive(Protocol):
 class FittedPosterior(Posterior):
     """The posterior of one model, whose mean is made of networks."""
 
-    observations: Observations
-    log_evidence: float
+    @property
+    @abstractmethod
+    def n_outputs(self) -> int:
+        """The number of outputs."""
 
     @property
     @abstractmethod
@@ -65,7 +66,7 @@ class FittedPosterior(Posterior):
         """The networks whose sum is the mean."""
 
     def mean(self, f: Functional) -> Array:
-        found = np.zeros((len(f.x), f.width, self.observations.n_outputs))
+        found = np.zeros((len(f.x), f.width, self.n_outputs))
         for network, theta, outputs, factors in self.networks:
             found[..., outputs] += f.of(network, theta) * factors
         return found

@@ -38,7 +38,8 @@ class Blend(Candidate):
         return "blend"
 
     def predict(self, held: Array) -> Forecast | None:
-        trials, fold = self.trials, self.trials.n_folds(self)
+        trials = self.trials
+        fold = [some is held for some in trials.folds].index(True)
         if not trials.run([*self.members], fold + 1):
             return None
         found = [trials.forecasts[one][fold].outputs for one in self.members]
@@ -77,7 +78,10 @@ def _networks(members: dict[Learner, float]) -> list[Learner]:
 
 
 def blend_of(
-    trials: Trials[Any], alive: Sequence[Learner], loss: Callable[[Array, Array], Array]
+    trials: Trials[Any],
+    alive: Sequence[Learner],
+    loss: Callable[[Array, Array], Array],
+    resolution: float,
 ) -> Blend | None:
     """Return the blend of those that have lasted, and of the baseline.
 
@@ -95,7 +99,7 @@ def blend_of(
         return None
     rows, outputs = trials.rows(n_folds), [trials.outputs(c, n_folds) for c in members]
     weights = blend_weights(
-        outputs, partial(loss, rows), trials.weights[rows], trials.resolution
+        outputs, partial(loss, rows), trials.weights[rows], resolution
     )
     shares = dict(zip(members, weights, strict=True))
     misfit = usual.head.n_outputs * STUDENT_ERROR**2 / 2

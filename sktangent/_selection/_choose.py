@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from ._halving import Trials
 from ._judge import Judge
 from ._linear import linear_model
 from ._networks import Training, limit_length, small_network, usual_network
+from ._paired import lead_in_loss
 from ._plan import Plan
 from ._request import Earlier, Request, first_of
 from ._rules import usual_solver
@@ -97,7 +99,8 @@ def choose(
         return _proposed(context)[0].plan() or plan, findings
     folds = folds[: max(round(request.effort * len(folds)), 2)]
     judge = Judge(rows, context.architecture, folds)
-    trials = Trials(folds, judge.losses, judge.weights, judge.resolution, BUDGET)
+    lead = partial(lead_in_loss, resolution=judge.resolution)
+    trials = Trials(folds, judge.losses, judge.weights, lead, BUDGET)
     winner, chosen = _winner(context, trials, judge)
     if chosen:
         findings = findings._replace(
@@ -168,7 +171,7 @@ def _winner(
             usual = usual_network(context)[0]
             weaker = [usual.with_invariance(share, share) for share in _WEAKER]
             alive = trials.race([alive[0], *weaker])
-        if blend := blend_of(trials, alive, judge.training_losses):
+        if blend := blend_of(trials, alive, judge.training_losses, judge.resolution):
             # It averages the folds' networks, so it stands for those.
             alive = [*(one for one in alive if not isinstance(one, Training)), blend]
         for one in trials.ranked(alive, min(map(trials.n_folds, alive))):

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+from joblib import Parallel, delayed
 
 from ..engine._layer import Array
-from ._paired import lead
+from ._paired import Lead, lead_in_loss
 
 # The leads, in standard errors, at which others drop out: behind any leader, and behind
 # one that has a handicap or has been judged on fewer than so many rows.
@@ -22,10 +23,14 @@ _FEWEST_LEFT = 3
 
 
 class Forecast(NamedTuple):
-    """The outputs at unseen rows, and each row's loss of any derivatives learned."""
+    """The outputs at unseen rows, and each row's loss of any derivatives learned.
+
+    A candidate that may run in another process hands its `model` back with them.
+    """
 
     outputs: Array
     derivative_losses: Array | None = None
+    model: Any = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -61,6 +66,11 @@ class Candidate(ABC):
 C = TypeVar("C", bound=Candidate)
 
 
+def _timed(one: Candidate, held: Array) -> tuple[Forecast | None, float]:
+    start = time.perf_counter()
+    return one.predict(held), time.perf_counter() - start
+
+
 def _halved(ranked: Sequence[C]) -> list[C]:
     count = max(math.ceil(len(ranked) / 2), _FEWEST_LEFT)
     baselines = [one for one in ranked if one.is_baseline]
@@ -72,14 +82,18 @@ class Trials(Generic[C]):
     """Runs candidates on the same folds, within a `budget` of multiplications.
 
     `loss` takes a candidate, some rows and its outputs there, and gives their losses.
-    `weights` has an entry for every row that a fold can name. `resolution` is `lead`'s.
+    `weights` has an entry for every row that a fold can name. `lead` compares the
+    losses of two candidates. Each forecast is passed to `report`.
     """
 
     folds: Sequence[Array]
     loss: Callable[[C, Array, Array], Array]
     weights: Array
-    resolution: float = 0.0
+    lead: Lead = lead_in_loss
     budget: float = math.inf
+    n_jobs: int | None = 1
+    report: Callable[[C], None] = lambda one: None
+    failed: set[C] = field(default_factory=set, init=False)
     forecasts: dict[C, list[Forecast]] = field(default_factory=dict, init=False)
     _seconds: dict[C, float] = field(default_factory=dict, init=False)
     _losses: dict[tuple[C, int], Array] = field(default_factory=dict, init=False)
@@ -95,19 +109,27 @@ class Trials(Generic[C]):
     def run(self, some: Sequence[C], n_folds: int) -> bool:
         """Bring candidates to so many folds, if the budget allows and none fails."""
         jobs = [
-            (c, held) for c in some for held in self.folds[self.n_folds(c) : n_folds]
+            (c, held)
+            for c in dict.fromkeys(some)
+            for held in self.folds[self.n_folds(c) : n_folds]
         ]
         cost = sum(one.cost() for one, _ in jobs)
-        if cost > self.budget or n_folds > len(self.folds):
+        if cost > self.budget or n_folds > len(self.folds) or self.failed & {*some}:
             return False
         self.budget -= cost
-        for one, held in jobs:
-            start = time.perf_counter() - self._seconds.get(one, 0)
-            if (forecast := one.predict(held)) is None:
-                return False
+        # Dask's backend would take even a single job, and a candidate's state with it.
+        if self.n_jobs == 1 or not jobs:
+            found = [_timed(*job) for job in jobs]
+        else:
+            found = Parallel(self.n_jobs)(delayed(_timed)(*job) for job in jobs)
+        for (one, _), (forecast, seconds) in zip(jobs, found, strict=True):
+            if forecast is None or one in self.failed:
+                self.failed.add(one)
+                continue
             self.forecasts.setdefault(one, []).append(forecast)
-            self._seconds[one] = time.perf_counter() - start
-        return True
+            self._seconds[one] = self._seconds.get(one, 0) + seconds
+            self.report(one)
+        return not self.failed & {*some}
 
     def outputs(self, one: C, n_folds: int) -> Array:
         """Return a candidate's outputs at the rows of the first folds."""
@@ -116,27 +138,21 @@ class Trials(Generic[C]):
     def losses(self, one: C, n_folds: int) -> Array:
         """Return each row's loss of values, and below it any of derivatives."""
         if (one, n_folds) not in self._losses:
-            found = [self.loss(one, self.rows(n_folds), self.outputs(one, n_folds))]
+            own = self.loss(one, self.rows(n_folds), self.outputs(one, n_folds))
+            found = [*np.atleast_2d(own)]
             parts: Any = [f.derivative_losses for f in self.forecasts[one][:n_folds]]
             found += [] if parts[0] is None else [np.concatenate(parts)]
             self._losses[one, n_folds] = np.array(found)
         return self._losses[one, n_folds]
 
     def _is_ahead(self, one: C, rival: C, n_folds: int, margin: float = 0.0) -> bool:
-        """Compare two. Derivatives count as much as values, each over their own size.
-
-        Whether to learn derivatives at all is for the values alone to say.
-        """
+        """Compare two. Whether to learn derivatives at all is for the values to say."""
         both = [self.losses(some, n_folds) + some.misfit for some in (one, rival)]
-        pair = np.array([losses[: min(map(len, both))] for losses in both])
+        own, other = (losses[: min(map(len, both))] for losses in both)
         weights = self.weights[self.rows(n_folds)]
-        if pair.shape[1] > 1 and np.isfinite(pair).all():
-            of_values, of_slopes = np.abs((pair @ weights).sum(axis=0))
-            pair[:, 0] += pair[:, 1] * (of_values / of_slopes if of_slopes else 0)
-        (own, other), needed = pair[:, 0], margin + one.handicap - rival.handicap
-        if needed >= 0:
-            return lead(own, other, weights, self.resolution) > needed
-        return lead(other, own, weights, self.resolution) < -needed
+        if (needed := margin + one.handicap - rival.handicap) >= 0:
+            return self.lead(own, other, weights) > needed
+        return self.lead(other, own, weights) < -needed
 
     def ranked(self, some: Sequence[C], n_folds: int) -> list[C]:
         """Return candidates from the best to the worst. Ties keep their order."""
@@ -186,7 +202,8 @@ class Trials(Generic[C]):
             candidates = [] if self._is_early(n_folds) else near
             if any(one.describe() not in seen for one in candidates):
                 continue
-            if len(alive) < 2 or not self.run(kept := _halved(alive), n_folds + 1):
+            kept = _halved(alive)
+            if len(alive) < 2 or not self.run(kept, n_folds + 1):
                 return alive
             n_folds += 1
             alive = self._survivors(kept, n_folds)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._inference._plane import plane_cost, plane_of
+from .._inference._plane import plane_cost, plane_parameters
 from .._model._architecture import Architecture
 from .._model._linear_networks import at_plane, holds_plane
 from .._training._solvers import SOAP
@@ -42,15 +42,15 @@ class Ridge(Learner):
         return "ridge regression"
 
     def cost(self) -> float:
-        return plane_cost(self.context.rows)
+        return plane_cost(len(self.context.rows), self.context.rows.source.n_inputs)
 
     def fitted(self, kept: Array) -> tuple[Architecture, Array]:
         flat = replace(self.context.architecture, sizes=(), activations=(), shape=None)
-        return flat, plane_of(self.context.rows, kept)
+        return flat, plane_parameters(self.context.rows, kept)
 
     def plan(self) -> Plan | None:
         rows = self.context.rows
-        return _as_network(self.context, plane_of(rows, np.arange(len(rows))))
+        return _as_network(self.context, plane_parameters(rows, np.arange(len(rows))))
 
 
 @dataclass(eq=False)

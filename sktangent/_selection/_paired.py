@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr
@@ -16,6 +17,10 @@ _NEGLIGIBLE = 0.005
 _PICKS = 10
 # The picks are judged on the rows that made them, which adds about this to their lead.
 _OPTIMISM = 0.75
+
+# From the losses (kinds, rows) of a model and a rival, and the rows' weights, to a
+# lead.
+Lead: TypeAlias = Callable[[Array, Array, Array], float]
 
 
 def lead(losses: Array, rival: Array, weights: Array, resolution: float = 0.0) -> float:
@@ -39,6 +44,17 @@ def lead(losses: Array, rival: Array, weights: Array, resolution: float = 0.0) -
         return 0.0 if gain > 0 else -math.inf
     t = gain / math.sqrt(variance * n_rows / (n_rows - 1))
     return math.copysign(ndtri(stdtr(n_rows - 1, -abs(t))), t)
+
+
+def lead_in_loss(
+    own: Array, other: Array, weights: Array, resolution: float = 0.0
+) -> float:
+    """Return the `lead`. Derivatives count as much as values, each by its size."""
+    pair = np.array([own, other])
+    if len(own) > 1 and np.isfinite(pair).all():
+        of_values, of_slopes = np.abs((pair @ weights).sum(axis=0))
+        pair[:, 0] += pair[:, 1] * (of_values / of_slopes if of_slopes else 0)
+    return lead(pair[0, 0], pair[1, 0], weights, resolution)
 
 
 def blend_weights(

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from .._estimator._attributes import as_columns
 from .._estimator._parameters import outlier_policy
 from .._estimator._storage import publish
 from .._estimator._validation import Data, group_codes, report_findings
-from .._inference._screening._screen import Scope
 from .._model._layer_checks import check_sizes
 from .._tangents import Tangents
 from .._utils._checks import check_flag, check_number
@@ -26,17 +26,20 @@ from ._asking import (
     checked_ranges,
     warn_if_off_the_runs,
 )
-from ._designs import SurrogateOptions
 from ._fitted import FittedSurrogate
-from ._fitting import Fit, cold_fit, warm_fit, warn_of_jumps
+from ._fitting import cold_fit, warm_fit
 from ._frames import TableForm
-from ._goals._planner import Runs
+from ._goals._planner import MOST_POINTS, History
 from ._goals._space import Space
 from ._held_out import held_out_record
-from ._input import is_large, validated, without_placeholders
+from ._input import known_noise, validated, without_placeholders
 from ._knowledge import Knowledge
-from ._large._fitting import large_fit
-from ._resuming import is_expected, is_same_job, outline
+from ._race import Options
+from ._recipes._network import check_network_size
+from ._recipes._recipe import Recipe
+from ._result import Fit, warn_of_jumps
+from ._resuming import is_same_job, outline
+from ._runs import Request
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -45,23 +48,28 @@ if TYPE_CHECKING:
 class TangentSurrogate(FittedSurrogate):
     """A regressor with error bars and nothing to tune, for a simulator's runs.
 
-    It is a committee of small networks, Gaussian processes and a plane. Their evidence
-    and their errors on held-out runs weigh them, and size the error bars. It learns the
-    noise, a bias in the derivatives, and warps of the inputs and outputs. A column that
-    spans decades is taken by its logarithm, unless y speaks against it. It takes up to
-    10,000 features and 100,000 outputs: hundreds of inputs are learned through their
-    gradients, and a field through its modes. It keeps its training rows.
+    It tries small networks, Gaussian processes and a plane, weighs them by their errors
+    on held-out runs, and sizes its error bars by those. It learns the noise, a bias in
+    the derivatives, and warps of the inputs and outputs. A column that spans decades is
+    taken by its logarithm, unless y speaks against it. It takes up to 10,000 features
+    and 100,000 outputs: hundreds of inputs are learned through their gradients, and a
+    field through its modes. It keeps its training rows.
 
     Parameters
     ----------
     n_members : int or "auto", default="auto"
-        The number of members that are tried beside the plane. "auto" is five to seven,
-        by the data, or as few as three if a cheap member is far ahead.
+        The number of members that are tried beside the plane. "auto" tries one or two
+        of each kind, and then variants of those that do well.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The hidden layers of every network. "auto" varies them.
+    noise : "auto", float, array-like of shape (n_outputs,) or dict, default="auto"
+        The known deviation of the values' noise, in raw units and at the mean weight:
+        one number, or one for each output. 0 says that the runs are exact, so the model
+        passes through them. "auto" learns it.
     outliers : {"drop", "warn", "keep"}, default="drop"
-        What `fit` does with a value or a derivative that lies far from all the other
-        data: set it aside and warn, only warn, or not look.
+        What `fit` does with a value or a derivative that lies far from the rest, and
+        that neither its run's other numbers nor its neighbours bear out: set it aside
+        and warn, only warn, or believe it.
     categorical_features : "from_dtype", None or array-like, default="from_dtype"
         The features whose values are levels, such as materials: those of a DataFrame's
         categorical dtype, none, or a list of names, of positions or of booleans. Their
@@ -100,10 +108,13 @@ class TangentSurrogate(FittedSurrogate):
         The RMSE to expect on new rows like the training ones, without the noise.
     held_out_prediction_, held_out_std_ : ndarray of y's shape
         Each row as a fit without it predicts it, and that prediction's error bar. They
-        are NaN for a row that was never held out. Those fits had 70% to 85% of the
+        are NaN for a row that was never held out. Those fits had about 80% of the
         rows, so they err more than the final model.
     outliers_ : ndarray of int
-        The rows with a value or a derivative that the fit found wild.
+        The rows with a value or a derivative that the fit took for wrong.
+    cv_results_ : dict of ndarray or None
+        What the fit tried: each member's description, held-out log score, number of
+        folds, seconds and final weight. None in a model stored before it existed.
     n_features_in_ : int
         The number of features.
     feature_names_in_ : ndarray of str
@@ -128,12 +139,14 @@ class TangentSurrogate(FittedSurrogate):
     n_features_in_: int
     _output_names: list[Any] | None
     _race: dict[str, Any]
+    cv_results_: dict[str, Any] | None
 
     def __init__(
         self,
         n_members: int | str = "auto",
         *,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
+        noise: Any = "auto",
         outliers: str = "drop",
         categorical_features: Any = "from_dtype",
         monotonic_cst: Any = None,
@@ -146,6 +159,7 @@ class TangentSurrogate(FittedSurrogate):
     ) -> None:
         self.n_members = n_members
         self.hidden_layer_sizes = hidden_layer_sizes
+        self.noise = noise
         self.outliers = outliers
         self.categorical_features = categorical_features
         self.monotonic_cst = monotonic_cst
@@ -191,16 +205,22 @@ class TangentSurrogate(FittedSurrogate):
         -------
         self
         """
-        options, scope = self._options(), Scope(outlier_policy(self))
+        options, outliers = self._options(), outlier_policy(self)
         raw, categories = validated(self, X, y, sample_weight, tangents)
-        raw, unplaced = without_placeholders(raw, categories, scope.outliers)
+        noise = known_noise(self.noise, raw)
+        outliers = outliers if noise.any() else "keep"
+        check_network_size(options.sizes, raw.X.shape[1], len(noise))
+        raw, unplaced = without_placeholders(raw, categories, outliers)
         raw = raw._replace(groups=group_codes(groups, X, raw.targets.weights))
         knowledge = Knowledge.of(self, raw, categories, plain_labels_of(X))
-        job = outline(raw, categories.levels, self.n_members, self.hidden_layer_sizes)
-        fit, is_warm = self._unconstrained(raw, scope, options, job, knowledge)
-        fit = knowledge.imposed(fit)
-        # A fit of many inputs or outputs holds all rows out again.
-        earlier = self._held_out if is_warm and not fit.recipes else None
+        request = Request(
+            options, outliers, noise, knowledge.is_curved, bool(knowledge.shape)
+        )
+        settings = self.n_members, self.hidden_layer_sizes, noise, request.has_shape
+        job = outline(raw, categories.levels, *settings)
+        warm = self._warm_fit(raw, request, job)
+        fit = knowledge.imposed(warm or cold_fit(raw, request))
+        earlier = self._held_out if warm else None
         is_run = slice(None) if raw.targets.weights is None else raw.targets.weights > 0
         attributes = fit.errors | {
             "outliers_": np.union1d(fit.findings.rows, unplaced),
@@ -213,7 +233,10 @@ class TangentSurrogate(FittedSurrogate):
                 "seed": options.seed,
             },
             "_form": TableForm.of(X),
-            "_race": self._race if is_warm else job | {"recipes": fit.recipes},
+            "_race": self._race
+            if warm
+            else job | {"recipes": [one.to_plain() for one in fit.recipes]},
+            "cv_results_": self.cv_results_ if warm else as_columns(fit.trials),
         }
         if raw.tangents and raw.tangents[0].directions is None:
             noises = fit.errors["derivative_noise_"]
@@ -223,30 +246,20 @@ class TangentSurrogate(FittedSurrogate):
         publish(self, raw.columns | raw.targets.attributes | attributes)
         return self
 
-    def _unconstrained(
-        self,
-        raw: Data,
-        scope: Scope,
-        options: SurrogateOptions,
-        job: dict[str, Any],
-        knowledge: Knowledge,
-    ) -> tuple[Fit, bool]:
-        """Return the fit, and whether it has gone on from the last one."""
-        is_warm = self.warm_start and self.__sklearn_is_fitted__()
-        is_warm = is_warm and is_same_job(job, self._race)
-        recipes = self._race["recipes"] if is_warm else None
-        if is_large(raw, bool(knowledge.shape)):
-            if recipes and not is_expected(raw, self._predictor, self._runs["X"]):
-                recipes = None
-            return large_fit(raw, scope.outliers, options, recipes), bool(recipes)
-        warm, is_raw = None, knowledge.is_curved
-        if is_warm and not (
-            recipes or np.any(self._predictor.logarithms.floors * is_raw)
+    def _warm_fit(self, raw: Data, request: Request, job: dict[str, Any]) -> Fit | None:
+        """Return the fit that goes on from the last one, if that is asked for."""
+        if not (
+            self.warm_start
+            and self.__sklearn_is_fitted__()
+            and is_same_job(job, self._race)
         ):
-            warm = warm_fit(raw, scope, options, self._predictor, self._runs["X"])
-        return warm or cold_fit(raw, scope, options, is_raw), bool(warm)
+            return None
+        if np.any(self._predictor.logarithms.floors * request.is_raw):
+            return None
+        recipes = [*map(Recipe.from_plain, self._race["recipes"])]
+        return warm_fit(raw, request, self._predictor, recipes, self._runs["X"])
 
-    def _options(self) -> SurrogateOptions:
+    def _options(self) -> Options:
         check_flag(self.warm_start, "warm_start")
         if not isinstance(self.verbose, bool | np.bool_):
             check_number(self.verbose, "verbose", 0, integer=True)
@@ -257,7 +270,7 @@ class TangentSurrogate(FittedSurrogate):
                 f"n_jobs={self.n_jobs!r} is not valid. Use None, a number of "
                 "processes, or -1 for all cores."
             )
-        return SurrogateOptions(
+        return Options(
             check_number(self.n_members, "n_members", 1, 100, integer=True, auto=True),
             check_sizes(self.hidden_layer_sizes),
             int(check_random_state(self.random_state).randint(2**31)),
@@ -291,7 +304,7 @@ class TangentSurrogate(FittedSurrogate):
             the range of the runs that gave a result, in whole numbers for a
             DataFrame's integer column; with `candidates`, no limit.
         n_points : int, default=1
-            The number of rows. Times the numbers in one output's run, up to 2,000.
+            The number of rows, up to 2,000.
         goal : {"accuracy", "minimize", "maximize", "boundary"} or dict
             Lower the error of all outputs over the region (the default); improve on the
             best run; or learn where the `constraints` begin to fail. A dict from
@@ -325,15 +338,15 @@ class TangentSurrogate(FittedSurrogate):
         space = Space(ranges, limits, self._categories, logarithms)
         is_idle = pending is None or not len(as_table(pending))
         waiting = X[:0] if is_idle else self._asked_rows(pending, "pending")
+        n_points = check_number(n_points, "n_points", 1, MOST_POINTS + 1, integer=True)
         planner = kind(
             self._predictor.after_logarithms(),
-            Runs(logarithms.value(X), counts, logarithms.value(waiting)),
+            History(logarithms.value(X), counts, logarithms.value(waiting)),
             aim,
             space,
             np.random.default_rng([runs["seed"], len(X)]),
+            n_points,
         )
-        most = planner.most_points
-        n_points = check_number(n_points, "n_points", 1, most + 1, integer=True)
         with one_scipy_thread():
             if candidates is not None:
                 pool = logarithms.value(self._asked_rows(candidates, "candidates"))

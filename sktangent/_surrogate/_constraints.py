@@ -13,11 +13,11 @@ from scipy.special import ndtr
 
 from .._inference import _budget
 from .._inference._functionals import Functional
-from .._inference._observations import Observations, WarpRanges
+from .._inference._observations import Observations
 from .._inference._one_sided import Condition, OneSided, Sites, Solution, summed
 from .._inference._posterior import MeanNetwork
-from .._inference._priors import Hyperparameters
-from .._inference._process_posterior import ProcessPosterior
+from .._inference._process import GaussianProcess
+from .._inference._process._kernel import Kernel
 from .._utils._memory import some_rows
 from ..engine._layer import Array
 from ._committee import Committee
@@ -33,19 +33,13 @@ _LOOSE_NOISE, _LOOSE_ROWS = 0.03, 100
 class _Members(NamedTuple):
     """A committee's members, each of which follows an observation by its weight."""
 
-    members: Sequence[Any]
-    weights: Array
+    committee: Committee
 
     def covariance(self, f: Functional, g: Functional, output: int) -> Array:
-        found = [member.covariance(f, g, output) for member in self.members]
-        return np.tensordot(self.weights, found, 1)
+        return self.committee.own_covariance(f, g, output)
 
     def response(self, f: Functional, factors: Array, output: int) -> list[MeanNetwork]:
-        return [
-            one._replace(factors=weight * one.factors)
-            for member, weight in zip(self.members, self.weights, strict=True)
-            for one in member.response(f, factors, output)
-        ]
+        return self.committee.response(f, factors, output)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +67,7 @@ class Correction:
         seen = self.committee.observations
         is_switch = seen.is_switch.copy()
         is_switch[[one.feature for one in self.conditions if one.order]] = False
-        own = _Members(self.committee.members, self.committee.weights)
+        own = _Members(self.committee)
         return [
             OneSided(posterior, self.output, self.conditions, self.rows, is_switch)
             for posterior in (own, _loose_process(seen))
@@ -165,23 +159,16 @@ class Correction:
         return cls(committee, output, [Condition(*c) for c in conditions], rows, found)
 
 
-def _loose_process(seen: Observations) -> ProcessPosterior:
+def _loose_process(seen: Observations) -> GaussianProcess:
     """Return a rough process of mean zero, which the runs hold only loosely."""
-    x, (d, m) = (
-        seen.x[some_rows(seen.n_rows, _LOOSE_ROWS)],
-        (seen.x.shape[1], seen.n_outputs),
+    x, m = seen.x[some_rows(seen.n_rows, _LOOSE_ROWS)], seen.n_outputs
+    runs, d = Observations.of_values(x, np.zeros((len(x), m))), x.shape[1]
+    kernel = Kernel.isotropic("matern52", d, np.array([_LOOSE_NOISE]), 1.0)
+    at = kernel.at._replace(
+        stretches=np.full(d, -math.log(2 * d) / 2), trend=np.empty(0)
     )
-    zeros = np.zeros((len(x), 1, m))
-    runs = Observations(x, np.empty((1, 0, d)), zeros, zeros + 1, np.empty(0, bool))
-    stretches, noises = np.full(d, -math.log(2 * d) / 2), np.log([_LOOSE_NOISE])
-    at = Hyperparameters(np.zeros(d), stretches, np.zeros(1), np.zeros(1), noises)
-    # So wide a range leaves the output's warp straight.
-    ranges = WarpRanges.of(runs)._replace(
-        least=np.full(m, -50.0), most=np.full(m, 50.0)
-    )
-    return ProcessPosterior(
-        "rough", ranges, [at] * m, runs, [np.zeros((len(x), 1 + d, 1))] * m
-    )
+    kernel = kernel._replace(at=at, trend_shares=np.empty((0, d)))
+    return GaussianProcess(kernel, runs, gains=np.ones(m))
 
 
 def _inverse_root(covariance: Array, ridge: float) -> Array:

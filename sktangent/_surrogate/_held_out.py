@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from .._data._gross import is_plateau
 from .._data._problem import Problem
 from .._data._splitter import Splitter
-from .._inference._budget import FOLD_ROWS, FOLD_SIZE
+from .._inference._budget import FOLD_ROWS
 from .._inference._functionals import split
 from .._inference._observations import Observations
 from .._inference._posterior import Posterior
 from ..engine._layer import Array
 
-_SHARE = 0.15
+_N_FOLDS = 5
+# The log score is Student's, with this freedom. No error counts as less than this.
+_FREEDOM, _LEAST_ERROR = 8, 1e-7
+# A row's derivatives count this much beside its values.
+_OF_DERIVATIVES = 0.5
+# Before any rows, two models' log scores of one are taken to differ by this deviation.
+_USUAL_GAP, _PRIOR_ROWS = 1.5, 2
+# An unseen row's error is the model's too, however precise the row is.
+MOST_WEIGHT = 10.0
+# A fit has broken down if it misses its own rows by so many times as much as a fit
+# without them did, and by this share of the outputs' deviation.
+BROKEN, _LEAST_MISS = 2.5, 0.01
 
 
 def groups_of(problem: Problem) -> Array:
@@ -25,26 +36,17 @@ def groups_of(problem: Problem) -> Array:
     return problem.places() if problem.groups is None else problem.groups
 
 
-def two_folds(observations: Observations, seed: int, groups: Array) -> list[Array]:
-    """Return two small folds, which are empty if the rows are too few.
-
-    Without them, each output still has a value.
-    """
-    has_value, rng = observations.has_value, np.random.default_rng(seed)
+def folds_of(seen: Observations, seed: int, groups: Array) -> list[Array]:
+    """Return some folds, each of which leaves every output a value."""
+    has_value, rng = seen.has_value, np.random.default_rng(seed)
     # A row goes with the scarcest output that it has, as of an expensive simulator.
     scarcity = np.where(has_value, has_value.sum(axis=0), np.inf).min(axis=1)
-    classes = np.unique(scarcity, return_inverse=True)[1]
-    is_used, kept = observations.weights.any(axis=(1, 2)), []
-    for y, known in zip(observations.values.T, has_value.T, strict=True):
-        # A first stage without the one run that shows anything would learn a constant.
-        *_, second, first = np.sort(
-            np.r_[0, 0, far := np.abs(y - np.median(y[known])) * known]
-        )
-        if known.sum() > 5 and (first > 3 * second or is_plateau(y[known])):
-            kept.append(groups[far.argmax()])
-    most = np.clip(FOLD_SIZE * observations.n_rows // observations.size, *FOLD_ROWS)
-    labels = np.where(is_used & ~np.isin(groups, kept), groups, -1)
-    return Splitter(labels, classes).holdouts(_SHARE, rng, 2, most)
+    labels = np.where(seen.weights.any(axis=(1, 2)), groups, -1)
+    count = max(_N_FOLDS, math.ceil(seen.n_rows / FOLD_ROWS))
+    splitter = Splitter(labels, np.unique(scarcity, return_inverse=True)[1])
+    left = has_value.sum(axis=0)
+    folds = splitter.folds(count, rng, _N_FOLDS) if seen.n_rows > 2 else []
+    return [fold for fold in folds if (has_value[fold].sum(axis=0) < left).all()]
 
 
 class HeldOut(NamedTuple):
@@ -57,41 +59,94 @@ class HeldOut(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        fit: Posterior,
-        observations: Observations,
-        rows: Array,
-        has_bars: bool = True,
+        cls, fit: Posterior, seen: Observations, rows: Array, noise: Array
     ) -> HeldOut:
-        """Predict some rows. Without bars, which are dear, the variances are zero."""
-        some = observations.take(rows)
+        """Predict some rows, whose channels have this noise."""
+        some = seen.take(rows)
         if not len(rows):
             return cls(rows, some.targets, some.targets, some.targets)
         errors = fit.mean(some.functional) - some.targets
-        variances = fit.variance(some.functional) if has_bars else 0 * errors
-        noises = fit.noise / np.where(some.weights, some.weights, 1)
-        return cls(rows, errors, variances, noises)
-
-    @classmethod
-    def joined(cls, parts: Sequence[HeldOut]) -> HeldOut:
-        """Return the rows of several folds."""
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        noises = noise / np.where(some.weights, some.weights, 1)
+        return cls(rows, errors, fit.variance(some.functional), noises)
 
     @classmethod
     def mixed(cls, parts: Sequence[HeldOut], weights: Array) -> HeldOut:
-        """Return the predictions of a mixture, on the same rows."""
+        """Return a mixture's predictions of the same rows. Weights are (parts, m)."""
         rows, errors, variances, noises = map(np.array, zip(*parts, strict=True))
-        error, noise = (np.tensordot(weights, a, 1) for a in (errors, noises))
-        variance = np.tensordot(weights, variances + (errors - error) ** 2, 1)
+        shares = weights[:, None, None]
+        error, noise = ((shares * a).sum(axis=0) for a in (errors, noises))
+        variance = (shares * (variances + (errors - error) ** 2)).sum(axis=0)
         return cls(rows[0], error, variance, noise)
 
-    def risk(self, observations: Observations) -> float:
-        """Return the outputs' mean log of the values' squared error plus variance."""
-        weights = split(observations.weights[self.rows]).values
-        squares = split(self.errors**2 + self.variances).values
-        totals, is_tested = (weights * squares).sum(axis=0), weights.any(axis=0)
-        logs = np.log(totals[is_tested] / weights.sum(axis=0)[is_tested] + 1e-20)
-        return float(logs.mean()) if is_tested.any() else 0.0
+    def share_left(self, fit: Posterior, seen: Observations, least: float) -> Array:
+        """Return the squared errors of a fit that has seen the rows, over these."""
+        some = seen.take(self.rows).values_alone()
+        both = fit.mean(some.functional) - some.targets, self.errors[:, :1]
+        now, before = ((some.weights * errors**2).mean(axis=(0, 1)) for errors in both)
+        return (now + least**2) / (before + least**2)
+
+    def refutes(self, fit: Posterior, seen: Observations) -> bool:
+        """Tell whether a fit that has seen the rows has broken down."""
+        if not len(self.rows):
+            return False
+        return bool(
+            np.log(self.share_left(fit, seen, _LEAST_MISS)).mean()
+            > 2 * math.log(BROKEN)
+        )
+
+    def log_scores(
+        self, seen: Observations, spread: Array | float
+    ) -> tuple[Array, Array]:
+        """Return minus the log density of each row's values and derivatives, (2, r, m).
+
+        Half of a variance is the model's own, and half is even. They are brought to the
+        size of the errors, as the calibration will do. Also return each score's share:
+        each output counts alike, however few rows have it.
+        """
+        weights = (seen.weights * seen.is_measured)[self.rows].clip(max=MOST_WEIGHT)
+        squares, variances, counts = (
+            np.array([values, slopes.sum(axis=1)])
+            for values, slopes in (
+                split(weights * (self.errors**2 + _LEAST_ERROR**2)),
+                split(weights * (self.variances + self.noises)),
+                split(weights > 0),
+            )
+        )
+        shares = (counts > 0) / (counts > 0).sum(axis=1, keepdims=True).clip(1)
+        usual, mean = (
+            (shares * a).sum(axis=1, keepdims=True) + 1e-300
+            for a in (squares, variances)
+        )
+        totals = usual * (1 + variances / mean) / 2
+        scores = np.log(totals) + (_FREEDOM + 1) * np.log1p(squares / totals / _FREEDOM)
+        scores += np.log1p(spread / usual[0])
+        return scores / 2, shares
+
+    def losses(self, seen: Observations, spread: Array | float) -> Array:
+        """Return each row's log score, with the mean of the outputs' as their mean."""
+        scores, shares = self.log_scores(seen, spread)
+        n_tested = shares.any(axis=1).sum(axis=1).clip(1)[:, None]
+        values, slopes = (scores * shares).sum(axis=2) * len(self.rows) / n_tested
+        return values + _OF_DERIVATIVES * slopes
+
+    def with_even_bars(self, seen: Observations) -> HeldOut:
+        """Return it with bars that follow the weights alone."""
+        noises = 1 / seen.weights[self.rows].clip(1e-9)
+        return self._replace(variances=0 * self.errors, noises=noises)
+
+    def output_losses(self, seen: Observations, spread: Array | float) -> Array:
+        """Return each output's mean log score."""
+        values, slopes = np.multiply(*self.log_scores(seen, spread)).sum(axis=1)
+        return values + _OF_DERIVATIVES * slopes
+
+
+def lead_in_score(own: Array, other: Array, weights: Array) -> float:
+    """Return by how many standard errors a log score leads, on the same rows."""
+    gains = (other - own)[0]
+    squares = ((gains - gains.mean()) ** 2).sum() + _PRIOR_ROWS * _USUAL_GAP**2
+    return float(
+        gains.mean() / math.sqrt(squares / (len(gains) - 1 + _PRIOR_ROWS) / len(gains))
+    )
 
 
 def held_out_record(

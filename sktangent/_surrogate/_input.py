@@ -10,11 +10,11 @@ import numpy as np
 from .._data._categories import Categories
 from .._data._counting import counting, weights_of_counting
 from .._data._decades import Logarithms
-from .._data._gross import gross_entries
 from .._data._placeholders import described, placeholders
 from .._data._problem import Problem
 from .._data._scaling import Columns, Scaling, scale_of_known, with_units_from_targets
 from .._data._source import Source
+from .._data._tails import gross_entries
 from .._estimator._units import round_off
 from .._estimator._validation import (
     Data,
@@ -26,23 +26,19 @@ from .._estimator._validation import (
     row_weights,
     training_rows,
 )
-from .._inference._budget import PROCESS_SIZE
 from .._inference._precisions import with_unit_weight
 from .._inference._screening._findings import Findings
 from .._model._heads import Head, Task
 from .._tangents import as_tangents
-from .._utils._matching import output_labels
+from .._utils._checks import check_number
+from .._utils._matching import output_labels, position_of
 from .._utils._tables import as_floats, column_label
 from .._utils._warning import warn
 from ..engine._layer import Array
 from ._predictor import Predictor
 
 _MOST_FEATURES, _MOST_OUTPUTS = 10_000, 100_000
-# The most features, outputs and numbers in a row that the race takes.
-_RACE_FEATURES, _RACE_OUTPUTS, _RACE_ROW = 128, 64, 1100
-# The most values and derivatives within those, and beyond them.
-_MOST_OBSERVATIONS = 3_000_000, 200_000_000
-_WIDE, _FEW_RUNS, _FIELD = 64, 500, 16
+_MOST_OBSERVATIONS = 200_000_000
 
 
 def validated(
@@ -110,12 +106,11 @@ def without_placeholders(
 
 
 def _check_size(n: int, d: int, m: int, per_row: int) -> None:
-    is_many = d > _RACE_FEATURES or m > _RACE_OUTPUTS or per_row > _RACE_ROW
     for count, most, what in [
         (d, _MOST_FEATURES, "features in X"),
         (m, _MOST_OUTPUTS, "outputs in y"),
-        (n * per_row, _MOST_OBSERVATIONS[is_many], "values and derivatives"),
-        (n * d, _MOST_OBSERVATIONS[True], "cells in X"),
+        (n * per_row, _MOST_OBSERVATIONS, "values and derivatives"),
+        (n * d, _MOST_OBSERVATIONS, "cells in X"),
     ]:
         if count > most:
             raise ValueError(
@@ -124,20 +119,26 @@ def _check_size(n: int, d: int, m: int, per_row: int) -> None:
             )
 
 
-def is_large(data: Data, prefers_race: bool) -> bool:
-    """Tell whether the runs have too many inputs or outputs for the race."""
-    (n, d), values = data.X.shape, np.asarray(data.targets.values)
-    m, k = values.shape[1], sum(some.shape[1] for some in data.tangents)
-    if d > _RACE_FEATURES or m > _RACE_OUTPUTS or m * (1 + k) > _RACE_ROW:
-        return True
-    if prefers_race or not k or (slopes := data.tangents[0].targets) is None:
-        return False
-    # From few runs with derivatives, a shared kernel is ahead well before the limits.
-    gaps = np.isnan(np.hstack([values[:, None], slopes]))
-    is_field = m > _FIELD and n * (1 + k) <= PROCESS_SIZE
-    return (k > _WIDE and n <= _FEW_RUNS) or (
-        is_field and (gaps == gaps[..., :1]).all()
-    )
+def known_noise(noise: Any, data: Data) -> Array:
+    """Return the parameter `noise` as a deviation for each output, or NaN."""
+    m, names = data.targets.head.n_outputs, data.targets.attributes["_output_names"]
+    found = np.full(m, np.nan)
+    if isinstance(noise, str) and noise == "auto":
+        return found
+    is_labelled = hasattr(noise, "items")
+    if not is_labelled and np.ndim(noise) and np.shape(noise) != (m,):
+        raise ValueError(
+            f"noise has shape {np.shape(noise)}, and y has {m} output(s). Give one "
+            "deviation, or one for each output."
+        )
+    for key, entry in (
+        noise.items()
+        if is_labelled
+        else enumerate(np.broadcast_to(np.array(noise, object), m))
+    ):
+        j = position_of(key, names, m, "noise") if is_labelled else key
+        found[j] = np.array(check_number(entry, "noise", 0, auto=True), float)
+    return found
 
 
 def counts_of(data: Data, findings: Findings | None = None) -> Array:

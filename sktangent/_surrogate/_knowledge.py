@@ -22,14 +22,15 @@ from .._utils._threads import one_scipy_thread
 from ..engine._layer import Array
 from ._asking import checked_limits, checked_pair
 from ._constraints import Correction
-from ._fitting import Fit
-from ._input import is_large
+from ._result import Fit
 
 # A slope or a bend, in scaled units, is a contradiction from this size on.
 _LEAST_SLOPE = 0.02
 # So is a value that is out of bounds by so many deviations of the noise, and this much.
 _NOISES, _LEAST_EXCESS = 4.0, 1e-3
 _MOST_ROWS = 1000
+# The search for a failed constraint covers so many features, outputs and numbers a run.
+_MOST_SHAPED = 128, 64, 1100
 
 
 class Knowledge(NamedTuple):
@@ -56,7 +57,8 @@ class Knowledge(NamedTuple):
                         "which is categorical and so has no order. Give it 0, or "
                         "encode it as a number."
                     )
-        if shape and is_large(raw, True):
+        k = sum(some.shape[1] for some in raw.tangents)
+        if shape and np.greater([raw.X.shape[1], m, m * (1 + k)], _MOST_SHAPED).any():
             raise ValueError(
                 "The surrogate cannot hold monotonic_cst or convex_cst with this many "
                 "inputs or outputs. Use TangentMLPRegressor, which guarantees them."

@@ -1,265 +1,264 @@
-"""Train the members in a race, on rows that grow as they are predicted.
-
-Each stage predicts a fold and then takes it in, so the held-out fits are the first part
-of the real one.
-"""
+"""Race the recipes through the folds, and fit those that last to all rows."""
 
 from __future__ import annotations
 
-import math
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import Parallel, delayed
 
 from .._estimator._watching import progress_bar
-from .._inference import _budget
-from .._inference._budget import Budget
-from .._inference._noise_profile import NoiseProfile
-from .._inference._observations import Observations
-from .._inference._posterior import Posterior
-from .._inference._screening._screen import Screening
-from .._utils._threads import one_scipy_thread
+from .._inference._functionals import Functional, split
+from .._selection._halving import Trials
 from ..engine._layer import Array
-from ._committee import TEMPER
-from ._designs import PLANE, SurrogateOptions, designs_for
-from ._entrants import Entrant, advanced
-from ._held_out import HeldOut, two_folds
-from ._members import Design, Member, ProcessDesign
-from ._swings import bounded
+from ._calibration import LEAST_SHARE
+from ._entry import MOST_COST, Entry, fitted, spread_of
+from ._held_out import BROKEN, HeldOut, lead_in_score
+from ._members import Member, restored
+from ._recipes import PROPOSERS
+from ._recipes._network import networks_for
+from ._recipes._recipe import Recipe, Stage, Task
+from ._weights import Record, weights_of
 
-# A finalist goes on while its score is within this of the best, or else its risk.
-# The second gap holds where the stages are dear, and the third on tiny data.
-_SCORE_GAP, _DEAR_GAP, _TINY_GAP, _RISK_GAP = 4.0, 2.0, 8.0, 0.1
-# The plane goes on while its log evidence is within this, or its risk is the least.
-_DECISIVE = 10.0
-# A cheap member's leads over the first network, in an observation's log evidence and in
-# the risk, at which no other network is tried, and at which that one is dropped too.
-_OUTRUN, _HOPELESS = (1.0, 2.0), (2.0, 4.6)
-_NO_ROWS = np.empty(0, int)
+# The multiplications of all folds after the first ones, and of one recipe's settings.
+_BUDGET, _TUNING_BUDGET = 2e10, 2.5e10
+# After so many of a recipe's settings, the others are chosen if its log score is within
+# this of the best. Another setting must gain this.
+_FIRST_STEPS, _HOPEFUL, _LEAST_GAIN = 6, 1.5, 0.015
+# So many held-out rows are enough for a calibration.
+_ENOUGH_ROWS = 20
+# A family without a weight is still fitted to all rows if its fold costs less than
+# this, and its log score is within 1 + this / rows of the best.
+_CHEAP, _GAP_ROWS = 3e9, 10
+# An error follows this power of the change in a member's own bars.
+_FOLLOWING = 0.7
+# The probes have about so many cells and outputs, within these bounds on their rows.
+_PROBE_SIZE, _N_PROBES = 1500, (20, 150)
 NONE_FITTED = (
     "No member could be fitted: the numbers overflowed. Look in y, tangents and "
     "sample_weight for entries of an absurd size."
 )
 
 
-def _is_network(design: Design) -> bool:
-    return design.n_finalists > 1 and design != PLANE
+class Options(NamedTuple):
+    """A surrogate's checked parameters. None stands for "auto"."""
+
+    n_members: int | None
+    sizes: tuple[int, ...] | None
+    seed: int
+    n_jobs: int | None
+    verbose: bool
+
+
+class Outcome(NamedTuple):
+    """The `recipes` with `weights` (recipes, m), their `members` and `held` rows."""
+
+    recipes: list[Recipe]
+    members: list[Member]
+    weights: Array
+    held: list[HeldOut]
+    trials: tuple[dict[str, Any], ...]
 
 
 @dataclass(eq=False)
 class Race:
-    """The stages of one fit. `weighted` is the `observations` under the `profile`."""
+    """The recipes of one task, on some `folds`, with derivatives along `directions`."""
 
-    observations: Observations
-    screening: Screening
-    options: SurrogateOptions
-    profile: NoiseProfile | None = None
-    weighted: Observations = field(init=False)
+    task: Task
+    directions: Array
+    folds: Sequence[Array]
+    options: Options
 
     def __post_init__(self) -> None:
-        self.weighted = self.observations
+        self.tested = seen = self.task.seen.along(self.directions)
+        count = int(np.clip(_PROBE_SIZE / sum(self.task.shape[1:]), *_N_PROBES))
+        rows = seen.probes(count).x, seen.scattered(count).x
+        self.probes = Functional.values(np.vstack(rows))
+        alike, n_jobs = np.ones(seen.n_rows), self.options.n_jobs
+        self.trials = Trials[Entry](
+            self.folds, self._losses, alike, lead_in_score, n_jobs=n_jobs
+        )
 
-    def _stage(
-        self,
-        entrants: list[Entrant],
-        rows: Array,
-        budget: Budget,
-        fold: Array = _NO_ROWS,
-    ) -> list[Entrant | None]:
-        """Train some entrants at once on some rows, and add their predictions."""
-        if not entrants:
-            return []
-        (*_, n_jobs, verbose), seen = self.options, self.weighted.take(rows)
-        # Not every backend can yield results as they come, so a bar counts whole waves.
-        wave = effective_n_jobs(n_jobs) if verbose else len(entrants)
-        found: list[Entrant | None] = []
-        count = sum(e.design != PLANE for e in entrants)  # The plane takes no time.
-        task, unseen = delayed(advanced), self.weighted.take(fold)
-        with (
-            progress_bar(verbose, count, f"{len(rows)} rows", "Member") as show,
-            Parallel(n_jobs) as parallel,
-        ):
-            for start in range(0, len(entrants), wave):
-                some = entrants[start : start + wave]
-                found += parallel(task(e, seen, budget, unseen, fold) for e in some)
-                for old, new in zip(some, found[start:], strict=True):
-                    if old.design != PLANE:
-                        evidence = new.evidence if new else math.nan
-                        show(f"log evidence {evidence:.2f} an observation")
+    def _losses(self, one: Entry, rows: Array, tables: Array) -> Array:
+        n_folds = (
+            int(np.searchsorted(np.cumsum([*map(len, self.folds)]), len(rows))) + 1
+        )
+        held, spread = self._record(one, n_folds)
+        return held.losses(self.tested, spread)
+
+    def _record(self, one: Entry, n_folds: int, final: Member | None = None) -> Record:
+        """Return what the first folds say of a recipe, or of its `final` member."""
+        if not n_folds:
+            return Record(
+                HeldOut(np.empty(0, int), *[self.tested.targets[:0]] * 3), 0.0
+            )
+        tables = self.trials.outputs(one, n_folds).swapaxes(0, 1)
+        held = HeldOut(self.trials.rows(n_folds), *tables)
+        fits = [some.model for some in self.trials.forecasts[one][:n_folds]]
+        spread = np.mean([fit.spread for fit in fits], axis=0)
+        tables = np.array([held.errors**2, held.variances, held.noises])
+        squares, variances, noise = split(tables).values.mean(axis=1)
+        if final:
+            before, spread = spread + noise, spread_of(final, self.probes)
+            ratios = (spread + split(final.noise).values + 1e-14) / (before + 1e-14)
+            # It errs no less on new rows than it does on its own.
+            least = held.share_left(final, self.tested, 1e-7).clip(max=BROKEN**2)
+            shares = np.maximum(ratios.clip(1e-8, 1e10) ** _FOLLOWING, least)
+            held = held._replace(errors=held.errors * np.sqrt(shares))
+        if not fits[0].knows_its_error:
+            own = np.maximum(squares - noise, LEAST_SHARE * squares)
+            # Its noise is what it misses of its own rows, which the folds may not show.
+            spread = spread * own / (variances + 1e-300) + (noise - squares).clip(0)
+        return Record(held, spread)
+
+    def _entries(self) -> list[Entry]:
+        """Return the first recipes that can be afforded, or as many as are asked."""
+        task, count = self.task, self.options.n_members
+        *kinds, (last,) = (propose(task) for propose in PROPOSERS)
+        rounds = itertools.chain(*itertools.zip_longest(*kinds))
+        recipes = [*filter(None, rounds), last]
+        entries = [
+            Entry(one, task, self.directions, self.probes, not count) for one in recipes
+        ]
+        *found, plane = entries
+        most = max(MOST_COST, min((one.cost() for one in found), default=0))
+        found = [one for one in found if one.cost() <= most]
+        if count:
+            found += [
+                near for one in found for near in one.like(one.recipe.neighbours(task))
+            ]
+            networks = networks_for(task)
+            starts = (
+                replace(one, number=i) for i in range(1, count) for one in networks
+            )
+            found += entries[0].like([*itertools.islice(starts, count)])
+        distinct = [*{one.describe(): one for one in found}.values()]
+        return [*distinct[:count], plane]
+
+    def _tuning_losses(self, one: Entry, n_folds: int) -> Array:
+        """Return each output's log score, in which the bars' shape counts half."""
+        held, spread = self._record(one, n_folds)
+        own = held.output_losses(self.tested, spread)
+        return (
+            own + held.with_even_bars(self.tested).output_losses(self.tested, 0.0)
+        ) / 2
+
+    def _value_loss(self, one: Entry) -> float:
+        """Return the log score of the first fold's values."""
+        held, spread = self._record(one, 1)
+        return float(np.multiply(*held.log_scores(self.tested, spread))[0].sum())
+
+    def _tuned(self, best: Entry, least: float) -> Entry:
+        """Return a recipe with the settings that the folds choose, one at a time."""
+        trials = self.trials
+        trials.budget = 2 * _TUNING_BUDGET
+        n_folds = int(np.clip(_TUNING_BUDGET / 25 / best.cost(), 1, len(self.folds)))
+        known = {one.describe(): one for one in trials.forecasts}
+
+        def tried(recipes: Sequence[Recipe]) -> list[Entry]:
+            found = [known.setdefault(c.describe(), c) for c in best.like(recipes)]
+            trials.run([one for one in found if one not in trials.failed], n_folds)
+            return [one for one in found if trials.n_folds(one) >= n_folds]
+
+        for step in itertools.count():
+            recipes = best.recipe.rivals(self.task, step)
+            is_behind = trials.losses(best, 1).mean() > least + _HOPEFUL
+            if recipes is None or (is_behind and step >= _FIRST_STEPS):
+                break
+            if rivals := tried([best.recipe, *recipes]):
+                losses = np.array([self._tuning_losses(one, n_folds) for one in rivals])
+                losses[0] -= _LEAST_GAIN
+                chosen = best.recipe.best_of([one.recipe for one in rivals], losses)
+                best = [*tried([chosen]), best][0]
+        return best
+
+    def _survivors(self, entries: list[Entry]) -> list[Entry]:
+        """Return the recipes that went through as many folds as the best."""
+        trials, count = self.trials, len(entries) - 1
+        with progress_bar(self.options.verbose, count, "First fold", "Member") as show:
+            trials.report = lambda one: (
+                None if one.family == "plane" else show(one.describe())
+            )
+            trials.run(entries, 1)
+        trials.report = lambda one: None
+        if not (entries := [one for one in entries if trials.n_folds(one)]):
+            raise ValueError(NONE_FITTED)
+        least = min(trials.losses(one, 1).mean() for one in entries)
+        entries = [self._tuned(one, least) for one in entries]
+        trials.budget = max(_BUDGET, 1.5 * sum(one.cost() for one in entries))
+        alive = trials.race(entries)
+        n_folds = min(map(trials.n_folds, alive))
+        # A member may lead by its derivatives, and those may be biased.
+        trials.budget += _BUDGET / 2
+        trials.run([min(entries, key=self._value_loss)], n_folds)
+        # The plane may be right for one output alone.
+        trials.run([one for one in entries if one.family == "plane"], n_folds)
+        others = [one for one in entries if trials.n_folds(one) >= n_folds]
+        return [*dict.fromkeys(alive + others)]
+
+    def _finalists(self, alive: list[Entry], n_folds: int) -> list[Entry]:
+        """Return those that get a weight, and the best of other families if cheap.
+
+        The last rows may help one family far more than another.
+        """
+        records = [self._record(one, n_folds) for one in alive]
+        weights = weights_of(records, self.tested)
+        found = [one for one, own in zip(alive, weights, strict=True) if own.any()]
+        scores = [held.output_losses(self.tested, s).mean() for held, s in records]
+        most = min(scores) + 1 + _GAP_ROWS / max(len(records[0].held.rows), 1)
+        for i in np.argsort(scores, kind="stable"):
+            is_new = all(alive[i].family != other.family for other in found)
+            if (
+                is_new
+                and alive[i].cost() < _CHEAP
+                and (scores[i] < most or not found[1:])
+            ):
+                found.append(alive[i])
         return found
 
-    @property
-    def _is_dear(self) -> bool:
-        return self.observations.size > _budget.DEAR_SIZE
-
-    @property
-    def _is_tiny(self) -> bool:
-        return self.observations.size <= _budget.TINY_SIZE
-
-    def _without(self, *folds: Array) -> Array:
-        return np.delete(np.arange(self.observations.n_rows), np.concatenate(folds))
-
-    def _scores(self, entrants: list[Entrant]) -> Array:
-        risks = [e.held.risk(self.weighted) for e in entrants]
-        return TEMPER * np.array([e.evidence for e in entrants]) - risks
-
-    def _learn_noise(self, entrants: list[Entrant], rows: Array) -> None:
-        """Weigh the observations by the size of the leader's residuals."""
-        leader = entrants[self._scores(entrants).argmax()].member
-        with one_scipy_thread():
-            plain = self.observations.weights[rows]
-            self.profile = NoiseProfile.of(self.weighted.take(rows), plain, leader)
-        self.weigh(leader)
-
-    def weigh(self, fit: Posterior) -> None:
-        """Put the profile in the weights, given a fit that predicts the values."""
-        plain, profile = self.observations, self.profile
-        self.weighted = profile.applied(plain, fit) if profile else plain
-
-    def _finalists(self, entrants: list[Entrant]) -> list[Entrant]:
-        """Return each kind's best by the evidence, the least risky, and the plane."""
-        ranked = sorted(entrants, key=lambda e: -e.evidence)
-        found: list[Entrant] = []
-        for kind in dict.fromkeys(e.design.n_finalists for e in entrants):
-            alike = [
-                e for e in ranked if e.design.n_finalists == kind and e.design != PLANE
-            ]
-            found += alike[: max(kind, len(alike) // 3)]
-        risks = {e.member: e.held.risk(self.weighted) for e in entrants}
-        least = min((risks[e.member] for e in found), default=math.inf)
-        safest = min(entrants, key=lambda e: risks[e.member])
-        kept = [e.member for e in found]
-        # On a few rows, a lead in the risk may be luck.
-        if risks[safest.member] < least - _RISK_GAP - 10 / max(
-            len(safest.held.rows), 1
-        ):
-            rivals = [e for e in found if e.design.n_finalists > 1]
-            if self._is_dear and rivals[1:]:
-                kept.remove(rivals[-1].member)
-            kept.append(safest.member)
-        return [e for e in entrants if e.member in kept or e.design == PLANE]
-
-    def _hopeful(self, entrants: list[Entrant]) -> list[Entrant]:
-        """Return the entrants that may yet get a weight."""
-        scores = self._scores(entrants)
-        risks = np.array([e.held.risk(self.weighted) for e in entrants])
-        gap = _DEAR_GAP if self._is_dear else _TINY_GAP if self._is_tiny else _SCORE_GAP
-        is_hopeful = scores > scores.max() - gap
-        is_hopeful |= risks < risks[scores.argmax()] + _RISK_GAP
-        # Under much noise all scores are close, and a plane would dilute better fits.
-        evidence = np.array([e.log_evidence for e in entrants])
-        is_refuted = (evidence < evidence.max() - _DECISIVE) & (risks > risks.min())
-        is_hopeful &= ~(is_refuted & [e.design == PLANE for e in entrants])
-        return [e for e, goes_on in zip(entrants, is_hopeful, strict=True) if goes_on]
-
-    def _drawn(self, designs: Sequence[Design], number: int) -> list[Entrant]:
-        seen, noise, seed = self.observations, self.screening.noise, self.options.seed
-        return [
-            Entrant(one, one.drawn(seen, noise, seed + i))
-            for i, one in enumerate(designs, number)
-        ]
-
-    def _started(
-        self, designs: Sequence[Design], rows: Array, fold: Array, number: int
-    ) -> tuple[list[Entrant | None], Array]:
-        """Run the first stage, on a sample if all members allow one."""
-        entrants = self._drawn(designs, number)
-        if not any(e.member.needs_all_rows for e in entrants):
-            sizes = _budget.FIRST_SIZE, _budget.FIRST_ROWS
-            rows = rows[self.observations.take(rows).sample(*sizes)]
-        return self._stage(entrants, rows, _budget.FIRST, fold), rows
-
-    def _first(self, rows: Array, fold: Array) -> tuple[list[Entrant], Array]:
-        """Run the first stage: the cheap designs, and the others if they may gain."""
-        designs = designs_for(self.observations, self.screening, self.options)
-        # The first design is a network, which shows what its kind can do.
-        dear = [one for one in designs[1:] if _is_network(one)]
-        has_process = any(isinstance(one, ProcessDesign) for one in designs)
-        if self.options.n_members or not has_process:
-            dear = []
-        cheap = [one for one in designs if one not in dear]
-        started, rows = self._started(cheap, rows, fold, 0)
-        found = [e for e in started if e]
-        if dear and (scout := started[0]):
-            if self._is_behind(scout, found, _HOPELESS):
-                return found[1:], rows
-            if not self._is_tiny and self._is_behind(scout, found, _OUTRUN):
-                return found, rows
-        later = self._stage(self._drawn(dear, len(cheap)), rows, _budget.FIRST, fold)
-        return found + [e for e in later if e], rows
-
-    def _is_behind(
-        self, entrant: Entrant, others: list[Entrant], gaps: tuple[float, float]
-    ) -> bool:
-        """Tell whether another leads by these gaps in the evidence and in the risk."""
-        risk = entrant.held.risk(self.weighted)
-        return any(
-            other.evidence > entrant.evidence + gaps[0]
-            and other.held.risk(self.weighted) < risk - gaps[1]
-            for other in others
+    def _on_all_rows(self, alive: list[Entry], n_folds: int) -> dict[Entry, Member]:
+        """Return their members. One that breaks down now stays as it was on a fold."""
+        fits = (self.trials.forecasts.get(one, ()) for one in alive)
+        starts = [[restored(fold.model.member) for fold in some] for some in fits]
+        task, members = replace(self.task, stage=Stage.FINAL), {}
+        jobs = [*zip(alive, starts, strict=True)]
+        found = Parallel(self.options.n_jobs)(
+            delayed(fitted)(c.recipe, task, s) for c, s in jobs
         )
-
-    def _on(
-        self,
-        entrants: list[Entrant],
-        rows: Array,
-        budget: Budget,
-        fold: Array = _NO_ROWS,
-    ) -> list[Entrant]:
-        """Run a later stage. A member that breaks down stays as it was."""
-        found, seen = self._stage(entrants, rows, budget, fold), self.weighted
-        return [
-            new or old._replace(folds=(*old.folds, HeldOut.of(old.member, seen, fold)))
-            for new, old in zip(found, entrants, strict=True)
-        ]
-
-    def run(self, groups: Array) -> list[Entrant]:
-        """Return the entrants that have reached the end, trained on all rows."""
-        a, b = two_folds(self.observations, self.options.seed, groups)
-        entrants, rows = self._first(self._without(a, b), a)
-        if not entrants:
+        for (one, old), new in zip(jobs, found, strict=True):
+            if new and (
+                not old or not self._record(one, n_folds).held.refutes(new, self.tested)
+            ):
+                members[one] = new
+            elif old:
+                members[one] = old[0]
+        if not members:
             raise ValueError(NONE_FITTED)
-        entrants = self._finalists(entrants)
-        if len(rows) * self.observations.functional.width <= _budget.EXACT_STEPS:
-            self._learn_noise(entrants, rows)
-        entrants = [e._replace(folds=()) for e in entrants]
-        entrants = self._on(entrants, rows := self._without(a, b), _budget.SECOND, a)
-        self._learn_noise(entrants, rows)
-        entrants = self._hopeful(entrants) if self._is_dear else entrants
-        entrants = self._hopeful(
-            self._on(entrants, rows := self._without(b), _budget.THIRD, b)
+        return members
+
+    def run(self) -> Outcome:
+        """Return the members that get a weight, fitted to all rows."""
+        trials, alive = self.trials, self._entries()
+        alive = self._survivors(alive) if self.folds else alive
+        alive = self._finalists(alive, n_folds := min(map(trials.n_folds, alive)))
+        trials.budget = _BUDGET / 2
+        while (
+            n_folds
+            and len(trials.rows(n_folds)) < _ENOUGH_ROWS
+            and trials.run(alive, n_folds + 1)
+        ):
+            n_folds += 1
+        members = self._on_all_rows(self._finalists(alive, n_folds), n_folds)
+        records = [self._record(one, n_folds, members[one]) for one in members]
+        each = zip(members, weights_of(records, self.tested), strict=True)
+        weights = {one: own for one, own in each if own.any()}
+        return Outcome(
+            [one.recipe for one in weights],
+            [members[one] for one in weights],
+            np.array([*weights.values()]),
+            [self._record(one, n_folds).held for one in weights],
+            trials.results({one: own.mean() for one, own in weights.items()}),
         )
-        self._learn_noise(entrants, rows)
-        if self.observations.size <= _budget.RESTART_SIZE:
-            entrants += self._restarted(entrants)
-        last = _budget.last(self.observations.size, len(entrants))
-        entrants = self._on(entrants, self._without(_NO_ROWS), last)
-        return bounded(entrants, self.observations)
-
-    def _restarted(self, entrants: list[Entrant]) -> list[Entrant]:
-        """Return a new start, on all rows, of the best network, if it is a contender.
-
-        From a few rows a network may have taken a real feature for noise, for good.
-        """
-        if not (networks := [e for e in entrants if _is_network(e.design)]):
-            return []
-        best, rows = max(networks, key=lambda e: e.evidence), self._without(_NO_ROWS)
-        if best.evidence < max(e.evidence for e in entrants) - 1:
-            return []
-        started, _ = self._started([best.design], rows, _NO_ROWS, 2000)
-        return [e._replace(folds=best.folds) for e in started if e]
-
-    def refreshed(self, earlier: Sequence[Member]) -> list[Member]:
-        """Train an earlier fit's members a little. Return none if one breaks down."""
-        members = [m.resumed(self.weighted, self.screening.noise) for m in earlier]
-        entrants = [Entrant(None, member) for member in members]
-        found = self._stage(entrants, self._without(_NO_ROWS), _budget.WARM)
-        return [e.member for e in found if e] if all(found) else []
-
-    def sharing(self, members: list[Member]) -> list[Member]:
-        """Give all members one table of observations: all, or a weighted sample."""
-        is_whole = any(member.needs_all_rows for member in members)
-        seen = self.weighted if is_whole else self.weighted.thinned()
-        return [member.given(seen) for member in members]

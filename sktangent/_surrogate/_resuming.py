@@ -10,11 +10,9 @@ from scipy.spatial import KDTree
 from .._estimator._validation import Data
 from .._inference._functionals import Functional, split
 from .._inference._observations import Observations
-from .._utils._memory import some_rows
 from ..engine._layer import Array
 from ._committee import Committee
 from ._held_out import HeldOut
-from ._predictor import Predictor
 
 # A warm start holds a new race once the rows have grown by this factor.
 _MOST_GROWTH = 1.3
@@ -75,13 +73,3 @@ def surprise_of(model: Committee, seen: Observations, new: HeldOut) -> Array | N
     squares = split(misses / np.hypot(bars, _LEAST_MISS)).values ** 2
     counts = split(known).values.sum(axis=0)
     return np.sqrt((_PRIOR_ROWS + squares.sum(axis=0)) / (_PRIOR_ROWS + counts)).clip(1)
-
-
-def is_expected(data: Data, model: Predictor, old: Array) -> bool:
-    """Tell whether a model of many inputs or outputs predicts the runs, old and new."""
-    rows = np.union1d(new_rows(data.X, old), some_rows(len(data.X), 20))
-    X, y = data.X[rows], np.asarray(data.targets.values)[rows]
-    bars = np.sqrt(model.committee.noise) + _LEAST_MISS * 100
-    bars = np.hypot(model.deviation(X), bars * model.outputs.scale)
-    squares = np.nan_to_num((model.value(X) - y) / bars) ** 2
-    return bool(squares.mean(axis=1).max() < _MOST_SURPRISE[0] ** 2)

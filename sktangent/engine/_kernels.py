@@ -36,7 +36,7 @@ def matern(q: Array) -> tuple[Array, Array, Array, Array]:
     return (1 + r + r * r / 3) * decay, -5 / 3 * (1 + r) * decay, 25 / 3 * decay, third
 
 
-PROFILES: dict[str, Profile] = {"smooth": squared_exponential, "rough": matern}
+PROFILES: dict[str, Profile] = {"rbf": squared_exponential, "matern52": matern}
 
 
 def half_squares(x: Array, y: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,20 @@ from ._layer import Array, Layer, Parameters, Shape
 
 # Smaller bends would lose their digits in the divisions by c.
 _LEAST_BEND = 1e-5
-# Past this the map is a step, to the precision of its argument.
-_MOST_BEND = 30.0
-# The logarithm goes on as its tangent from this share of the way to its pole.
-_LEAST_ARGUMENT = 0.05
-# So does the exponential, from this many ranges.
-_MOST_RISE = 1.5
+
+
+class WarpLimits(NamedTuple):
+    """Where a warp stops bending, so that it has no pole and its slope is bounded.
+
+    The logarithm goes on as its tangent from `least_argument`, which is one at the end
+    of its range. The exponential does so once it has run for `reach` ranges, and its
+    log slope has then grown by `most_growth`.
+    """
+
+    most_bend: float = 14.0
+    least_argument: float = 0.5
+    reach: float = 1.0
+    most_growth: float = 1.5
 
 
 class WarpJet(NamedTuple):
@@ -78,33 +86,36 @@ class Bend(Warp):
 
     low: Array
     high: Array
-    # What the compiled kernel must know of this kind.
-    numbers: ClassVar[tuple[float, ...]]
+    limits: WarpLimits = WarpLimits()  # noqa: RUF009
+
+    @property
+    @abstractmethod
+    def numbers(self) -> tuple[float, ...]:
+        """What the compiled kernel must know of it."""
 
     def frame(self, c: Array) -> tuple[Array, Array, Array, Array]:
-        """Return |c|, its derivative, the end nearer the pole, and the way from it."""
+        """Return |c|, its derivative, the steeper end, and the way from it."""
         sign = np.where(c < 0, -1.0, 1.0)
         anchor = np.where(c < 0, self.high, self.low)
-        size = np.abs(c).clip(_LEAST_BEND, _MOST_BEND)
-        return size, sign * (size < _MOST_BEND), anchor, sign * (self.high - self.low)
+        size = np.abs(c).clip(_LEAST_BEND, most := self.limits.most_bend)
+        return size, sign * (size < most), anchor, sign * (self.high - self.low)
 
 
 class LogWarp(Bend):
-    """With the range as [0, 1], t ↦ log(1 + (exp c − 1)·t) / c.
+    """With the range as [0, 1], t ↦ log(1 + (exp c − 1)·t) / c."""
 
-    Whatever c is, the pole lies outside the range.
-    """
-
-    numbers = 1, _LEAST_BEND, _MOST_BEND, _LEAST_ARGUMENT - 1
+    @property
+    def numbers(self) -> tuple[float, ...]:
+        return 1, _LEAST_BEND, self.limits.most_bend, self.limits.least_argument - 1, 0
 
     def jet(self, c: Array, x: Array) -> WarpJet:
         c, sign, anchor, span = self.frame(c)
         t, growth = (x - anchor) / span, np.expm1(c)
         rise = growth * t
-        held = np.maximum(rise, _LEAST_ARGUMENT - 1)
+        held = np.maximum(rise, least := self.limits.least_argument - 1)
         slope = 1 / (1 + held)
         log = np.log1p(held) + (rise - held) * slope
-        bend = -slope * slope * (rise > _LEAST_ARGUMENT - 1)
+        bend = -slope * slope * (rise > least)
         return WarpJet(
             anchor + log * (span / c),
             slope * (growth / c),
@@ -117,20 +128,24 @@ class LogWarp(Bend):
 class ExpWarp(Bend):
     """The inverse of :class:`LogWarp`: t ↦ (exp(c·t) − 1) / (exp c − 1)."""
 
-    numbers = 0, _LEAST_BEND, _MOST_BEND, _MOST_RISE
+    @property
+    def numbers(self) -> tuple[float, ...]:
+        return 0, _LEAST_BEND, self.limits.most_bend, *self.limits[2:]
 
     def jet(self, c: Array, x: Array) -> WarpJet:
         c, sign, anchor, span = self.frame(c)
         t, growth = (x - anchor) / span, np.expm1(c)
-        held = np.minimum(t, _MOST_RISE)
+        more = self.limits.most_growth / c
+        held = np.minimum(t, most := self.limits.reach + more)
         share, beyond = np.expm1(c * held) / growth, t - held
         power, ratio = share + 1 / growth, 1 + 1 / growth
         slope = c * power
-        slope_c = power + slope * (held - ratio)
+        is_bent = np.greater(most, t)
+        slope_c = power + slope * (held - ratio - more * (1 - is_bent))
         return WarpJet(
             anchor + span * (share + slope * beyond),
             slope,
-            slope * (c / span) * np.greater(_MOST_RISE, t),
+            slope * (c / span) * is_bent,
             (held * power - share * ratio + slope_c * beyond) * (sign * span),
             slope_c * sign,
         )

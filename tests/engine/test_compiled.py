@@ -194,7 +194,7 @@ def test_warps_from_no_bend_to_a_step(kind):
     for name in SETS:
         found = np.empty((5, *x.shape))
         with using(name):
-            calls.warp(x, found[0], c, ends, found[1:], kind.numbers)()
+            calls.warp(x, found[0], c, ends, found[1:], kind(*ends).numbers)()
         assert np.isnan(found[0, -1]).all()
         assert_allclose(found[:, :-1], expected[:, :-1], rtol=1e-9, atol=1e-8)
 

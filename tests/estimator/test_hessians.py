@@ -110,7 +110,7 @@ def test_the_layers_of_a_committee(kernel):
 
     def covariance(x, centre):
         r = jnp.linalg.norm(x - centre)
-        if kernel == "smooth":
+        if kernel == "rbf":
             return jnp.exp(-(r**2) / 2)
         return (1 + 5**0.5 * r + 5 * r**2 / 3) * jnp.exp(-(5**0.5) * r)
 

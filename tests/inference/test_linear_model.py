@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
-from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
 from sktangent._inference._curvature import Curvature
@@ -15,8 +14,10 @@ from sktangent._inference._likelihood import NormalLikelihood
 from sktangent._inference._observations import Observations
 from sktangent._inference._priors import WeightPrior
 from sktangent._surrogate._calibration import Calibration
-from sktangent._surrogate._committee import Committee, weights_of
+from sktangent._surrogate._committee import Committee
 from sktangent._surrogate._held_out import HeldOut
+from sktangent._surrogate._local import LocalFeatures
+from sktangent._surrogate._weights import Record, weights_of
 from sktangent.engine import Affine, Network
 
 N, rng = 12, np.random.default_rng(0)
@@ -43,12 +44,12 @@ def marginal(noise, prior):
     return multivariate_normal(cov=covariance).logpdf(TARGETS) + N * np.log(2 * np.pi)
 
 
-def member(noise, prior, shift=0.0):
+def member(noise, prior):
     likelihood, weights = (
         NormalLikelihood.of(noise[:, None]),
         WeightPrior(prior, GROUPS),
     )
-    theta = exact(noise, prior)[0] + shift
+    theta = exact(noise, prior)[0]
     mode = Mode(theta, likelihood, weights, marginal(noise, prior))
     return LaplacePosterior(Network([Affine(1)], (2,)), mode, TABLE, None)
 
@@ -84,22 +85,11 @@ def test_mackays_updates_end_where_the_marginal_likelihood_is_greatest():
     assert_allclose([*noise, *prior[1:]], np.exp(best.x), rtol=5e-3)
 
 
-@pytest.mark.parametrize("shift", [0, 0.3], ids=["at the mode", "short of it"])
-def test_a_left_out_observation_is_predicted_as_by_a_refit_without_it(shift):
-    fit, expected = member(NOISE, PRIOR, shift), []
-    for i in range(2 * N):
-        theta, _ = exact(NOISE, PRIOR, np.arange(2 * N) != i)
-        expected.append((DESIGN[i] @ theta - TARGETS[i]) * NOISE[i % 2] ** 0.5)
-    assert_allclose(fit.settled_residuals() / fit.curvature.freedoms(), expected)
-
-
 @pytest.mark.parametrize("is_dual", [False, True])
-def test_settled_residuals_are_those_of_the_minimum(is_dual):
-    A, phi = DESIGN * np.tile(NOISE, N)[:, None] ** 0.5 / PRIOR**0.5, np.ones(3)
-    scaled = TARGETS * np.tile(NOISE, N) ** 0.5
-    found = Curvature(A, is_dual).settled(A @ phi - scaled, phi)
-    expected = A @ (exact(NOISE, PRIOR)[0] * PRIOR**0.5) - scaled
-    assert_allclose(found, expected, atol=1e-8)
+def test_freedoms_are_one_less_the_leverages(is_dual):
+    A = DESIGN * np.tile(NOISE, N)[:, None] ** 0.5 / PRIOR**0.5
+    leverages = np.diag(A @ np.linalg.solve(A.T @ A + np.eye(3), A.T))
+    assert_allclose(Curvature(A, is_dual).freedoms(), 1 - leverages)
 
 
 def test_rough_freedoms_are_right_in_sums_of_many():
@@ -112,29 +102,39 @@ def test_rough_freedoms_are_right_in_sums_of_many():
     assert_allclose(*sums, rtol=0.1)
 
 
-def test_a_committee_weighs_by_the_evidence_and_the_held_out_errors():
-    settings = [(NOISE, PRIOR), (NOISE / 2, 9 * PRIOR), (NOISE / 1e5, PRIOR)]
-    members, rows = [member(*some) for some in settings], np.arange(3)
-    evidence = np.array([marginal(*some) for some in settings]) / (2 * N)
-    weights = weights_of(
-        members, evidence, [HeldOut.of(m, TABLE, rows) for m in members], TABLE
+def test_a_committee_has_the_moments_of_its_mixture():
+    settings, weights = [(NOISE, PRIOR), (NOISE / 2, 9 * PRIOR)], np.array([0.3, 0.7])
+    committee = Committee(
+        [member(*some) for some in settings],
+        weights[:, None],
+        Calibration.plain(TABLE),
+        LocalFeatures.none(2, 1),
+        TABLE,
+        np.arange(1),
     )
-    moments, at = [exact(*some) for some in settings[:2]], DESIGN[2 * rows]
-    risks = [
-        np.mean((at @ m - TARGETS[2 * rows]) ** 2 + np.diag(at @ c @ at.T))
-        for m, c in moments
-    ]
-    at = np.c_[TABLE.probes(100).x, np.ones(100)]
-    spreads = [np.diag(at @ c @ at.T).mean() for _, c in moments] + 1 / NOISE[
-        0
-    ] * np.r_[1, 2]
-    power = 0.5**0.5 / 2  # Half of the observations are values.
-    scores = 2 * evidence[:2] - power * np.log(risks) - (1.5 - power) * np.log(spreads)
-    assert_allclose(weights, [*softmax(scores), 0], rtol=1e-6)
-    committee = Committee(members, weights, Calibration.plain(TABLE))
     at, f = np.array([2.0, -1, 1]), Functional.values(np.array([[2.0, -1]]))
+    moments = [exact(*some) for some in settings]
     means, variances = np.transpose([(at @ m, at @ c @ at) for m, c in moments])
-    assert_allclose(committee.mean(f), mean := weights[:2] @ means, rtol=1e-6)
-    variance = weights[:2] @ (variances + means**2) - mean**2
+    assert_allclose(committee.mean(f), mean := weights @ means, rtol=1e-6)
+    variance = weights @ (variances + means**2) - mean**2
     assert_allclose(committee.variance(f), variance, rtol=1e-6)
     assert_allclose(committee.covariance(f, f, 0), variance, rtol=1e-6)
+
+
+def record(errors, spread=0.0):
+    return Record(HeldOut(np.arange(N), errors, 1 + 0 * errors, 0 * errors), spread)
+
+
+def test_each_output_goes_to_the_member_that_errs_least_in_it():
+    seen = TABLE.of_outputs([0, 0])
+    errors = np.random.default_rng(0).normal(size=(2, N, 2, 2))
+    weights = weights_of(
+        [record(errors[0] * [1, 30]), record(errors[1] * [30, 1])], seen
+    )
+    assert_allclose(weights, np.eye(2), atol=0.05)
+
+
+def test_a_member_that_swings_where_no_row_was_held_out_gets_no_weight():
+    errors = np.random.default_rng(0).normal(size=(2, N, 2, 1))
+    weights = weights_of([record(errors[0] / 2, 1e4), record(errors[1])], TABLE)
+    assert weights.tolist() == [[0], [1]]

@@ -392,7 +392,7 @@ def test_a_marker_outside_the_imputed_columns_is_a_value():
     step = make_column_transformer(
         (SimpleImputer(missing_values=0), [0, 1]), remainder="passthrough"
     )
-    model = make_tangent_pipeline(step, small()).fit(marked, y)
+    model = make_tangent_pipeline(step, small(outliers="keep")).fit(marked, y)
     assert np.isfinite(model.predict_jacobian(marked)).all()
 
 

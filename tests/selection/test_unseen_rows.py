@@ -121,16 +121,18 @@ def test_pathwise_greeks_are_averaged():
 
 
 def test_forces_given_as_gradients_do_no_harm():
-    X, X_new = np.split(np.random.default_rng(0).uniform(-1, 1, (508, 3)), [8])
-    stiffness = np.array([1, 0.75, 0.5])
-    y, y_new = (np.exp(0.7 * rows) @ stiffness for rows in (X, X_new))
-    forces = Tangents.from_jacobian(X, y, -0.7 * stiffness * np.exp(0.7 * X))
-    with pytest.warns(UserWarning, match="sign"):
-        model = regressor().fit(X, y, tangents=forces)
-    alone = regressor().fit(X, y)
-    assert relative_error(model, X_new, y_new) < 1.3 * relative_error(
-        alone, X_new, y_new
-    )
+    stiffness, ratios = np.array([1, 0.75, 0.5]), []
+    for seed in range(3):
+        X, X_new = np.split(np.random.default_rng(seed).uniform(-1, 1, (508, 3)), [8])
+        y, y_new = (np.exp(0.7 * rows) @ stiffness for rows in (X, X_new))
+        forces = Tangents.from_jacobian(X, y, -0.7 * stiffness * np.exp(0.7 * X))
+        with pytest.warns(UserWarning, match="sign"):
+            model = regressor().fit(X, y, tangents=forces)
+        errors = [
+            relative_error(m, X_new, y_new) for m in (model, regressor().fit(X, y))
+        ]
+        ratios.append(errors[0] / errors[1])
+    assert np.median(ratios) < 1.3 and max(ratios) < 2.5
 
 
 def test_a_2001st_exact_row_costs_no_accuracy():

@@ -2,14 +2,12 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sktangent import Tangents, TangentSurrogate
-from sktangent._surrogate._members import NetworkMember
 
 
 def fit(X, y, slopes, **params):
@@ -23,17 +21,14 @@ def power_law(n, seed=0):
     return X, y, y[:, None] * [0.5, 2] / X
 
 
-@pytest.mark.parametrize(("n_members", "n_networks"), [("auto", 1), (4, 3)])
-def test_no_further_network_is_tried_where_a_process_is_far_ahead(
-    n_members, n_networks
-):
-    train = NetworkMember.trained
-    with mock.patch.object(
-        NetworkMember, "trained", autospec=True, side_effect=train
-    ) as spy:
-        fit(*power_law(20), n_members=n_members)
-    designs = {str(call.args[0].layers) for call in spy.call_args_list} - {"[]"}
-    assert len(designs) == n_networks
+def test_cv_results_tell_what_was_tried_and_no_more_than_is_asked():
+    results = fit(*power_law(20)).cv_results_
+    n_folds = dict(zip(results["description"], results["n_folds"], strict=True))
+    best = results["weight"].argmax()
+    assert "process" in results["description"][best]
+    assert n_folds["plane"] < results["n_folds"][best]
+    assert_allclose(results["weight"].sum(), 1)
+    assert len(fit(*power_law(20), n_members=4).cv_results_["weight"]) == 4 + 1
 
 
 def test_idle_inputs_do_not_make_it_sure_and_wrong():

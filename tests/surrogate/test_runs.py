@@ -1,8 +1,5 @@
 """Which runs count, columns that span decades, and members that break down."""
 
-from dataclasses import replace
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -18,14 +15,10 @@ from sktangent import (
     make_tangent_pipeline,
 )
 from sktangent._data._decades import Logarithms
-from sktangent._inference._budget import FIRST
 from sktangent._inference._likelihood import NormalLikelihood
 from sktangent._inference._observations import Observations
-from sktangent._surrogate._designs import PLANE
-from sktangent._surrogate._entrants import Entrant
-from sktangent._surrogate._held_out import HeldOut
-from sktangent._surrogate._members import NetworkDesign, NetworkMember, ProcessDesign
-from sktangent._surrogate._swings import bounded
+from sktangent._surrogate._recipes._network import NetworkRecipe
+from sktangent._surrogate._recipes._recipe import Stage, Task
 
 LINE, NEW = np.linspace(0, 1, 12)[:, None], np.linspace(0, 1, 101)[:, None]
 
@@ -142,28 +135,28 @@ def test_the_logarithms_have_their_inverse_and_derivatives(seed):
     assert_allclose(logarithms.bends(X), found, rtol=1e-4, atol=1e-8)
 
 
-def test_unknown_partials_do_not_cost_the_processes(monkeypatch):
-    X = np.random.default_rng(0).uniform(size=(130, 19))
+def test_unknown_partials_do_not_cost_the_processes():
+    X = np.random.default_rng(0).uniform(size=(60, 19))
     slopes = np.full(X.shape, np.nan)
     slopes[:2] = 1
-
-    def drawn(*arguments):
-        raise InterruptedError
-
-    monkeypatch.setattr(ProcessDesign, "drawn", drawn)
-    with pytest.raises(InterruptedError):
-        fit(quick(), X, X.sum(axis=1), slopes)
+    model = fit(quick(), X, X.sum(axis=1), slopes)
+    assert "rbf process" in model.cv_results_["description"]
 
 
-def test_a_member_that_breaks_down_at_the_end_keeps_its_earlier_fit(monkeypatch):
-    trained = NetworkMember.trained
+@pytest.mark.parametrize("is_silent", [False, True])
+def test_a_member_that_breaks_down_at_the_end_keeps_its_earlier_fit(
+    monkeypatch, is_silent
+):
+    fitted = NetworkRecipe.fitted
 
-    def fragile(self, observations, budget):
-        if budget is not FIRST:
-            raise FloatingPointError
-        return trained(self, observations, budget)
+    def fragile(self, task, starts):
+        if task.stage is Stage.FOLD:
+            return fitted(self, task, starts)
+        if is_silent and task.stage is Stage.FINAL:
+            return self._untrained(task)
+        raise FloatingPointError
 
-    monkeypatch.setattr(NetworkMember, "trained", fragile)
+    monkeypatch.setattr(NetworkRecipe, "fitted", fragile)
     model = fit(quick(1), LINE, wave(LINE), -7 * np.sin(7 * LINE))
     assert relative_error(model, NEW, wave(NEW)) < 0.1
     cold = model.predict(NEW)
@@ -185,36 +178,6 @@ def test_a_warm_start_that_a_new_run_surprises_starts_anew():
     assert_array_equal(fit(model, X, y, slopes).predict(NEW), cold)
 
 
-def test_a_member_that_swings_between_the_runs_is_dropped(monkeypatch):
-    monkeypatch.setattr("sktangent._surrogate._swings._STRAY_SWING", np.inf)
-    committee = quick(1).fit(LINE, wave(LINE))._predictor.committee
-    tame = committee.members[0]
-    theta = tame.mode.theta.copy()
-    theta[-2] += 100  # The output's bias, before its warp.
-    wild = replace(tame, mode=tame.mode._replace(theta=theta))
-    seen, design = committee.observations, NetworkDesign((8,))
-    folds = (HeldOut.of(tame, seen, np.arange(3)),)
-    wild, tame = Entrant(design, wild, folds), Entrant(design, tame, folds)
-    assert bounded([wild, tame], seen) == [tame]
-    assert bounded([wild], seen) == [wild]
-    assert len(bounded([wild._replace(design=PLANE), tame], seen)) == 2
-
-
-@pytest.mark.parametrize(
-    ("n_held", "has_slopes", "n_kept"), [(30, False, 1), (4, False, 2), (30, True, 2)]
-)
-def test_a_mild_swing_counts_only_on_a_noisy_table(n_held, has_slopes, n_kept):
-    x, ones = np.linspace(-1, 1, 30)[:, None], np.ones((30, 2, 1))
-    seen = Observations(x, np.ones((1, 1, 1)), ones, ones, np.array([has_slopes]))
-    held = HeldOut(np.arange(n_held), *[ones[:n_held]] * 3)
-
-    def entrant(level):
-        member = SimpleNamespace(mean=lambda f: 0 * f.x + level, ranges=(0, 0, 0, 1))
-        return Entrant(NetworkDesign((8,)), member, (held,))
-
-    assert len(bounded([entrant(0.5), entrant(3)], seen)) == n_kept
-
-
 def test_sines_start_as_fast_as_the_slopes_unless_those_are_noise():
     x = np.random.default_rng(0).standard_normal((40, 2))
     targets = np.c_[np.sin(8 * x[:, 0]), 8 * np.cos(8 * x[:, 0]), 0 * x[:, 0]][
@@ -224,7 +187,7 @@ def test_sines_start_as_fast_as_the_slopes_unless_those_are_noise():
 
     def weights(noise):
         likelihood = NormalLikelihood.of(np.full((3, 1), noise**-2.0))
-        member = NetworkDesign((8,), 0.5).drawn(seen, likelihood, 0)
+        member = NetworkRecipe((8,), 0.5)._untrained(Task(seen, likelihood, None, 0))
         return member.network.unpack(member.mode.theta)[0][0]
 
     factors = weights(0.02) / weights(100)

@@ -1,9 +1,7 @@
 """Held-out rows, biased gradients, kinks and jumps, and noise that varies."""
 
-import copy
 import pickle
 import warnings
-from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -20,13 +18,10 @@ from sktangent import (
     make_tangent_pipeline,
 )
 from sktangent._inference._breaks import Breaks
-from sktangent._inference._observations import Observations, WarpRanges
+from sktangent._inference._observations import Observations
 from sktangent._surrogate._calibration import Calibration
-from sktangent._surrogate._committee import weights_of
-from sktangent._surrogate._entrants import Entrant
-from sktangent._surrogate._held_out import HeldOut, two_folds
-from sktangent._surrogate._members import NetworkMember
-from sktangent._surrogate._swings import _tame_outside
+from sktangent._surrogate._held_out import HeldOut, folds_of
+from sktangent._surrogate._recipes._network import NetworkMember
 
 
 def quick(n_members=2, **params):
@@ -84,7 +79,7 @@ def test_no_fit_has_seen_the_rows_that_it_predicts(monkeypatch):
     X, y, slopes = surface(14)
     X, y, slopes = (np.concatenate([a, a]) for a in (X, y, slopes))
     fit(quick(1), X, y + 0.01 * np.cos(np.arange(28) ** 2), slopes)
-    assert len(asked) >= 2  # a member predicts both folds
+    assert len(asked) >= 2  # a member predicts several folds
     assert not any(asked)
 
 
@@ -94,9 +89,9 @@ def test_every_output_keeps_a_value_beside_the_folds():
     weights = np.tile(seen.weights, 2)
     weights[2:, :, 1] = 0
     seen = seen._replace(targets=np.tile(seen.targets, 2), weights=weights)
-    a, b = two_folds(seen, 0, np.arange(30))
-    assert len({*a, *b}) == len(a) + len(b) > 6
-    assert not {0, 1} <= {*a, *b}
+    folds = folds_of(seen, 0, np.arange(30))
+    assert len({*np.concatenate(folds)}) == sum(map(len, folds)) > 6
+    assert not any({0, 1} <= {*fold} for fold in folds)
 
 
 @pytest.mark.parametrize(("of_values", "of_slopes"), [(0.3, 0.3), (1, 4), (8, 1)])
@@ -106,9 +101,8 @@ def test_the_widening_is_the_factor_that_the_errors_have(of_values, of_slopes):
     errors = (sizes * rng.standard_normal((1500, 3)))[:, :, None]
     held = HeldOut(np.arange(1500), errors, 1 + 0 * errors, 1e-5 + 0 * errors)
     found = Calibration.of(held, seen, held.noises[0], 0, Breaks.none(2)).widening
-    # Each kind borrows from the other, so the larger factor is found best. One
-    # below one is believed only in part.
-    assert 0.6 < found.max() / max(sizes.max(), sizes.max() ** 0.75) < 1.3
+    # The derivatives borrow from the values, and no bar is narrowed.
+    assert 0.6 < found.max() / max(sizes.max(), 1) < 1.5
     assert np.sign(round(np.log(found[0, 0] / found[1, 0]), 1)) == np.sign(
         of_values - of_slopes
     )
@@ -194,31 +188,21 @@ def test_biased_gradients_are_corrected_by_the_values(biased):
 
 
 def test_a_corrected_model_is_stored_and_has_its_derivatives(biased):
-    assert "corrected" in [m.kind for m in biased._predictor.committee.members]
+    assert "siblings" in [m.kind for m in biased._predictor.committee.members]
     X, twin = square(5, 2, 3), pickle.loads(pickle.dumps(biased))
     assert_array_equal(twin.predict(X, True), biased.predict(X, True))
     found = numerical_jacobian(biased.predict_jacobian, X, 3e-3)
     assert_allclose(biased.predict_hessian(X), found, atol=0.01)
     for member in biased._predictor.committee.members:
-        f = member.observations.functional._replace(x=X)
+        f = biased._predictor.committee.observations.functional._replace(x=X)
         expected = member.covariance(f, f, 0).diagonal()
         assert_allclose(member.variance(f).ravel(), expected, rtol=0.05, atol=1e-9)
-
-
-def test_under_a_bias_the_held_out_values_outweigh_a_member_that_is_sure(biased):
-    committee = biased._predictor.committee
-    member = next(m for m in committee.members if m.kind == "corrected")
-    seen, rows, sure = committee.observations, np.arange(4), copy.copy(member)
-    vars(sure).update(variance=lambda f: 0 * member.mean(f), noise=1e-3 * member.noise)
-    ones = np.ones((4, *seen.counts.shape))
-    held = [HeldOut(rows, error * ones, 0 * ones, ones) for error in (0.1, 0.2)]
-    assert weights_of([member, sure], np.zeros(2), held, seen)[0] > 0.7
 
 
 def test_right_gradients_get_no_correction():
     X = square(30, d=3)
     model = fit(quick(), X, *bowl(X))
-    assert "corrected" not in [m.kind for m in model._predictor.committee.members]
+    assert "siblings" not in [m.kind for m in model._predictor.committee.members]
 
 
 def broken(X, jump, bend):
@@ -304,19 +288,3 @@ def test_noisy_counts_of_long_tailed_inputs_do_not_blow_up(seed):
         model.fit(X[:150], y[:150])
     inside = X[150:].clip(X[:150].min(axis=0), X[:150].max(axis=0))
     assert np.abs(model.predict(inside)).max() < 2.5 * y[:150].max()
-
-
-def test_a_member_that_a_stray_cell_sends_far_off_must_earn_its_place():
-    rows = np.random.default_rng(0).uniform(1, 2, (30, 2))
-    model = TangentSurrogate(1, random_state=0).fit(rows, rows[:, 0] ** 3 / rows[:, 1])
-    seen, tame = model._predictor.committee.observations, model._predictor.committee
-    held = HeldOut.of(tame, seen, np.arange(10))._replace(errors=np.ones((10, 1, 1)))
-    ranges = WarpRanges.of(seen)
-
-    def entrant(gain, error):
-        member = SimpleNamespace(mean=lambda f: gain * f.x[:, None, :1], ranges=ranges)
-        return Entrant(gain, member, (held._replace(errors=error * held.errors),))
-
-    for error, kept in (0.9, [1]), (0.1, [1, 1000]):
-        found = _tame_outside([entrant(1, 1), entrant(1000, error)], seen)
-        assert [e.design for e in found] == kept

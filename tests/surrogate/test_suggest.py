@@ -10,11 +10,9 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.stats import norm
 
 from sktangent import Tangents, TangentSurrogate
-from sktangent._inference._budget import FIRST, WARM
 from sktangent._surrogate._goals._forecast import Forecast
 from sktangent._surrogate._goals._optimum import log_improvement
 from sktangent._surrogate._goals._planner import log_between
-from sktangent._surrogate._race import Race
 
 BOX = np.array([[0, 2], [0, 300]])
 UNIT = np.array([1, 100])
@@ -51,7 +49,7 @@ def test_the_expected_improvement_is_its_integral(z):
 
 def test_a_forecast_starts_at_the_error_bars_and_a_run_ends_them(model):
     predictor, rows = model._predictor, np.array([[3.0, 400], [-1, 150]])
-    forecast = Forecast(predictor, rows, rows + 0.1, 0)
+    forecast = Forecast(predictor, rows, rows + 0.1, 0, 3)
     bars = predictor.deviation(rows)[:, 0] / predictor.outputs.scale[0]
     assert_allclose(forecast.variances, bars**2, rtol=1e-3)
     before = forecast.matrix.diagonal()[-2:].copy()
@@ -129,24 +127,17 @@ def test_a_bad_argument_is_named(model, params, words):
         model.suggest(**params)
 
 
-def test_a_warm_start_refreshes_the_members_unless_the_job_changed(monkeypatch):
+def test_a_warm_start_refreshes_the_members_unless_the_job_changed():
     first = fit(X, *run(X)).set_params(warm_start=True)
-    stages, run_stage = [], Race._stage
-
-    def spy(self, entrants, rows, budget, *fold):
-        stages.append(budget)
-        return run_stage(self, entrants, rows, budget, *fold)
-
-    monkeypatch.setattr(Race, "_stage", spy)
     more = np.vstack([X, [1.0, 250]])
     y, slopes = run(more)
     warm = fit(more, y, slopes, copy.copy(first))
-    assert stages == [WARM]
+    assert warm.cv_results_ is first.cv_results_
     assert_allclose(warm.held_out_prediction_[-1], first.predict(more)[-1], rtol=1e-6)
     assert warm._predictor.committee.observations.n_rows == len(more)
     assert_allclose(warm.predict(more), y, atol=1e-3)
     other = fit(more, 50 - 9 * y, -9 * slopes, warm)
-    assert stages[1] == FIRST and WARM not in stages[1:]
+    assert other.cv_results_ is not first.cv_results_
     assert_allclose(other.predict(more), 50 - 9 * y, rtol=1e-3, atol=1e-2)
 
 
@@ -249,3 +240,38 @@ def test_a_batch_does_not_fill_up_with_rows_that_surely_break_a_limit():
     chosen = model.suggest(box, 4, goal="minimize", output=0, constraints=limits)
     mean, std = model.predict(chosen, return_std=True)
     assert (mean[:, 1] < 3.05 + 10 * std[:, 1]).all()
+
+
+def test_the_objective_is_heeded_before_any_run_is_feasible(model):
+    least = 1.02 * run(X)[0][:, 1].max()
+    row = model.suggest(BOX, goal="minimize", constraints={"load": (least, None)})
+    (cost, load), grid = (
+        run(row)[0][0],
+        run(np.random.default_rng(0).uniform(*BOX.T, (5000, 2)))[0],
+    )
+    assert load > least - 0.01
+    assert cost < grid[grid[:, 1] > least, 0].min() + 0.1
+
+
+def test_two_objectives_that_agree_get_no_run_twice():
+    def both(rows):
+        y, slopes = run(rows)
+        return y[:, :1] * [1, 2], slopes[:, :1] * [[1], [2]]
+
+    rows = X
+    for _ in range(4):
+        model = fit(rows, *both(rows))
+        rows = np.vstack(
+            [rows, model.suggest(BOX, goal={0: "minimize", 1: "minimize"})]
+        )
+    assert pdist(rows / UNIT).min() > 0.003
+
+
+def test_a_plan_counts_on_the_gradients_of_many_inputs_as_far_as_it_has_room():
+    rows = np.random.default_rng(0).uniform(size=(5, 150))
+    model = TangentSurrogate(1, random_state=0)
+    predictor = fit(rows, (rows**2).sum(axis=1), 2 * rows, model)._predictor
+    new = np.random.default_rng(1).uniform(size=(2, 150))
+    few, many = (Forecast(predictor, new[:1], new[1:], 0, width) for width in (3, 99))
+    assert few.blocks.size == 3 < many.blocks.size
+    assert many.reductions() > few.reductions()

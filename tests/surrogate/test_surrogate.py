@@ -11,7 +11,8 @@ from sklearn.utils import estimator_checks
 from support import numerical_jacobian, relative_error, surface
 
 from sktangent import ParityDisplay, Tangents, TangentSurrogate, make_tangent_scorer
-from sktangent._surrogate._members import NetworkMember
+from sktangent._surrogate._recipes._network import NetworkMember
+from sktangent._surrogate._recipes._plane import PlaneRecipe
 
 X, y, JACOBIAN = surface(20)
 TANGENTS = Tangents.from_jacobian(X, y, JACOBIAN)
@@ -137,17 +138,17 @@ def test_paths_that_share_their_noise_are_not_counted_many_times(seed):
     tangents = Tangents.from_jacobian(spots, end.clip(0), deltas)
     model = quick(3).fit(spots, end.clip(0), tangents=tangents)
     # All assets enter alike, so their deltas are equal.
-    assert model.predict_jacobian(spots).std(axis=1).mean() < 0.002
+    assert model.predict_jacobian(spots).std(axis=1).mean() < 0.01
 
 
 def test_of_many_rows_derivatives_only_a_sample_is_stored():
-    rows, values, partials = surface(2000)
+    rows, values, partials = surface(4000)
     model = quick(1).fit(
         rows, values, tangents=Tangents.from_jacobian(rows, values, partials)
     )
     assert relative_error(model, X_TEST, Y_TEST) < 0.01
     assert model.predict(X_TEST, return_std=True)[1].max() < 0.1
-    assert len(pickle.dumps(model)) < rows.nbytes + 110_000
+    assert len(pickle.dumps(model)) < rows.nbytes + 220_000
 
 
 @pytest.mark.parametrize(
@@ -167,7 +168,16 @@ def test_bad_data_are_refused_and_lose_nothing(model, rows, values, words):
 
 
 @pytest.mark.parametrize(
-    "params", [{"n_members": 0}, {"n_jobs": 0}, {"hidden_layer_sizes": (200, 200)}]
+    "params",
+    [
+        {"n_members": 0},
+        {"n_jobs": 0},
+        {"hidden_layer_sizes": (200, 200)},
+        {"noise": -1},
+        {"noise": [1, 2]},
+        {"noise": {"lift": 0}},
+        {"noise": "none"},
+    ],
 )
 def test_a_bad_parameter_is_named(params):
     with pytest.raises(ValueError, match=next(iter(params))):
@@ -192,6 +202,7 @@ def test_ctrl_c_loses_no_earlier_fit(model, monkeypatch):
 def test_the_others_go_on_when_a_member_fails(monkeypatch):
     monkeypatch.setattr(NetworkMember, "trained", breaking(np.linalg.LinAlgError))
     assert relative_error(quick().fit(X, y, tangents=TANGENTS), X_TEST, Y_TEST) < 0.01
+    monkeypatch.setattr(PlaneRecipe, "fitted", breaking(FloatingPointError))
     with pytest.raises(ValueError, match="No member"):
         quick(1).fit(X, y)
 

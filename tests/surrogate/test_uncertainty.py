@@ -85,7 +85,7 @@ def test_the_draws_of_a_field_are_smooth_across_it():
     )
     errors = draws[0] - mean.T
     assert_allclose(errors.std(axis=1), std[0], rtol=0.2)
-    assert np.corrcoef(errors[[40, 41]])[0, 1] > 0.9
+    assert np.median(np.corrcoef(errors[1:]).diagonal(1)) > 0.9
 
 
 def test_the_moments_indices_and_probability_are_the_known_ones(product):

@@ -194,7 +194,7 @@ def test_the_validation_rows_tangents_stay_out_of_training():
     X, y, jacobian = surface(10)
 
     def curves(jacobian):
-        model = small(early_stopping=True, validation_fraction=0.3)
+        model = small(early_stopping=True, validation_fraction=0.3, outliers="keep")
         model.fit(X, y, tangents=Tangents.from_jacobian(X, y, jacobian))
         return model.loss_curve_, model.validation_scores_
 

@@ -8,11 +8,12 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from ..._data._decades import Logarithms
-from ..._data._gross import failure_codes, gross_entries
+from ..._data._tails import failure_codes, gross_entries
 from ...engine._layer import Array
+from .._functionals import all_axes
 from .._observations import Observations
-from ._screen import SmallFit
-from ._suspects import rms
+from ._pilot import Pilot
+from ._screen import rms
 
 _MOST_ROWS, SPARE_ROWS = 4000, 5
 _NEIGHBOURS = 6
@@ -24,10 +25,15 @@ _BAND = (0.7, 1.4)
 # A correction that explains less than this share of the changes in y is passed over.
 _LEAST_SHARE = 0.02
 _FEWEST_ROWS = 3
-# Up to so many features a network checks a suspect, and clears it within this share.
+# Up to so many features a pilot checks a suspect, and clears it within this share.
 _MOST_FEATURES, _LEAST_MISS = 150, 0.25
 # In radians along a segment: the rule follows a slower wave, and none is much faster.
 _PHASES = 1.5, 15.0
+# The values are explained if no more than this share of their squares is left.
+_EXPLAINED = 0.25
+# From few runs, so many columns are found. Each needs a factor beyond this one, and
+# must add this to the log evidence.
+_MOST_MENDED, _FAR, _PRICE = 3, 3.0, 5.0
 
 
 def tested_rows(n: int) -> Array:
@@ -35,58 +41,108 @@ def tested_rows(n: int) -> Array:
     return np.sort(np.random.default_rng(0).permutation(n)[:_MOST_ROWS])
 
 
+def _ordinary(x: Array, y: Array, partials: Array) -> tuple[Array, ...]:
+    """Return the runs whose values are in range, with any logarithms taken."""
+    values, is_repeated = (
+        y[:, None],
+        (partials == y[:, None]).all(axis=1, keepdims=True),
+    )
+    gross = gross_entries(values, counts := ~np.isnan(values))
+    counts &= ~(gross | failure_codes(values, gross, is_repeated))
+    logarithms = Logarithms.chosen(x, values, counts)
+    table = logarithms.value(x), y, partials / logarithms.slopes(x)
+    return tuple(some[counts[:, 0]] for some in table)
+
+
+def _are_widespread(slopes: Array) -> Array:
+    """Return the mask of the columns whose size does not come from a few rows.
+
+    One run that leaves a plateau, or lies at a thin member, carries no verdict.
+    """
+    squares = np.nan_to_num(slopes / np.nanmax(np.abs(slopes), 0, initial=1e-300)) ** 2
+    return squares.sum(axis=0) ** 2 > _FEWEST_ROWS * (squares**2).sum(axis=0)
+
+
+def factors_of_few_runs(x: Array, y: Array, partials: Array) -> Array:
+    """Return the suspects' factors, or NaN, from too few runs to estimate them all.
+
+    The rule then runs from the centre to each row, and tests one factor at a time: that
+    of all columns, or that of a single one.
+    """
+    x, y, partials = _ordinary(x, y, partials)
+    is_known, found = ~np.isnan(partials), np.full(x.shape[1], np.nan)
+    mean = np.nansum(partials, axis=0) / is_known.sum(axis=0).clip(1)
+    terms = (np.where(is_known, partials, mean) + mean) / 2 * (x - x.mean(axis=0))
+    terms, y = terms - terms.mean(axis=0), y - y.mean()
+    lengths = np.linalg.norm(np.nan_to_num(partials) * x.std(axis=0), axis=1)
+    can_tell = _are_widespread(np.c_[partials, lengths])
+    for _ in range(_MOST_MENDED * (len(y) >= SPARE_ROWS)):
+        ways, miss = np.c_[terms, terms.sum(axis=1)], y - terms.sum(axis=1)
+        squares = (ways**2).sum(axis=0).clip(1e-300)
+        factors = 1 + (pulls := miss @ ways) / squares
+        left = (miss @ miss - pulls**2 / squares).clip(1e-12 * (y @ y) + 1e-300)
+        best, rival = np.argsort(left[:-1])[[0, min(1, len(mean) - 1)]]
+        gains = (len(y) - 2) / 2 * np.log((miss @ miss + 1e-300) / left)
+        is_far = ((factors < 1 / _FAR) | (factors > _FAR)) & can_tell
+        is_explained = left[-1] < _EXPLAINED * (y @ y)
+        if is_far[-1] and is_explained and gains[-1] > max(_PRICE, gains[best]):
+            return np.where(np.isnan(found), factors[-1], found)
+        is_plain = squares[best] > _PHASES[1] ** 2 * (left[best] + y @ y / len(y) ** 2)
+        is_plain &= gains[best] > _PRICE + max(
+            np.log(len(mean)), gains[rival] * (rival != best)
+        )
+        if not (is_far[best] and is_plain):
+            break
+        found[best], terms[:, best] = factors[best], 0
+    return found
+
+
 def column_factors(x: Array, y: Array, partials: Array) -> tuple[Array, ...]:
     """Return one output's factors, their errors, its suspects' factors, and an order.
 
     The third is NaN where a column is no suspect. The order undoes evident swaps.
     """
-    counts = ~np.isnan(y[:, None])
-    counts &= ~gross_entries(y[:, None], counts)
-    counts &= ~failure_codes(y[:, None], partials[..., None])
-    logarithms = Logarithms.chosen(x, y[:, None], counts)
-    table = logarithms.value(x), y, partials / logarithms.slopes(x)
-    x, y, partials = (some[counts[:, 0]] for some in table)
+    x, y, partials = _ordinary(x, y, partials)
     segments = _most_telling(x, y, partials)
     fit = segments.fit(np.arange(x.shape[1]))
     order = segments.unswapped(fit)
     final, curved = segments.fit(order), segments.fit(order, is_geometric=True)
     is_suspect = final.is_suspect & ~(np.abs(curved.factors - 1) < 0.3)
     is_suspect &= ~((curved.factors - 1) * (final.factors - 1) < 0)
-    # A few rows, as where one run leaves a plateau, carry no verdict.
-    squares = (
-        np.nan_to_num(partials / np.nanmax(np.abs(partials), 0, initial=1e-300)) ** 2
-    )
-    is_suspect &= squares.sum(axis=0) ** 2 > _FEWEST_ROWS * (squares**2).sum(axis=0)
+    is_suspect &= _are_widespread(partials)
     if is_suspect.any() and x.shape[1] <= _MOST_FEATURES:
         shown = np.where(order == np.sort(order), partials, np.nan)
-        shares, frequencies = _misses(x, y, shown, is_suspect)
+        shares, frequencies, usual = _misses(x, y, shown, is_suspect)
         # A wave that turns between neighbours leaves no factor, and unexplained values.
         lengths = np.sqrt(np.mean((x[segments.a] - x[segments.b]) ** 2, axis=0))
         phases = frequencies * lengths
-        is_wave = (phases > _PHASES[0]) & (phases < _PHASES[1])
-        is_wave &= np.abs(final.factors) < _STANDARD_ERRORS * final.errors
+        # If most columns are that steep, the runs are too far apart to tell.
+        most = _PHASES[1] * max(np.quantile(usual * lengths, 0.5, method="lower"), 1)
+        is_vague = np.abs(final.factors) < _STANDARD_ERRORS * final.errors
+        is_vague |= final.misfit > _EXPLAINED * (segments.dy @ segments.dy)
+        is_wave = (phases > _PHASES[0]) & (phases < most) & is_vague
         is_suspect &= (shares > _LEAST_MISS) & ~is_wave
     is_missed = final.is_missed | (final.is_missed.any() and not partials.any())
     suspects = np.where(is_suspect, final.factors, np.nan)
     return *fit[:2], np.where(is_missed, np.inf, suspects), order
 
 
-def _misses(x: Array, y: Array, partials: Array, hidden: Array) -> tuple[Array, Array]:
-    """Return the share of each column that a network misses without the hidden ones.
+def _misses(x: Array, y: Array, partials: Array, hidden: Array) -> tuple[Array, ...]:
+    """Return the share of each column that a pilot misses without the hidden ones.
 
-    Also return the frequency of a wave with that slope, and the values' error as its
-    height. The network clears a column on whose sharp curves the trapezoid rule errs.
+    Also return the frequency of a wave with that slope, and with the column's own,
+    whose height is the values' error. The pilot clears a column on whose sharp curves
+    the trapezoid rule errs.
     """
     unit, d = np.where(np.ptp(x, axis=0), x.std(axis=0), 1), x.shape[1]
     table = np.c_[y - y.mean(), partials * unit][:, :, None] / (y.std() or 1)
     known, targets = ~np.isnan(table), np.nan_to_num(table)
     shown = 1.0 * (known & np.append(True, ~hidden)[:, None])
     rows = (x - x.mean(axis=0)) / unit
-    seen = Observations(rows, np.eye(d)[None], targets, shown, np.ones(d, bool))
-    fit = SmallFit(seen)
-    misses = rms(fit.posterior.mean(seen.functional) - targets, known)[1:, 0]
-    sizes, height = rms(targets, known)[1:, 0], rms(fit.left_out()[0], shown)[0, 0]
-    return misses / sizes.clip(1e-100), misses / max(height, 1e-100) / unit
+    seen = Observations(rows, all_axes(d), targets, shown, np.ones(d, bool))
+    found = rms(Pilot(seen).misses, known)[:, 0]
+    sizes, height = rms(targets, known)[1:, 0], max(found[0], 1e-100) * unit
+    return found[1:] / sizes.clip(1e-100), found[1:] / height, sizes / height
 
 
 class _Fit(NamedTuple):

@@ -8,17 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._data._counting import Entry, counting
-from ..._data._gross import failure_codes, gross_entries
 from ..._data._problem import Problem, Rescale
 from ..._data._source import Source, Term
+from ..._data._tails import failure_codes, gross_entries, medians
+from ..._utils._memory import some_rows
 from ..._utils._tables import dense
 from ..._utils._warning import listed
 from ...engine._layer import Array
 from .._functionals import split
 from .._observations import Observations, is_tabulable
 from .._posterior import Posterior
-from ._columns import SPARE_ROWS, column_factors, tested_rows
+from ._columns import SPARE_ROWS, column_factors, factors_of_few_runs, tested_rows
 from ._screen import Scope, Screening, screen
+
+# So many outputs' derivatives are tested, and stand for all.
+_TESTED_OUTPUTS = 8
+# A table that is too large is screened on its far entries, and on other rows up to so
+# many numbers.
+_MOST_CELLS = 2e6
+# Factors within this of each other are one.
+_SAME_FACTOR = 1.4
 
 
 class Findings(NamedTuple):
@@ -26,7 +35,8 @@ class Findings(NamedTuple):
 
     A classifier's `temperature` and the `shifts` of quantiles are None if no rows were
     held out to measure them. Unseen rows may show that the derivatives do harm
-    (`is_refuted`), or that no model beats a constant (`is_constant`).
+    (`is_refuted`), or that no model beats a constant (`is_constant`). A fit may mend
+    doubted derivatives: `mended`, (k, m), has their factors, and ones elsewhere.
     """
 
     wild: Sequence[Entry] = ()
@@ -37,6 +47,7 @@ class Findings(NamedTuple):
     is_refuted: bool = False
     is_constant: bool = False
     shifts: Array | None = None
+    mended: Array | None = None
 
     @property
     def rows(self) -> Array:
@@ -73,9 +84,12 @@ class Findings(NamedTuple):
             )
         if self.doubted:
             channels = listed([name(*channel) for channel in self.doubted])
+            factor = 1 if self.mended is None else self.mended[self.doubted[0]]
+            done = "gives that little weight"
+            done = done if factor == 1 else f"multiplies that by {factor:.3g}"
             parts.append(
-                f"The values contradict {channels}, so the fit gives that little "
-                "weight. Look for a wrong sign or unit."
+                f"The values contradict {channels}, so the fit {done}. Look for a "
+                "wrong sign or unit."
             )
         if self.is_refuted:
             parts.append(
@@ -101,56 +115,112 @@ def screened(
     earlier: Posterior | None = None,
     is_any_size: bool = False,
 ) -> tuple[Problem, Screening | None, Findings]:
-    """Return the problem without wild observations and repeats, and the findings.
+    """Return the problem without wrong entries and repeats, and the findings.
 
-    Data that are too large for a small network lose only their gross entries.
+    Of a table that is too large, the far entries are judged among a sample of the rest.
     """
     source, drops = problem.source, scope.outliers == "drop"
-    # What a network counts as far is stated in scaled units.
+    # What a pilot counts as far is stated in scaled units.
     is_small = source.standardize and (is_any_size or is_tabulable(problem))
     if scope.outliers == "keep" and not is_small:
         return problem, None, Findings()
-    gross, markers = _gross(problem, is_small)
-    gross &= scope.outliers != "keep"
-    count = gross.shape[1]
+    gross, codes = _gross(problem, is_small)
+    count, units = gross.shape[1], rescale if source.standardize else None
 
-    def under(trust: Array) -> Problem:
-        if (trust == 1).all():
-            return problem
-        units = rescale if source.standardize else None
-        return problem.trusting(*split(trust[:, :count]), units)
+    def under(trust: Array, rows: Problem = problem) -> Problem:
+        return (
+            rows
+            if (trust == 1).all()
+            else rows.trusting(*split(trust[:, :count]), units)
+        )
 
-    found, doubted = None, _contradicted(problem) if is_small and scope.doubts else []
-    if is_small:
+    def verdict(rows: Problem, masks: Sequence[Array], scope: Scope) -> Screening:
         # Invariances follow the targets, and have no trust of their own.
-        width = Observations.of(problem.subset(np.arange(1))).weights.shape[1]
-        gross = np.pad(gross, [(0, 0), (0, width - count), (0, 0)])
-        channels = np.zeros(gross.shape[1:], bool)
-        for channel in doubted:
-            split(channels).derivatives[channel] = True
-        masks = gross, markers, channels
-        found = screen(lambda t: Observations.of(under(t)), *masks, scope, earlier)
+        width = Observations.of(rows.subset(np.arange(1))).weights.shape[1]
+        far, coded = (np.pad(a, [(0, 0), (0, width - count), (0, 0)]) for a in masks)
+        channels = np.zeros(far.shape[1:], bool)
+        split(channels).derivatives[: count - 1] = ~np.isnan(factors)
+        coded &= scope.outliers != "keep"
+        return screen(
+            lambda t: Observations.of(under(t, rows)),
+            far,
+            coded,
+            channels,
+            scope,
+            earlier,
+        )
+
+    factors, found, marks = np.full((count - 1, gross.shape[2]), np.nan), None, gross
+    if is_small:
+        factors = _contradicted(problem, factors) if scope.doubts else factors
+        marks = (found := verdict(problem, (gross, codes), scope)).wild
+    elif (is_open := (gross & ~codes).any(axis=(1, 2))).any() and source.standardize:
+        most = int(_MOST_CELLS / max(source.row_size, source.n_inputs))
+        if 3 * is_open.sum() <= most:
+            rows = np.union1d(np.flatnonzero(is_open), some_rows(len(problem), most))
+            quick = Scope(scope.outliers, False, False, False)
+            some = verdict(problem.subset(rows), (gross[rows], codes[rows]), quick)
+            marks[rows] = some.wild[:, :count]
     wild = [
         Entry(row, place - 1 if place else None, output)
-        for position, place, output in np.argwhere(
-            found.wild if found else gross
-        ).tolist()
+        for position in np.flatnonzero(marks.any(axis=(1, 2))).tolist()
         for row in _copies(source, problem.index[position]).tolist()
+        for place, output in np.argwhere(marks[position]).tolist()
     ]
     if found or (drops and wild):
-        problem = under(found.trust if found else 1.0 * ~gross)
+        problem = under(found.trust if found else 1.0 * ~marks)
     is_jacobian = bool(source.tangents) and source.tangents[0].directions is None
     wild.sort(key=lambda entry: entry.row)
+    doubted = [(k, j) for k, j in np.argwhere(~np.isnan(factors)).tolist()]
     findings = Findings(wild, doubted, is_jacobian, None, drops)
+    if doubted and is_any_size:
+        findings = findings._replace(mended=_mending(factors))
     return _without_failed(problem, findings), found, findings
 
 
-def _contradicted(problem: Problem) -> list[tuple[int, int]]:
-    """Return the (direction, output) of each column that `check_derivatives` blames."""
+def _mending(factors: Array) -> Array:
+    """Return the factors that can be relied on: a sign, or one for all columns."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        is_sign = np.abs(np.log(-factors)) < np.log(_SAME_FACTOR)
+    is_common = (
+        (factors == factors[:1]).all(axis=0)
+        & np.isfinite(factors[0])
+        & (factors[0] != 0)
+    )
+    return np.where(is_sign, -1, np.where(is_common, factors, 1))
+
+
+def _factors(x: Array, y: Array, partials: Array) -> Array:
+    """Return the factor that each column of one output seems to need, or NaN."""
+    n, d = len(np.unique(x[~np.isnan(y)], axis=0)), x.shape[1]
+    if n >= d + SPARE_ROWS:
+        estimates, errors, found, order = column_factors(x, y, partials)
+        if (is_swapped := order != np.arange(d)).any():
+            return np.where(is_swapped, np.inf, found)
+        if np.isfinite(found).any():
+            # A column that hardly moves y has no say against the others' factor.
+            best = np.where(
+                np.isfinite(found), errors / np.abs(found).clip(1e-300), np.inf
+            )
+            common = found[best.argmin()]
+            apart = np.abs(estimates - common) - 2 * errors > (_SAME_FACTOR - 1) * abs(
+                common
+            )
+            is_sure = best.min() < (_SAME_FACTOR - 1) / 2
+            if is_sure and not apart.any():
+                return np.full(d, common)
+            return np.where(best < (_SAME_FACTOR - 1) / 2, found, found + np.inf)
+        if np.isinf(found).any() or n > 3 * d + SPARE_ROWS:
+            return found
+    return factors_of_few_runs(x, y, partials)
+
+
+def _contradicted(problem: Problem, none: Array) -> Array:
+    """Return the factor (k, m) of each column that the values contradict, or NaN."""
     source = problem.source
     # That test knows neither levels nor gaps, which leaves the verdict to the folds.
     if Term.TARGETS not in problem.terms or not source.keeps_axes:
-        return []
+        return none
     rows = np.sort(problem.index)[tested_rows(len(problem))]
     x, (v, partials, weights) = (
         dense(source.X[rows]),
@@ -158,21 +228,22 @@ def _contradicted(problem: Problem) -> list[tuple[int, int]]:
     )
     assert partials is not None and source.Y is not None
     if np.isnan(x).any():
-        return []
+        return none
     if v is not None:  # A shared basis is the axes of other coordinates.
         if len(v) > 1 or not v.shape[1] == np.linalg.matrix_rank(v[0]) == x.shape[1]:
-            return []
+            return none
         x = x @ np.linalg.inv(v[0])
-    partials = np.where(
-        True if weights is None else weights[..., None], partials, np.nan
+    m, is_given = source.Y.shape[1], True if weights is None else weights > 0
+    outputs = some_rows(m + 2, _TESTED_OUTPUTS + 2)[1:-1] - 1
+    tables = (np.where(is_given, partials[..., j], np.nan) for j in outputs)
+    values = source.Y[rows][:, outputs].T.astype(float)
+    some = np.transpose(
+        [_factors(x.astype(float), *pair) for pair in zip(values, tables, strict=True)]
     )
-    found = []
-    for j, y in enumerate(source.Y[rows].T.astype(float)):
-        if len(np.unique(x[~np.isnan(y)], axis=0)) >= x.shape[1] + SPARE_ROWS:
-            *_, factors, order = column_factors(x.astype(float), y, partials[..., j])
-            is_blamed = ~np.isnan(factors) | (order != np.arange(len(order)))
-            found += [(k, j) for k in np.flatnonzero(is_blamed).tolist()]
-    return sorted(found)
+    if len(outputs) == m:
+        return some
+    is_wrong = 2 * (~np.isnan(some)).sum(axis=1) >= len(outputs)
+    return np.where(is_wrong, medians(some.T), np.nan)[:, None].repeat(m, 1)
 
 
 def _without_failed(problem: Problem, findings: Findings) -> Problem:
@@ -188,30 +259,33 @@ def _without_failed(problem: Problem, findings: Findings) -> Problem:
 
 
 def _gross(problem: Problem, is_small: bool) -> tuple[Array, Array]:
-    """Return the gross entries (n, 1 + k, m), and the values that mark a whole run."""
+    """Return the gross entries (n, 1 + k, m), and the failure codes among them."""
     source, rows = problem.source, problem.index
     assert source.Y is not None
     values = source.Y[rows]
     known = np.broadcast_to(problem.has_value[:, None], values.shape)
-    gross = gross_entries(values, known)[:, None]
+    known = known if source.trust is None else source.trust[rows] > 0
     slopes = source.tangents[0].targets if source.tangents else None
-    if slopes is None:
-        return gross, np.zeros(values.shape, bool)
     # One direction at a time, as the slopes may fill much of the memory.
-    sets, markers = slopes.swapaxes(0, 1), np.ones(values.shape, bool)
+    sets: Any = [] if slopes is None else slopes.swapaxes(0, 1)
+    is_repeated, has_one = known.copy(), np.zeros(values.shape, bool)
     for some in sets:
-        markers &= some[rows] == values
-    if markers.any():
-        gross |= failure_codes(values, slopes[rows])[:, None] & known[:, None]
-    found = np.zeros((len(rows), 1 + len(sets), values.shape[1]), bool)
-    for place, some in enumerate(sets if gross.any() or not is_small else (), 1):
-        found[:, place] = gross_entries(some[rows], known, 0.01 + is_small / 3)
-    if is_small:  # A value that comes with slopes to match is for the network to judge.
-        gross &= (markers | ~found.any(axis=1))[:, None]
-        found[:] = False
-    found[:, :1], wild = gross, np.flatnonzero(gross.any(axis=(1, 2)))
-    found[wild, 1:] |= gross[wild] & (slopes[rows[wild]] == values[wild, None])
-    return found, markers
+        is_repeated &= (own := some[rows] == values) | np.isnan(some[rows])
+        has_one |= own
+    is_repeated &= has_one
+    gross, codes = np.zeros((2, len(rows), 1 + len(sets), values.shape[1]), bool)
+    gross[:, 0] = gross_entries(values, known)
+    codes[:, 0] = failure_codes(
+        np.where(known, values, np.nan), gross[:, 0], is_repeated
+    )
+    for place, some in enumerate(() if is_small else sets, 1):
+        gross[:, place] = gross_entries(some[rows], known, 0.01)
+    if slopes is not None:
+        failed = np.flatnonzero(codes.any(axis=(1, 2)))
+        codes[failed, 1:] = codes[failed, :1] & (
+            slopes[rows[failed]] == values[failed, None]
+        )
+    return gross | codes, codes
 
 
 def _copies(source: Source, row: int) -> Array:

@@ -56,4 +56,4 @@ def repeat_factors(observations: Observations) -> Array:
         )
         merged[kept] = 0
         merged[leaders], kept = totals, leaders
-    return merged / np.where(mass > 0, mass, 1)
+    return np.divide(merged, mass, np.ones(n), where=mass > 0)

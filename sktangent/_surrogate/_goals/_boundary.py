@@ -40,7 +40,7 @@ class BoundaryPlanner(Planner):
             gaps = self.good.query(self.model.inputs.apply(X[rows]))[0][:, None] + 0.01
             margins = self._margins(self.model.value(X[rows]), gaps**2 * scale)
             nearness[rows] = np.abs(margins.min(axis=1))
-        return np.sort(np.argsort(nearness)[: max(_SCREENED, 4 * self.most_points)])
+        return np.sort(np.argsort(nearness)[: max(_SCREENED, 4 * self.batch_size)])
 
     def in_space(self, n_points: int) -> Array:
         count = min(

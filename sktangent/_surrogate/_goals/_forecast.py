@@ -11,10 +11,15 @@ from .._predictor import Predictor
 
 
 class Forecast:
-    """The covariance of some candidates and references, as runs are added to it."""
+    """The covariance of some candidates and references, as runs are added to it.
 
-    def __init__(self, model: Predictor, X: Array, others: Array, output: int) -> None:
-        v, noise = next_observations(model.committee, output)
+    A run counts with up to `width` observations.
+    """
+
+    def __init__(
+        self, model: Predictor, X: Array, others: Array, output: int, width: int
+    ) -> None:
+        v, noise = next_observations(model.committee, output, width)
         x, references = model.inputs.apply(X), model.inputs.apply(others)
         f, g, of = Functional(x, v), Functional.values(references), model.committee
         cross = of.covariance(f, g, output)
@@ -60,9 +65,16 @@ class Forecast:
         self.matrix -= half.T @ half
 
 
-def next_observations(committee: Committee, output: int) -> tuple[Array, Array]:
-    """Return the directions of a run like the earlier ones, and its noises."""
-    seen, (of_value, noises) = committee.observations, split(committee.noise)
-    shares = split(seen.is_measured.mean(axis=0)).derivatives[:, output]
-    noises = noises[shares > 0, output] / shares[shares > 0]
-    return seen.v[:1, shares > 0], np.append(of_value[output], noises)
+def next_observations(
+    committee: Committee, output: int, width: int
+) -> tuple[Array, Array]:
+    """Return the leading directions of a run like the earlier ones, and its noises."""
+    seen, (of_value, noises) = (
+        committee.observations.of_outputs([output]),
+        split(committee.noise),
+    )
+    shares = split(seen.is_measured.mean(axis=0)).derivatives[:, 0]
+    kept = seen._replace(weights=1.0 * seen.is_measured).leading_directions(width - 1)
+    return seen.v[:1, kept], np.append(
+        of_value[output], noises[kept, output] / shares[kept]
+    )

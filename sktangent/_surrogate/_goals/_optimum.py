@@ -10,22 +10,18 @@ from scipy import linalg
 from scipy.optimize import NonlinearConstraint, minimize
 from scipy.special import erfcx, ndtr
 
-from ..._inference._functionals import split
 from ...engine._layer import Array
 from ._accuracy import AccuracyPlanner
 from ._planner import DRAWS, Planner
 
 # The rows of a batch are so far apart, if there are such.
 _APART = 0.05
-# A gain below this share of the output's deviation is not worth a run. Nor is a row so
-# near to an earlier one, unless it is predicted to gain.
-_NEGLIGIBLE, _NEAR = 1e-9, 0.01
+# A gain below this share of the output's deviation is not worth a run.
+_NEGLIGIBLE = 1e-9
 # A row with this log chance of meeting the limits is counted on to.
 _LIKELY = math.log(0.4)
 # A trust region reaches so far towards the nearest run, after a gain and after none.
 _GROWTH, _SHRINKING = 2.0, 0.6
-# Noise above this share of the output's deviation is no mere misfit.
-_NOISY = 0.03
 # A step of SLSQP costs the cube of the features. Past so many, a descent is free.
 _MOST_CONSTRAINED = 150
 
@@ -52,7 +48,6 @@ class OptimumPlanner(Planner):
         is_inside, is_rival = self.space.contains(X), is_met & self.is_done[has_run]
         # A run outside the space is not the one to beat: no row in it may come near.
         self.best = costs[is_rival & is_inside].min(initial=math.inf)
-        self._is_feasible = bool(is_rival.any())
         # The model's misfit would hide the last digits of a gain.
         leading = np.lexsort([costs, ~is_inside, ~is_met])[:20]
         misses = self._misses(X[leading])
@@ -67,9 +62,7 @@ class OptimumPlanner(Planner):
 
     @property
     def _noise(self) -> float:
-        """The deviation of the output's noise, or zero if it is mere misfit."""
-        noise = math.sqrt(split(self.model.committee.noise).values[self.output])
-        return noise * self.model.outputs.scale[self.output] * (noise > _NOISY)
+        return float(self._noises()[self.output])
 
     def _misses(self, X: Array) -> Array:
         """Return the exact runs' costs and their partials, less the model's."""
@@ -88,10 +81,10 @@ class OptimumPlanner(Planner):
         return self.sign * self.model.value(X)[:, self.output]
 
     def _find_rival(self, pool: Array) -> None:
-        """Let a middling row stand in for the best run, if all lie outside the box."""
-        is_lacking = self.best == math.inf and self._is_feasible
-        if is_lacking and (is_met := self._are_met(self.model.value(pool))).any():
-            self.best = np.median(self._costs(pool[is_met]))
+        """Let a row of the space stand in for the best run, if none is feasible."""
+        if self.best == math.inf and len(pool):
+            costs, is_met = self._costs(pool), self._are_met(self.model.value(pool))
+            self.best = np.median(costs[is_met]) if is_met.any() else costs.max()
         if len(pending := self.runs.pending):
             costs, _, chance = self._outlook(pending, is_new=False)
             self.best = costs[chance > _LIKELY].min(initial=self.best)
@@ -106,12 +99,7 @@ class OptimumPlanner(Planner):
     def _promise(
         self, cost: Array, deviation: Array, chance: Array, best: float
     ) -> Array:
-        # Until a run meets the limits, the job is to find one.
-        return chance + (
-            log_improvement(best - cost, deviation)
-            if best < math.inf
-            else np.log(deviation)
-        )
+        return chance + log_improvement(best - cost, deviation)
 
     def _scores(self, X: Array) -> Array:
         return self._promise(*self._outlook(X), self.best)
@@ -131,17 +119,16 @@ class OptimumPlanner(Planner):
         pool, scores = self._refined(
             np.vstack([pool, *ends]), self._scores, (0.1, 0.03)
         )
-        if self.best == math.inf:
-            return pool[self._chosen(pool, n_points, pool)]
         least = _NEGLIGIBLE * self.model.outputs.scale[self.output]
         if len(step := self._local_step(pool[[scores.argmax()]], least)):
             if n_points == 1:
                 return step
             runs = self.runs._replace(pending=np.vstack([self.runs.pending, step]))
             return np.vstack([step, replace(self, runs=runs).in_space(n_points - 1)])
-        gaps = self.done.query(self.model.inputs.apply(pool))[0]
         # A gain so near to a run would have been the local step's, unless it is large.
-        is_useful = (gaps > _NEAR) | (self._costs(pool) < self.best - 1e5 * least)
+        is_useful = ~self._is_repeat(pool) | (
+            self._costs(pool) < self.best - 1e5 * least
+        )
         pool, scores = pool[is_useful], scores[is_useful]
         # The optimum in sight has been run, so a better one can only lie unseen.
         found = pool[:0]
@@ -152,7 +139,9 @@ class OptimumPlanner(Planner):
         if len(found) == n_points:
             return found
         runs = self.runs._replace(pending=np.vstack([self.runs.pending, found]))
-        planner = AccuracyPlanner(self.model, runs, self.goal, space, self.rng)
+        planner = AccuracyPlanner(
+            self.model, runs, self.goal, space, self.rng, self.batch_size
+        )
         return np.vstack([found, planner.in_space(n_points - len(found))])
 
     def in_pool(self, pool: Array, n_points: int) -> Array:

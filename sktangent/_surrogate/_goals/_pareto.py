@@ -114,6 +114,7 @@ class ParetoPlanner(Planner):
             )
             left = left * nearness.clip(1e-9, 1)[:, None]
         gains = expected_gain(self._boxes, self._costs(mean), left)
+        gains *= ~self._is_repeat(X)
         # Where no gain is in sight, the least known row is the best.
         return np.log(gains.clip(0) + 1e-30 * left.sum(axis=1)) + chance
 

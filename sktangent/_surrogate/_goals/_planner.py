@@ -13,6 +13,7 @@ from scipy import linalg
 from scipy.spatial import KDTree
 from scipy.special import log_ndtr
 
+from ..._inference._functionals import split
 from ..._utils._warning import warn
 from ...engine._layer import Array
 from .._predictor import Predictor
@@ -21,10 +22,12 @@ from ._space import Space
 
 # A plan holds the covariance of about so many observations, and at most so many.
 _RESPONSES, _MOST_RESPONSES = 1400, 4000
+MOST_POINTS = _MOST_RESPONSES // 2
 # The number of random rows from which a search of the box starts.
 DRAWS = 1000
-# Rows closer than this, in scaled units, are one run.
-_SAME = 1e-6
+# Rows closer than this, in scaled units, are one run. Within that, a second run would
+# tell nothing new, unless the noise is above this share of the output's deviation.
+_SAME, _NEAR, _NOISY = 1e-6, 0.01, 0.03
 # What a row loses in log chance if its nearest run has failed.
 _AVOIDED = 15.0
 # If a smaller share of random rows meets the limits, rows are moved to where they do.
@@ -40,7 +43,7 @@ class Goal(NamedTuple):
     limits: Sequence[tuple[int, float, float]]
 
 
-class Runs(NamedTuple):
+class History(NamedTuple):
     """The rows run, the outputs that each `counts` for, and rows under way."""
 
     X: Array
@@ -58,13 +61,17 @@ def log_between(low: Array, high: Array) -> Array:
 
 @dataclass(eq=False)
 class Planner(ABC):
-    """Chooses rows for one goal, inside a space. All are after the logarithms."""
+    """Chooses rows for one goal, inside a space. All are after the logarithms.
+
+    The larger its `batch_size`, the fewer of a run's derivatives it can plan with.
+    """
 
     model: Predictor
-    runs: Runs
+    runs: History
     goal: Goal
     space: Space
     rng: np.random.Generator
+    batch_size: int = 1
 
     def __post_init__(self) -> None:
         X, counts, pending = self.runs
@@ -76,8 +83,10 @@ class Planner(ABC):
             KDTree(self.model.inputs.apply(rows))
             for rows in (X[~has_failed], X[has_failed], np.vstack([done, pending]))
         )
-        self.width = len(next_observations(self.model.committee, self.outputs[0])[1])
-        self.most_points = _MOST_RESPONSES // (2 * self.width)
+        most = max(MOST_POINTS // max(self.batch_size, len(pending)), 1)
+        self.width = len(
+            next_observations(self.model.committee, self.outputs[0], most)[1]
+        )
 
     @property
     @abstractmethod
@@ -102,6 +111,16 @@ class Planner(ABC):
         for output, low, high in self.goal.limits:
             is_met &= (low <= mean[:, output]) & (mean[:, output] <= high)
         return is_met
+
+    def _noises(self) -> Array:
+        """Return the deviation of each output's noise, or zero if it is mere misfit."""
+        noises = np.sqrt(split(self.model.committee.noise).values)
+        return noises * self.model.outputs.scale * (noises > _NOISY)
+
+    def _is_repeat(self, X: Array) -> Array:
+        """Return the mask of the rows that are as good as run, if runs are exact."""
+        is_near = self.done.query(self.model.inputs.apply(X))[0] < _NEAR
+        return is_near & (not self._noises()[self.outputs].any())
 
     def log_success(self, X: Array) -> Array:
         """Return the log chance that a run is new and works, by its neighbours."""
@@ -163,8 +182,10 @@ class Planner(ABC):
 
     def _forecast(self, X: Array, references: Array, output: int) -> Forecast:
         """Return the forecast of some candidates, after the pending runs."""
-        pending = self.runs.pending[-self.most_points :]
-        forecast = Forecast(self.model, np.vstack([X, pending]), references, output)
+        pending = self.runs.pending[-MOST_POINTS:]
+        forecast = Forecast(
+            self.model, np.vstack([X, pending]), references, output, self.width
+        )
         for row in range(len(X), len(X) + len(pending)):
             forecast.add(row)
         forecast.keep(len(X))

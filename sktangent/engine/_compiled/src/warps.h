@@ -2,7 +2,7 @@
 
 /* (x and f, each (n, d); c; the ends (2, d); f_x, f_xx, f_c and f_xc as one stack).
    The numbers are whether it is the logarithm, the least and the greatest bend, and
-   where the curve goes on as its tangent. */
+   where the curve goes on as its tangent: a limit, plus the last number over the bend. */
 static void warp(const Call *call, Share share)
 {
     const real *x = ARRAY(0), *bends = ARRAY(2), *low = ARRAY(3);
@@ -33,11 +33,12 @@ static void warp(const Call *call, Share share)
                 y_c = (slope * t * (1 + growth) - y) * over_c;
                 y_xc = ((slope + bend * rise) * (1 + growth) - y_x) * over_c;
             } else {
-                vector held = WHERE(t > limit, splat(limit), t), beyond = t - held;
+                const vector more = (real)call->numbers[4] * over_c, most = limit + more;
+                vector held = WHERE(t > most, most, t), beyond = t - held;
                 vector part = exp_minus(c * held, 1) * over_growth, power = part + over_growth;
                 y_x = c * power, y = part + y_x * beyond;
-                y_xx = WHERE(t < limit, y_x * c, splat(0));
-                y_xc = power + y_x * (held - ratio);
+                y_xx = WHERE(t < most, y_x * c, splat(0));
+                y_xc = power + y_x * (held - ratio - WHERE(t < most, splat(0), more));
                 y_c = held * power - part * ratio + y_xc * beyond;
             }
             store(f + i, n, anchor + span * y);

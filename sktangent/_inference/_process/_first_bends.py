@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..engine._layer import Array
-from ._functionals import split
-from ._observations import Observations, WarpRanges
+from ...engine._layer import Array
+from .._functionals import split
+from .._observations import Observations
+from .._ranges import WarpRanges
 
 _BENDS = np.linspace(-8, 8, 65)
 _FEWEST_ROWS, _MOST_ROWS = 8, 200

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from . import _committee
+
 FORMAT_VERSION = 4
 # Tangents were first stamped in format 4, and had not changed until then.
 _UNSTAMPED = 3
@@ -92,13 +94,6 @@ def _to_format_3(name: str, state: dict[str, Any]) -> None:
         state["_description"] = state["_description"] | {"shape": None}
 
 
-def _with_output_axes(member: dict[str, Any]) -> dict[str, Any]:
-    """Return a member whose expansions, if they are from format 2, have three axes."""
-    if member["kind"] != "process":
-        return member
-    return member | {"expansions": [*map(np.atleast_3d, member["expansions"])]}
-
-
 def _with_parts(type_: dict[str, Any]) -> dict[str, Any]:
     """Return a column's type with the parts that format 3 kept only in its name."""
     pattern = r"dictionary<values=(.*), indices=(\w+), ordered=\d>"
@@ -131,19 +126,22 @@ def _to_format_4(name: str, state: dict[str, Any]) -> None:
         state.setdefault("quantile", 0.5)
         if "_description" in state:
             state["quantile_shifts_"] = None
+    if "n_members" in state:
+        state.setdefault("noise", "auto")
     if "steps" in state:
         state.setdefault("_notes", {})
         state["_form"] = None
     if "_committee" in state:
-        committee, runs = state["_committee"], dict(state["_runs"])
-        members = [*map(_with_output_axes, committee["members"])]
+        runs = dict(state["_runs"])
         form = {key: runs.pop(key) for key in ("library", "labels", "types")}
         is_numbered = all(isinstance(label, int) for label in form["labels"] or ())
         if not (is_numbered or "feature_names_in_" in state):
             form["library"] = None
         form["types"] = form["types"] and [*map(_with_parts, form["types"])]
-        state |= {"_committee": committee | {"members": members}, "_runs": runs}
-        state["_form"] = form
+        state["_committee"] = _committee.committee(state["_committee"])
+        state |= {"_runs": runs, "_form": form, "cv_results_": None}
+        # Its members have no recipes, so a warm start begins anew.
+        state["_race"] = state["_race"] | {"form": None, "recipes": []}
 
 
 # MIGRATIONS[v](class name, state) changes a state of format v, in place, into v + 1.

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..engine._layer import Array
+from ...engine._layer import Array
 
 # The length of a step starts here, and stays within the other two.
 _FIRST_RADIUS, _LEAST_RADIUS, _MOST_RADIUS = 2.0, 0.01, 8.0

@@ -1,0 +1,155 @@
+"""The screened runs: what the recipes fit, and what is left to local features."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data._problem import Problem
+from .._inference import _budget
+from .._inference._breaks import Breaks, off_plateau
+from .._inference._functionals import Functional, split
+from .._inference._likelihood import LEAST_NOISE, NormalLikelihood
+from .._inference._observations import Observations
+from .._inference._screening._findings import Findings, screened
+from .._inference._screening._screen import FIRST_NOISE, Scope, Screening
+from ..engine._layer import Array
+from ._calibration import Calibration
+from ._committee import Committee
+from ._local import LocalFeatures
+from ._members import Member
+from ._race import Options
+from ._recipes._recipe import Task
+
+# A real run is missed if it lies so many deviations of its noise from the mean.
+_MISSED = 4.0
+# A value that is set aside may be real, unless it is missed by so many deviations.
+_MOST_DOUBTED = 300.0
+
+
+class Request(NamedTuple):
+    """What is asked of a fit. `noise` has each output's known deviation, or NaN.
+
+    The features that a mask marks as `is_raw` take no logarithm. Members must respond
+    to a constraint if the fit `has_shape`.
+    """
+
+    options: Options
+    outliers: str
+    noise: Array
+    is_raw: Any
+    has_shape: bool
+
+
+class Runs(NamedTuple):
+    """The screened `problem` and its `task`. Folds test slopes along `directions`.
+
+    `known` has the values' variances, or NaN. `doubts` holds the scaled rows and values
+    that were set aside and may be real.
+    """
+
+    problem: Problem
+    screening: Screening
+    findings: Findings
+    task: Task
+    directions: Array
+    known: Array
+    real: Array
+    doubts: tuple[Array, Array]
+
+    @classmethod
+    def of(cls, given: Problem, request: Request, earlier: Committee | None) -> Runs:
+        """Screen the rows, and say where the search of the noise starts."""
+        rescale = None if earlier else lambda natural: natural
+        scope = Scope(request.outliers)
+        problem, screening, findings = screened(given, scope, rescale, earlier, True)
+        assert screening is not None
+        seen, (inputs, outputs, *_) = Observations.of(problem), problem.source.scaling
+        is_doubted = screening.is_doubted.copy()
+        if findings.mended is not None:
+            count = len(findings.mended)
+            seen.targets[:, 1 : 1 + count] *= findings.mended
+            is_doubted[1 : 1 + count] &= findings.mended == 1
+        seen.weights[:, is_doubted] = 0
+        count = np.clip(
+            _budget.TESTED_SIZE // seen.values.size, 2, _budget.TESTED_SLOPES
+        )
+        directions = seen.leading_directions(count)
+        if len(seen.is_target) <= count:
+            directions = np.arange(len(seen.is_target))
+        noise = np.where(screening.is_doubted, FIRST_NOISE**-2, screening.first_noise)
+        clean = screening._replace(first_noise=noise, is_doubted=0 * is_doubted > 0)
+        jumping = earlier.calibration.breaks if earlier else Breaks.of(seen)
+        likelihood = clean.across_jumps(
+            np.append(jumping.jumping(), off_plateau(seen))
+        ).noise
+        # The noise is stated at the mean weight.
+        known = (request.noise / outputs.scale) ** 2 * mean_weights(seen)[0]
+        precisions, is_fixed = likelihood.precisions.copy(), likelihood.is_fixed
+        is_fixed[0] |= (is_known := ~np.isnan(known))
+        precisions[0, is_known] = 1 / known[is_known].clip(LEAST_NOISE**2)
+        zeros = -inputs.offset / inputs.scale, -outputs.offset / outputs.scale
+        is_shared = bool(split(screening.shared_noise).derivatives.any())
+        options, likelihood = request.options, NormalLikelihood.of(precisions, is_fixed)
+        task = Task(
+            seen,
+            likelihood,
+            zeros,
+            options.seed,
+            options.sizes,
+            is_shared,
+            request.has_shape,
+        )
+        is_kept = np.isin(given.index, problem.index)
+        is_aside = screening.wild[:, 0] & ~screening.is_certain & findings.is_dropped
+        rows = given.index[has := is_aside.any(axis=1)]
+        x, y = problem.source.values(rows)
+        doubts = x, np.where(is_aside[has], y, np.nan)
+        return cls(
+            problem,
+            screening,
+            findings,
+            task,
+            directions,
+            known,
+            screening.features[is_kept],
+            doubts,
+        )
+
+    def committee(
+        self, members: list[Member], weights: Array, seen: Observations
+    ) -> Committee:
+        """Return some members of these observations, with no calibration yet."""
+        tested, (_, d, m) = seen.along(self.directions), self.task.shape
+        kept = tested.thinned() if tested.n_rows > _budget.KEPT_ROWS else tested
+        none = LocalFeatures.none(d, m)
+        return Committee(
+            members, weights, Calibration.plain(tested), none, kept, self.directions
+        )
+
+    def with_features(self, committee: Committee, seen: Observations) -> Committee:
+        """Return a committee with bells at the real runs that it misses, and doubts."""
+        is_known = ~np.isnan(self.known)
+        rows = np.flatnonzero((self.real | is_known).any(axis=1))
+        real, some = np.zeros(seen.targets.shape, bool), seen.take(rows)
+        variances = 1 / self.screening.first_noise
+        variances[0, is_known] = self.known[is_known] + LEAST_NOISE**2 / _MISSED**2
+        squares = (committee.mean(some.functional) - some.targets) ** 2 * some.weights
+        real[rows] = some.is_measured & (squares > _MISSED**2 * variances)
+        real[:, 1:] &= self.real[:, None]
+        real[:, 0] &= self.real | is_known
+        x, y = self.doubts
+        misses = np.nan_to_num(y - split(committee.mean(Functional.values(x))).values)
+        misses *= np.abs(misses) < _MOST_DOUBTED
+        doubts = x[is_open := misses.any(axis=1)], misses[is_open]
+        return replace(
+            committee, features=LocalFeatures.of(committee, seen, real, doubts)
+        )
+
+
+def mean_weights(seen: Observations) -> Array:
+    """Return each channel's, or NaN if it has no observation."""
+    weights = seen.weights.sum(axis=0) / seen.counts.clip(1)
+    return np.where(weights, weights, np.nan)
