@@ -253,18 +253,13 @@ def test_the_objective_is_heeded_before_any_run_is_feasible(model):
     assert cost < grid[grid[:, 1] > least, 0].min() + 0.1
 
 
-def test_two_objectives_that_agree_get_no_run_twice():
-    def both(rows):
-        y, slopes = run(rows)
-        return y[:, :1] * [1, 2], slopes[:, :1] * [[1], [2]]
-
-    rows = X
-    for _ in range(4):
-        model = fit(rows, *both(rows))
-        rows = np.vstack(
-            [rows, model.suggest(BOX, goal={0: "minimize", 1: "minimize"})]
-        )
-    assert pdist(rows / UNIT).min() > 0.003
+def test_two_objectives_get_no_run_twice_though_a_misfit_passes_for_noise():
+    rows = np.r_[np.random.default_rng(1).uniform(size=(12, 2)), [[1e-4, 0]]]
+    ripples = 0.08 * np.sin(rows @ [[53, 37], [41, -59]])
+    model = TangentSurrogate(2, random_state=0)
+    model.fit(rows, rows @ [[1, 2], [1, 1]] + ripples)
+    found = model.suggest([(0, 1)] * 2, 2, goal={0: "minimize", 1: "minimize"})
+    assert cdist(found, rows).min() > 2e-3
 
 
 def test_a_plan_counts_on_the_gradients_of_many_inputs_as_far_as_it_has_room():

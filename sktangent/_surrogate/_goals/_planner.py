@@ -26,8 +26,10 @@ MOST_POINTS = _MOST_RESPONSES // 2
 # The number of random rows from which a search of the box starts.
 DRAWS = 1000
 # Rows closer than this, in scaled units, are one run. Within that, a second run would
-# tell nothing new, unless the noise is above this share of the output's deviation.
-_SAME, _NEAR, _NOISY = 1e-6, 0.01, 0.03
+# tell little that is new.
+_SAME, _NEAR = 1e-6, 0.01
+# Noise above this share of the output's deviation is no mere misfit.
+_NOISY = 0.03
 # What a row loses in log chance if its nearest run has failed.
 _AVOIDED = 15.0
 # If a smaller share of random rows meets the limits, rows are moved to where they do.
@@ -118,9 +120,11 @@ class Planner(ABC):
         return noises * self.model.outputs.scale * (noises > _NOISY)
 
     def _is_repeat(self, X: Array) -> Array:
-        """Return the mask of the rows that are as good as run, if runs are exact."""
-        is_near = self.done.query(self.model.inputs.apply(X))[0] < _NEAR
-        return is_near & (not self._noises()[self.outputs].any())
+        """Return the mask of the rows that are as good as run.
+
+        A misfit may pass for noise, and a real noise is averaged by other rows as well.
+        """
+        return self.done.query(self.model.inputs.apply(X))[0] < _NEAR
 
     def log_success(self, X: Array) -> Array:
         """Return the log chance that a run is new and works, by its neighbours."""
