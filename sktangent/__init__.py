@@ -23,7 +23,7 @@ from ._regressor import TangentMLPRegressor
 from ._signal import SignalInvariance, SignalSmoother
 from ._surrogate import TangentSurrogate
 from ._tangents import Tangents
-from ._uncertainty import propagate_uncertainty
+from ._uncertainty import calibrate, propagate_uncertainty
 from ._versions import show_versions
 
 __version__ = "1.1.0"
@@ -48,6 +48,7 @@ __all__ = [
     "TiedAutoencoder",
     "TrainingCurveDisplay",
     "TransformationInvariance",
+    "calibrate",
     "check_derivatives",
     "convolutional_layers",
     "make_tangent_pipeline",

@@ -34,7 +34,8 @@ def to_onnx(model: Any, *, jacobian: bool = False) -> ModelProto:
         Its input "X" is float64, of shape (n, d). Its output "y" is that of `predict`,
         or of a classifier's `predict_proba`, and "jacobian" that of
         `predict_jacobian`. Its metadata hold the "feature_names", "output_names" and
-        "classes" that the model has, as JSON lists of strings.
+        "classes" that the model has, as JSON lists of strings, and the
+        "training_ranges" of the features as pairs.
 
     Raises
     ------
@@ -58,7 +59,8 @@ def to_c(model: Any, *, name: str = "model") -> str:
     It defines ``void name(const double *x, double *y, double *jacobian)``, which reads
     one row of d features in raw units. It writes the m outputs of `predict`, or of a
     classifier's `predict_proba`, to `y`. Unless `jacobian` is null, it writes the
-    m × d partial derivatives there, row-major. The function is re-entrant.
+    m × d partial derivatives there, row-major. The function is re-entrant. A
+    comment above it gives the range of each feature in training.
 
     Parameters
     ----------

@@ -37,6 +37,10 @@ EXAMPLES = {
         {"SIDE": 9},
         lambda found: found["error"].max() < 0.2 * found["mean"].max(),
     ),
+    "molecule": (
+        {"N_POSES": 8, "N_MEMBERS": 2},
+        lambda found: found["errors"]["With symmetry"] < found["errors"]["No symmetry"],
+    ),
     "pareto": (
         {"N_BATCHES": 1, "N_MEMBERS": 2},
         lambda found: found["front"].index.max() >= 12,

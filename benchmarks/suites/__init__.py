@@ -3,6 +3,7 @@
 from importlib import import_module
 
 _MODULES = "drawn sweeps surrogates exact large design uncertainty knowledge tables "
+_MODULES += "engineering "
 _MODULES += "tuning few_labels autoencoder speed scale"
 FAMILIES = {
     name.replace("_", "-"): import_module(f".{name}", __name__).SUITES

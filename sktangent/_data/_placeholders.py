@@ -32,9 +32,13 @@ def _far_ends(values: Array, chance: float) -> list[tuple[float, float]]:
     """Return each end of sorted values that is far out and not zero, with its edge."""
     middle = values[len(values) // 2]
     inner = np.sort(np.abs(values[1:-1] - middle))[::-1]
-    gap, found = max(math.log(_GAP), widest_gap(inner, chance)), []
+    found = []
     for end in values[[0, -1]].tolist():
-        least = math.log(_NINES_GAP) if is_nines(end) else gap
+        # A long tail on one side says nothing of the other.
+        apart = (values[1:-1] - middle) * math.copysign(1, end - middle)
+        own = np.sort(apart[apart > 0])[::-1]
+        gap = min(widest_gap(some, chance) for some in (inner, own) if len(some))
+        least = math.log(_NINES_GAP) if is_nines(end) else max(math.log(_GAP), gap)
         if end and math.log(abs(end - middle) / inner[0]) > least:
             found.append((end, middle + 0.9 * (end - middle)))
     return found

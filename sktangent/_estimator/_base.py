@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
+from .._data._extent import extent_of
 from .._data._levels import MOST_INDICATORS, MOST_STREAM_INDICATORS
 from .._data._problem import Balance, Problem
 from .._data._scaling import Scaling
@@ -147,6 +148,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     value_balance_: Array | None
     tangent_balance_: Array | None
     _resumption: Resumption
+    _extent: Array | None
     _output_names: list[Any] | None
     # Set on a throwaway copy, whose run is cut short on purpose.
     _is_quiet = False
@@ -227,6 +229,12 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         earlier = self._earlier(problem, stream, state) if state else None
         plan, findings = self._choose(problem, data, request, earlier)
         warn_of_unused(request, plan.settings)
+        # A model from before ranges were kept cannot tell its own.
+        before = self._extent if resumes else np.full((2, data.X.shape[1]), np.nan)
+        extent = (
+            None if before is None else extent_of(data.X, data.targets.weights, before)
+        )
+        data = data._replace(columns=data.columns | {"_extent": extent})
         fit = Fit(data, request, plan, findings, stream)
         attributes = functools.partial(self._attributes, fit)
         rows = plan.teacher.rows if plan.teacher else plan.problem

@@ -125,6 +125,11 @@ def _comment(program: ExportedModel, n_bytes: int) -> str:
             for j, levels in program.categories.items()
             for level, number in levels.items()
         ),
+        *(
+            f"  x[{j}] was trained from {ends[0]!r} to {ends[1]!r}"
+            for j, ends in enumerate(program.ranges)
+            if ends
+        ),
         f"y: receives {m} output(s).",
         *(
             f"  y[{i}] is the probability of {_quoted(label)}"

@@ -26,7 +26,7 @@ from .._model._raw_map import RawMap
 from .._pipeline import TangentPipeline
 from .._regressor import TangentMLPRegressor
 from .._surrogate import TangentSurrogate
-from .._surrogate._fitted import categories_of, predictor_of
+from .._surrogate._fitted import categories_of, predictor_of, runs_of
 from .._utils._wrappers import is_skipped, unwrapped
 from ..engine import Logistic
 from ._layers import (
@@ -161,6 +161,14 @@ def _step_maps(step: Any) -> list[Map]:
     return _STEPS[base](step)
 
 
+def _unscaled(rows: Any, scalers: list[Any]) -> Any:
+    """Undo some maps, each `scaled` or `unscaled`."""
+    for step in scalers[::-1]:
+        offset, scale = step.args
+        rows = rows * scale + offset if step.func is scaled else (rows - offset) / scale
+    return rows
+
+
 def _raw_levels(model: Any, front: list[Any]) -> dict[int, dict[str, float]]:
     """Return the number that the export takes for each level, before some scalers."""
     described, d = _levels(model), model.n_features_in_
@@ -174,11 +182,7 @@ def _raw_levels(model: Any, front: list[Any]) -> dict[int, dict[str, float]]:
         raise refusal
 
     def raw(j: int, level: float) -> float:
-        guess: Any = np.full(d, level)
-        for step in front[::-1]:
-            offset, scale = step.args
-            is_scaling = step.func is scaled
-            guess = guess * scale + offset if is_scaling else (guess - offset) / scale
+        guess = _unscaled(np.full(d, level), front)
         # The way back rounds, and the level must come out to the last bit.
         for digits in range(3 * sys.float_info.dig):
             number = round(float(guess[j]), digits) + 0.0
@@ -188,6 +192,23 @@ def _raw_levels(model: Any, front: list[Any]) -> dict[int, dict[str, float]]:
 
     numbers = {j: [raw(j, x) for x in some.values()] for j, some in described.items()}
     return {j: {str(x): x for x in some} for j, some in numbers.items()}
+
+
+def _raw_ranges(model: Any, front: list[Any]) -> list[list[float] | None]:
+    """Return each feature's training range before some scalers, if it has one."""
+    ends = vars(model).get("_extent")
+    if isinstance(model, TangentSurrogate):
+        runs = runs_of(model)
+        rows = categories_of(model).codes_of(runs["X"][runs["counts"].any(axis=1)])
+        ends = np.array([rows.min(axis=0), rows.max(axis=0)])
+    if ends is None or any(step.func is affine for step in front):
+        return []
+    pairs, levels = np.sort(_unscaled(ends, front), axis=0).T, _levels(model)
+    is_known = np.isfinite(pairs).all(axis=1)
+    return [
+        one.tolist() if is_known[j] and j not in levels else None
+        for j, one in enumerate(pairs)
+    ]
 
 
 def program_of(model: Any) -> ExportedModel:
@@ -223,4 +244,5 @@ def program_of(model: Any) -> ExportedModel:
         [str(label) for label in getattr(last, "classes_", [])],
         [str(name) for name in names] if len(names) == y.width else [],
         _raw_levels(last, front),
+        _raw_ranges(last, front),
     )

@@ -136,6 +136,7 @@ def onnx_model(program: ExportedModel, jacobian: bool) -> ModelProto:
         "output_names": program.outputs,
         "classes": program.classes,
         "categories": dict(program.categories),
+        "training_ranges": list(program.ranges),
     }
     helper.set_model_props(model, {k: json.dumps(v) for k, v in texts.items() if v})
     return model

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -98,7 +98,8 @@ class ExportedModel(NamedTuple):
 
     At seed k, `slopes` is the Jacobian's row k if `is_reverse`, or else its column k.
     `is_flat` tells that the prediction has no axis of outputs. `categories` has, for a
-    categorical feature, the number that stands for each level.
+    categorical feature, the number that stands for each level. `ranges` has each
+    numeric feature's least and greatest training cell, if those are known.
     """
 
     x: Vector
@@ -110,6 +111,7 @@ class ExportedModel(NamedTuple):
     classes: list[str]
     outputs: list[str]
     categories: Mapping[int, dict[str, float]] = MappingProxyType({})
+    ranges: Sequence[list[float] | None] = ()
 
 
 def needed(*results: Vector) -> list[Vector]:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.spatial import KDTree
 
 from .._data._problem import Balance, Problem
 from .._utils._memory import check_fits, row_chunks
@@ -167,20 +166,6 @@ class Observations(NamedTuple):
     def values_alone(self) -> Observations:
         """Return it without any derivatives."""
         return self.along(np.empty(0, int))
-
-    def misses(self, x: Array, output: int, jets: Array) -> Array:
-        """Return what was observed at some rows, less these values and partials.
-
-        `jets` and the result are (n, 1 + d). What was not observed gives zero.
-        """
-        distances, rows = KDTree(self.x).query(x)
-        width = jets.shape[1] if self.is_jacobian else 1
-        known = self.is_measured[rows, :width, output] & (distances < 1e-6)[:, None]
-        found = np.zeros(jets.shape)
-        found[:, :width] = known * (
-            self.targets[rows, :width, output] - jets[:, :width]
-        )
-        return found
 
     def active_basis(self) -> Array:
         """Return the eigenvectors of Σ JᵀJ, as columns."""

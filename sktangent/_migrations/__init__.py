@@ -115,7 +115,7 @@ def _to_format_4(name: str, state: dict[str, Any]) -> None:
         }.items():
             state.setdefault(key, absent)
     if "_description" in state:
-        state["cv_results_"] = None
+        state["cv_results_"] = state["_extent"] = None
         state["_description"] = state["_description"] | {"encoding": None, "levels": []}
         state["_resumption"] = state["_resumption"] | {"shrinkage": 0.0}
         if "tying" not in state:
@@ -128,6 +128,8 @@ def _to_format_4(name: str, state: dict[str, Any]) -> None:
             state["quantile_shifts_"] = None
     if "n_members" in state:
         state.setdefault("noise", "auto")
+        state.setdefault("periodic_features", None)
+        state.setdefault("symmetry", None)
     if "steps" in state:
         state.setdefault("_notes", {})
         state["_form"] = None

@@ -50,7 +50,11 @@ def _gaussian(kernel: Plain, seen: Observed, expansion: Any, gains: Any) -> Plai
 
 
 def _network(member: Plain, seen: Observed) -> Plain:
-    return member | {"ranges": [*member["ranges"], _LIMITS], "observations": seen}
+    return member | {
+        "ranges": [*member["ranges"], _LIMITS],
+        "observations": seen,
+        "group": None,
+    }
 
 
 def _process(member: Plain, seen: Observed) -> Plain:
@@ -162,5 +166,6 @@ def committee(plain: Plain) -> Plain:
         "members": [_member(one, seen) for one in plain["members"]],
         "weights": np.repeat(np.c_[plain["weights"]], m, axis=1),
         "features": [np.empty((0, *tail)) for tail in [(d,), (), (m,), (d, m), (m,)]],
+        "embedding": None,
         "directions": np.arange(v.shape[1]),
     }

@@ -40,6 +40,7 @@ from ._recipes._recipe import Recipe
 from ._result import Fit, warn_of_jumps
 from ._resuming import is_same_job, outline
 from ._runs import Request
+from ._symmetry import Symmetry
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -74,6 +75,12 @@ class TangentSurrogate(FittedSurrogate):
         The features whose values are levels, such as materials: those of a DataFrame's
         categorical dtype, none, or a list of names, of positions or of booleans. Their
         partials are ignored by `fit`, and NaN in a prediction.
+    periodic_features : dict, default=None
+        The period of some features, by name or position, such as ``{"angle": 360}``.
+    symmetry : list, default=None
+        Maps of the inputs that leave the outputs as they are. Each is a permutation p
+        of the positions, for x ↦ x[p], or a matrix A of shape (d, d), for x ↦ A @ x.
+        With their products they may number up to 200. The model keeps them exactly.
     monotonic_cst : array-like of shape (n_features,) or dict, default=None
         1 where y rises with a feature, −1 where it falls, and 0 where that is unknown;
         or a dict by name. It holds for all outputs, or is a dict of such by output. It
@@ -149,6 +156,8 @@ class TangentSurrogate(FittedSurrogate):
         noise: Any = "auto",
         outliers: str = "drop",
         categorical_features: Any = "from_dtype",
+        periodic_features: Any = None,
+        symmetry: Any = None,
         monotonic_cst: Any = None,
         convex_cst: Any = None,
         output_bounds: Any = None,
@@ -162,6 +171,8 @@ class TangentSurrogate(FittedSurrogate):
         self.noise = noise
         self.outliers = outliers
         self.categorical_features = categorical_features
+        self.periodic_features = periodic_features
+        self.symmetry = symmetry
         self.monotonic_cst = monotonic_cst
         self.convex_cst = convex_cst
         self.output_bounds = output_bounds
@@ -212,11 +223,26 @@ class TangentSurrogate(FittedSurrogate):
         check_network_size(options.sizes, raw.X.shape[1], len(noise))
         raw, unplaced = without_placeholders(raw, categories, outliers)
         raw = raw._replace(groups=group_codes(groups, X, raw.targets.weights))
-        knowledge = Knowledge.of(self, raw, categories, plain_labels_of(X))
-        request = Request(
-            options, outliers, noise, knowledge.is_curved, bool(knowledge.shape)
+        knowledge = Knowledge.of(self, raw, categories, labels := plain_labels_of(X))
+        symmetry, has_shape = (
+            Symmetry.of(self, categories, labels),
+            bool(knowledge.shape),
         )
-        settings = self.n_members, self.hidden_layer_sizes, noise, request.has_shape
+        if symmetry and has_shape:
+            raise ValueError(
+                "monotonic_cst and convex_cst would break periodic_features and "
+                "symmetry. Give the one kind or the other."
+            )
+        is_raw = symmetry.is_involved if symmetry else knowledge.is_curved
+        request = Request(options, outliers, noise, is_raw, has_shape, symmetry, labels)
+        maps = symmetry and [some.tolist() for some in symmetry[:2]]
+        settings = (
+            self.n_members,
+            self.hidden_layer_sizes,
+            noise.tolist(),
+            has_shape,
+            maps,
+        )
         job = outline(raw, categories.levels, *settings)
         warm = self._warm_fit(raw, request, job)
         fit = knowledge.imposed(warm or cold_fit(raw, request))
@@ -302,7 +328,8 @@ class TangentSurrogate(FittedSurrogate):
             distribution such as `scipy.stats.randint` or `loguniform`; or a list of a
             categorical feature's levels. The default, also for an end that is None, is
             the range of the runs that gave a result, in whole numbers for a
-            DataFrame's integer column; with `candidates`, no limit.
+            DataFrame's integer column and at least one period wide; with `candidates`,
+            no limit.
         n_points : int, default=1
             The number of rows, up to 2,000.
         goal : {"accuracy", "minimize", "maximize", "boundary"} or dict
@@ -312,7 +339,8 @@ class TangentSurrogate(FittedSurrogate):
         output : int or str, default=0
             The output to optimise, by label or position.
         constraints : dict, optional
-            A (low, high) for some outputs, where None is no limit.
+            A (low, high) for some outputs, where None is no limit. Equal ends fix an
+            output.
         candidates : array-like of shape (n, d), optional
             The rows to choose among.
         input_constraints : LinearConstraint, NonlinearConstraint or list, optional
@@ -333,6 +361,9 @@ class TangentSurrogate(FittedSurrogate):
         )
         good = self._categories.codes_of(X[counts.any(axis=1)])
         known = None if candidates is not None else good
+        if known is not None and (embedding := self._predictor.committee.embedding):
+            periods = embedding.periods[: known.shape[1]]
+            known = np.vstack([known, known.min(axis=0) + periods])
         ranges = checked_ranges(bounds, known, self._categories, self._form)
         limits = checked_input_constraints(input_constraints, self._categories)
         space = Space(ranges, limits, self._categories, logarithms)

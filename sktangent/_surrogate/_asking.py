@@ -173,7 +173,7 @@ def checked_input_constraints(given: Any, categories: Categories) -> InputConstr
 
 
 def checked_limits(
-    limits: Any, names: list[Any] | None, m: int, name: str
+    limits: Any, names: list[Any] | None, m: int, name: str, may_be_equal: bool = False
 ) -> list[tuple[int, float, float]]:
     """Return the (output, low, high) of a dict of limits."""
     if not isinstance(limits, Mapping | None):
@@ -181,7 +181,7 @@ def checked_limits(
     return [
         (
             position_of(key, names, m, name),
-            *checked_pair(pair, f"{name}[{key!r}]"),
+            *checked_pair(pair, f"{name}[{key!r}]", may_be_equal),
         )
         for key, pair in (limits or {}).items()
     ]
@@ -191,7 +191,8 @@ def checked_goal(
     goal: Any, output: Any, constraints: Any, names: list[Any] | None, m: int
 ) -> tuple[type[Planner], Goal]:
     """Return the goal's planner, and the goal with outputs by position."""
-    limits = checked_limits(constraints, names, m, "constraints")
+    is_boundary = isinstance(goal, str) and goal == "boundary"
+    limits = checked_limits(constraints, names, m, "constraints", not is_boundary)
     if isinstance(goal, Mapping) and goal:
         signs = {
             position_of(key, names, m, "goal"): SIGNS[

@@ -15,6 +15,7 @@ from .._inference._observations import Observations
 from .._inference._posterior import MeanNetwork
 from ..engine._layer import Array
 from ._calibration import Calibration
+from ._embedding import Embedding
 from ._local import LocalFeatures
 from ._members import Member, restored, stored
 
@@ -24,7 +25,8 @@ class Committee(Member):
     """A mixture of members, by `weights` (members, m). A `calibration` sizes its bars.
 
     `observations` is a sample of the runs, with the derivatives along some
-    `directions`.
+    `directions`. The
+    calibration and the `features` work behind any `embedding`, as the members do.
     """
 
     kind = "committee"
@@ -34,6 +36,7 @@ class Committee(Member):
     features: LocalFeatures
     observations: Observations
     directions: Array
+    embedding: Embedding | None = None
 
     @property
     def n_outputs(self) -> int:
@@ -55,7 +58,17 @@ class Committee(Member):
 
     @property
     def networks(self) -> list[MeanNetwork]:
-        return self.weighted(m.networks for m in self.members) + self.features.networks
+        bells = self.features.networks
+        bells = self.embedding.before(bells) if self.embedding else bells
+        return self.weighted(m.networks for m in self.members) + bells
+
+    def mapped(self, f: Functional) -> Functional:
+        """Return a functional as the calibration and the features take it."""
+        return self.embedding.mapped(f) if self.embedding else f
+
+    def images(self, x: Array) -> list[Array]:
+        """Return some rows behind any embedding, under each map of its group."""
+        return [*self.embedding.images(x)] if self.embedding else [x]
 
     @property
     def noise(self) -> Array:
@@ -65,6 +78,7 @@ class Committee(Member):
         ]
 
     def _calibrated(self, variances: Array, f: Functional) -> Array:
+        f = self.mapped(f)
         return self.calibration.applied(variances, f) + self.features.variance(f)
 
     def variance(self, f: Functional) -> Array:
@@ -114,6 +128,7 @@ class Committee(Member):
             "features": list(self.features),
             "observations": list(self.observations),
             "directions": self.directions,
+            "embedding": self.embedding and list(self.embedding),
         }
 
     @classmethod
@@ -126,4 +141,5 @@ class Committee(Member):
             LocalFeatures(*plain["features"]),
             Observations(*plain["observations"]),
             plain["directions"],
+            plain["embedding"] and Embedding(*plain["embedding"]),
         )

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -53,8 +53,12 @@ class Draws:
     @cached_property
     def _frequencies(self) -> Array:
         """Those of the stationary process, whose length is the gap between runs."""
-        x = self.model.committee.observations.x[:1000]
-        length = np.median(cdist(self._anchors.x[::4], x).min(axis=1)) or 1.0
+        committee = self.model.committee
+        x = np.vstack(committee.images(committee.observations.x[:1000]))
+        length = (
+            np.median(cdist(committee.images(self._anchors.x[::4])[0], x).min(axis=1))
+            or 1.0
+        )
         shape = x.shape[1], _N_WAVES
         return np.random.default_rng(self.seed).standard_normal(shape) / length
 
@@ -91,8 +95,11 @@ class Draws:
         """Return the draws less the mean, at scaled rows, (n, m, count)."""
         committee, f = self.model.committee, Functional.values(x)
         variances = split(committee.variance(f)).values
-        phases = x @ self._frequencies
-        waves = np.c_[np.cos(phases), np.sin(phases)] / math.sqrt(_N_WAVES)
+        each = (image @ self._frequencies for image in committee.images(x))
+        waves = reduce(
+            np.add, (np.c_[np.cos(phases), np.sin(phases)] for phases in each)
+        )
+        waves /= np.linalg.norm(waves, axis=1, keepdims=True)
         found = np.empty((*variances.shape, self.count))
         for (output, outputs, patterns), (root, normal) in zip(
             self._groups, self._parts, strict=True

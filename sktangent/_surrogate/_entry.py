@@ -28,7 +28,7 @@ def fitted(recipe: Recipe, task: Task, starts: Sequence[Member] = ()) -> Member 
     try:
         with np.errstate(over="ignore", invalid="ignore"), one_scipy_thread():
             member = recipe.fitted(task, [one.core for one in starts])
-            if member.knows_its_error:
+            if member.knows_its_error and not task.embedding:
                 member = unbiased(member, task.seen)
             some = task.seen.take(slice(8)).values_alone().functional
             size = member.mean(some).sum() + member.noise.sum()

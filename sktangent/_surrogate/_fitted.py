@@ -302,8 +302,12 @@ def rows_for(surrogate: FittedSurrogate, X: Any) -> Array:
     return surrogate._rows(X)
 
 
+def held_out_errors(surrogate: FittedSurrogate) -> Array:
+    """Return how far the folds' predictions were from the final ones, (rows, m)."""
+    held = surrogate._held_out
+    return np.nan_to_num(held["held"][0] - surrogate._predictor.value(held["X"]))
+
+
 def draws_of(surrogate: FittedSurrogate, count: int, seed: int) -> Draws:
     """Return some of its random functions."""
-    model, held = surrogate._predictor, surrogate._held_out
-    errors = np.nan_to_num(held["held"][0] - model.value(held["X"]))
-    return Draws(model, errors, count, seed)
+    return Draws(surrogate._predictor, held_out_errors(surrogate), count, seed)

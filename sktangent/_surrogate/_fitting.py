@@ -10,7 +10,6 @@ from .._data._decades import Logarithms
 from .._data._splitter import with_groups
 from .._estimator._validation import Data
 from .._inference import _budget
-from .._inference._breaks import Breaks
 from .._inference._functionals import split
 from .._inference._noise_profile import NoiseProfile
 from .._inference._observations import Observations
@@ -54,11 +53,10 @@ def _profiled(
     """Return the committee under the noise's profile, that, and the weighted runs."""
     plain = seen = runs.task.seen
     profile = None
-    n_rounds = 1 + (plain.size <= _budget.PROFILE_SIZE)
-    for _ in range(
-        n_rounds
-        * (plain.n_outputs <= _budget.MOST_SEPARATE and np.isnan(runs.known).all())
-    ):
+    # A profile would not keep a symmetry, and a known noise needs none.
+    is_open = not committee.embedding and bool(np.isnan(runs.known).all())
+    is_open &= plain.n_outputs <= _budget.MOST_SEPARATE
+    for _ in range(is_open * (1 + (plain.size <= _budget.PROFILE_SIZE))):
         tested = seen.along(runs.directions)
         with one_scipy_thread():
             found = NoiseProfile.of(
@@ -84,6 +82,11 @@ def cold_fit(raw: Data, request: Request) -> Fit:
     runs = Runs.of(
         scaled_problem(data, request.outliers == "drop", None), request, None
     )
+    if request.symmetry:
+        inputs, labels = runs.problem.source.scaling.inputs, request.labels
+        request.symmetry.warn_of_contradictions(
+            runs.task.seen, runs.problem.index, inputs, labels
+        )
     problem, options = with_groups(runs.problem, may_be_large=True), request.options
     folds = folds_of(runs.task.seen, options.seed, groups_of(problem))
     race = Race(runs.task, runs.directions, folds, options)
@@ -109,9 +112,11 @@ def cold_fit(raw: Data, request: Request) -> Fit:
     lost = lost_variance(data.tangents) / scaling.outputs.scale**2
     share = (2 * lost / noise).clip(seen.scarcity, 1)
     share = np.where(np.isnan(runs.known), share, (1 - runs.known / noise).clip(0))
-    calibration = Calibration.of(
-        held, tested, committee.noise, share, Breaks.of(seen, committee)
-    )
+    tested, breaks = runs.inside(tested), runs.breaks(seen, committee)
+    calibration = Calibration.of(held, tested, committee.noise, share, breaks)
+    if committee.embedding:  # A symmetry may move a column that the runs do not.
+        is_constant = np.ptp(np.vstack(committee.images(seen.x)), axis=0) < 1e-12
+        calibration = calibration._replace(is_constant=is_constant)
     variances = calibration.applied(
         held.variances, tested.functional.take(held.rows), True
     )
@@ -156,7 +161,7 @@ def warm_fit(
     found = runs.committee([*found.members], found.weights, weighted)
     calibration = committee.calibration._replace(
         widening=committee.calibration.widening * surprise,
-        breaks=Breaks.of(weighted, found),
+        breaks=runs.breaks(weighted, found),
     )
     found = replace(runs.with_features(found, weighted), calibration=calibration)
     means = seen.values[rows] + split(held.errors).values

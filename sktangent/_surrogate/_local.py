@@ -14,7 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from .._inference._functionals import Functional, split
 from .._inference._observations import Observations
-from .._inference._posterior import MeanNetwork, Posterior
+from .._inference._posterior import MeanNetwork
 from .._utils._memory import row_chunks
 from ..engine._kernels import KernelExpansion, half_squares, squared_exponential
 from ..engine._layer import Array
@@ -50,28 +50,21 @@ class LocalFeatures(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        fit: Posterior,
-        seen: Observations,
-        real: Array,
-        doubts: tuple[Array, Array],
+        cls, missed: Observations, runs: Array, doubts: tuple[Array, Array]
     ) -> LocalFeatures:
-        """Fit the entries of a mask (n, 1 + k, m). `doubts` has rows and misses."""
-        rows, (d, m) = (
-            np.flatnonzero(real.any(axis=(1, 2))),
-            (seen.x.shape[1], seen.n_outputs),
-        )
-        centres = np.vstack([seen.x[rows], doubts[0]])
+        """Fit what was `missed` among some `runs`. `doubts` has rows and misses."""
+        (n, d), m = missed.x.shape, missed.n_outputs
+        centres = np.vstack([missed.x, doubts[0]])
         if not len(centres):
             return cls.none(d, m)
-        places = np.unique(np.vstack([seen.x, doubts[0]]), axis=0)
+        places = np.unique(np.vstack([runs, doubts[0]]).round(9), axis=0)
         gaps = (
             NearestNeighbors(n_neighbors=min(2, len(places)))
             .fit(places)
             .kneighbors(centres)[0][:, -1]
         )
         none = np.zeros((len(centres), m))
-        misses = np.vstack([none[: len(rows)], doubts[1]])
+        misses = np.vstack([none[:n], doubts[1]])
         found = cls(
             centres,
             np.where(gaps > 1e-9, gaps, 1),
@@ -79,18 +72,17 @@ class LocalFeatures(NamedTuple):
             np.zeros((len(centres), d, m)),
             misses,
         )
-        some, real = seen.take(rows), real[rows]
-        if not seen.is_jacobian:
-            some, real = some.values_alone(), real[:, :1]
-        wanted = some.targets - fit.mean(some.functional)
+        some = missed if missed.is_jacobian else missed.values_alone()
         # Runs at one place share a bell.
-        copies = np.unique(some.x, axis=0, return_inverse=True)[1].ravel()
-        shares = real / np.bincount(copies)[copies][:, None, None]
-        for _ in range(_ROUNDS * bool(len(rows))):
-            left = wanted - sum(some.functional.of(*one[:2]) for one in found.networks)
+        copies = np.unique(some.x.round(9), axis=0, return_inverse=True)[1].ravel()
+        shares = some.weights / np.bincount(copies)[copies][:, None, None]
+        for _ in range(_ROUNDS * bool(n)):
+            left = some.targets - sum(
+                some.functional.of(*one[:2]) for one in found.networks
+            )
             values, slopes = split(left * shares)
-            found.heights[: len(rows)] += values
-            found.slopes[: len(rows), : slopes.shape[1]] += slopes
+            found.heights[:n] += values
+            found.slopes[:n, : slopes.shape[1]] += slopes
         return found
 
     @property

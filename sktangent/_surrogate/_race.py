@@ -18,7 +18,7 @@ from ._calibration import LEAST_SHARE
 from ._entry import MOST_COST, Entry, fitted, spread_of
 from ._held_out import BROKEN, HeldOut, lead_in_score
 from ._members import Member, restored
-from ._recipes import PROPOSERS
+from ._recipes import first_recipes
 from ._recipes._network import networks_for
 from ._recipes._recipe import Recipe, Stage, Task
 from ._weights import Record, weights_of
@@ -117,9 +117,7 @@ class Race:
     def _entries(self) -> list[Entry]:
         """Return the first recipes that can be afforded, or as many as are asked."""
         task, count = self.task, self.options.n_members
-        *kinds, (last,) = (propose(task) for propose in PROPOSERS)
-        rounds = itertools.chain(*itertools.zip_longest(*kinds))
-        recipes = [*filter(None, rounds), last]
+        recipes = first_recipes(task)
         entries = [
             Entry(one, task, self.directions, self.probes, not count) for one in recipes
         ]
@@ -130,7 +128,7 @@ class Race:
             found += [
                 near for one in found for near in one.like(one.recipe.neighbours(task))
             ]
-            networks = networks_for(task)
+            networks = [] if task.embedding else networks_for(task)
             starts = (
                 replace(one, number=i) for i in range(1, count) for one in networks
             )

@@ -18,10 +18,12 @@ from .._inference._screening._screen import FIRST_NOISE, Scope, Screening
 from ..engine._layer import Array
 from ._calibration import Calibration
 from ._committee import Committee
+from ._embedding import Embedding
 from ._local import LocalFeatures
 from ._members import Member
 from ._race import Options
 from ._recipes._recipe import Task
+from ._symmetry import Symmetry
 
 # A real run is missed if it lies so many deviations of its noise from the mean.
 _MISSED = 4.0
@@ -41,6 +43,8 @@ class Request(NamedTuple):
     noise: Array
     is_raw: Any
     has_shape: bool
+    symmetry: Symmetry | None
+    labels: list[Any] | None
 
 
 class Runs(NamedTuple):
@@ -102,6 +106,12 @@ class Runs(NamedTuple):
             is_shared,
             request.has_shape,
         )
+        if earlier:
+            task = replace(task, embedding=earlier.embedding)
+        elif request.symmetry:
+            task = replace(
+                task, embedding=Embedding.of(request.symmetry, inputs, seen.x)
+            )
         is_kept = np.isin(given.index, problem.index)
         is_aside = screening.wild[:, 0] & ~screening.is_certain & findings.is_dropped
         rows = given.index[has := is_aside.any(axis=1)]
@@ -122,11 +132,25 @@ class Runs(NamedTuple):
         self, members: list[Member], weights: Array, seen: Observations
     ) -> Committee:
         """Return some members of these observations, with no calibration yet."""
-        tested, (_, d, m) = seen.along(self.directions), self.task.shape
+        tested, embedding = seen.along(self.directions), self.task.embedding
         kept = tested.thinned() if tested.n_rows > _budget.KEPT_ROWS else tested
-        none = LocalFeatures.none(d, m)
-        return Committee(
-            members, weights, Calibration.plain(tested), none, kept, self.directions
+        inside = self.inside(tested)
+        parts = (
+            Calibration.plain(inside),
+            LocalFeatures.none(inside.x.shape[1], seen.n_outputs),
+        )
+        return Committee(members, weights, *parts, kept, self.directions, embedding)
+
+    def inside(self, seen: Observations) -> Observations:
+        """Return observations behind any embedding."""
+        return self.task.embedding.observations(seen) if self.task.embedding else seen
+
+    def breaks(self, seen: Observations, committee: Committee) -> Breaks:
+        """Return the kinks and jumps, unless their bars would break a symmetry."""
+        return (
+            committee.calibration.breaks
+            if committee.embedding
+            else Breaks.of(seen, committee)
         )
 
     def with_features(self, committee: Committee, seen: Observations) -> Committee:
@@ -143,10 +167,19 @@ class Runs(NamedTuple):
         x, y = self.doubts
         misses = np.nan_to_num(y - split(committee.mean(Functional.values(x))).values)
         misses *= np.abs(misses) < _MOST_DOUBTED
-        doubts = x[is_open := misses.any(axis=1)], misses[is_open]
-        return replace(
-            committee, features=LocalFeatures.of(committee, seen, real, doubts)
-        )
+        x, misses = x[is_open := misses.any(axis=1)], misses[is_open]
+        some = seen.take(rows := np.flatnonzero(real.any(axis=(1, 2))))
+        wanted = some.targets - committee.mean(some.functional)
+        missed = some._replace(targets=wanted, weights=1.0 * real[rows])
+        if committee.embedding:
+            missed, images = missed.values_alone(), committee.images(missed.x)
+            copies = np.tile(np.arange(missed.n_rows), len(images))
+            missed = missed.take(copies)._replace(
+                x=np.vstack(images), v=np.empty((1, 0, images[0].shape[1]))
+            )
+            misses = np.tile(misses, (len(images), 1))
+        runs, x = (np.vstack(committee.images(some)) for some in (seen.x, x))
+        return replace(committee, features=LocalFeatures.of(missed, runs, (x, misses)))
 
 
 def mean_weights(seen: Observations) -> Array:

@@ -55,6 +55,37 @@ class Affine(Layer):
         return v.T @ w, np.zeros_like(theta[1])
 
 
+@dataclass(frozen=True)
+class SharedAffine(Layer):
+    """One affine map of each of a state's rows, (copies, fan_in)."""
+
+    n_outputs: int
+
+    def output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], self.n_outputs
+
+    def parameter_shapes(self, input_shape: Shape) -> tuple[Shape, ...]:
+        return (input_shape[1], self.n_outputs), (self.n_outputs,)
+
+    def value(self, theta: Parameters, x: Array) -> Array:
+        return stacked_product(x, theta[0]) + theta[1]
+
+    def derivative(self, theta: Parameters, x: Array, v: Array) -> Array:
+        return stacked_product(v, theta[0])
+
+    def adjoint(self, theta: Parameters, x: Array, e: Array) -> Array:
+        return stacked_product(e, theta[0].T)
+
+    def parameter_adjoint(self, theta: Parameters, x: Array, e: Array) -> Parameters:
+        e = e.reshape(-1, self.n_outputs)
+        return x.reshape(len(e), -1).T @ e, e.sum(axis=0)
+
+    def mixed_adjoint(
+        self, theta: Parameters, x: Array, v: Array, w: Array
+    ) -> Parameters:
+        return self.parameter_adjoint(theta, v, w)[0], np.zeros_like(theta[1])
+
+
 class Tying(ABC):
     """A linear map τ from an encoder's matrix to its decoder's, with its adjoint.
 

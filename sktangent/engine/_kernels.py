@@ -61,14 +61,15 @@ class JetCovariance:
     def __init__(
         self, profile: Profile, x: Array, v: Array, y: Array, u: Array
     ) -> None:
-        self.x, self.v = x, v
+        self.x, self.v, self.y = x, v, y
         self.f = f, f1, f2, _ = profile(half_squares(x, y))
         (n, _, d), count = v.shape, len(y)
         # With a direction of zero for the value, all entries have one formula.
         self.padded = np.hstack([np.zeros((n, 1, d)), v])
         other = self.padded if u is v else np.hstack([np.zeros((count, 1, d)), u])
         self.p = p = _along(self.padded, x, y)
-        flat = other.reshape(-1, d).T
+        self.other = other.reshape(-1, d)
+        flat = self.other.T
         self.mirrored = (x @ -flat).reshape(n, *other.shape[:2])
         self.mirrored += np.einsum("jbd,jd->jb", other, y)
         products = self.padded.reshape(-1, d) @ flat
@@ -83,12 +84,9 @@ class JetCovariance:
             self.matrix -= f1[:, None, :, None] * self.products
         self.matrix[:, 0, :, 0], self.matrix[:, 1:, :, 0] = f, f1[:, None] * p[:, 1:]
 
-    def adjoint(self, W: Array) -> tuple[Array, Array]:
-        """Return the gradients of ⟨W, matrix⟩ for x and v, if both sets are the same.
-
-        W is symmetric, and is overwritten.
-        """
-        (_, f1, f2, f3), x, v, p = self.f, self.x, self.padded, self.p
+    def _pulled(self, W: Array) -> tuple[Array, Array]:
+        """Return the gradients of ⟨W, matrix⟩ for q and p, and multiply W by f′."""
+        (_, f1, f2, f3), p = self.f, self.p
         edge, (pulled, dots) = W[..., 0].copy(), np.empty((2, *p.shape))
         arrays = W, self.products, self.mirrored, f1, pulled, dots
         if can_compile(*arrays):
@@ -99,8 +97,29 @@ class JetCovariance:
             W *= f1[:, None, :, None]
         of_f1 = 2 * np.einsum("iaj,iaj->ij", edge, p) - dots.sum(axis=1)
         of_q = edge[:, 0] * f1 + of_f1 * f2 + np.einsum("iaj,iaj->ij", pulled, p) * f3
+        return of_q, 2 * (f1[:, None] * edge + f2[:, None] * pulled)
+
+    def stretch_gradient(self, W: Array) -> Array:
+        """Return the gradient of ⟨W, matrix⟩ for the log stretch of each axis.
+
+        W is symmetric, and is overwritten. If the sets differ, only the sum with the
+        result for the swapped sets is right.
+        """
+        (of_q, of_p), x, y, v = self._pulled(W), self.x, self.y, self.padded
+        flat = v.reshape(-1, x.shape[1])
+        found = of_q.sum(axis=1) @ x**2 + of_q.sum(axis=0) @ y**2
+        apart = of_p.sum(axis=2, keepdims=True) * x[:, None] - of_p @ y
+        mixed = W.reshape(len(flat), -1) @ self.other
+        along = (flat * (apart.reshape(flat.shape) - mixed)).sum(axis=0)
+        return found + 2 * (along - (x * (of_q @ y)).sum(axis=0))
+
+    def adjoint(self, W: Array) -> tuple[Array, Array]:
+        """Return the gradients of ⟨W, matrix⟩ for x and v, if both sets are the same.
+
+        W is symmetric, and is overwritten.
+        """
+        (of_q, of_p), x, v = self._pulled(W), self.x, self.padded
         of_q += of_q.T
-        of_p = 2 * (f1[:, None] * edge + f2[:, None] * pulled)
         sums, flat = of_p.sum(axis=2, keepdims=True), v.reshape(-1, x.shape[1])
         of_x = of_q.sum(axis=1, keepdims=True) * x - of_q @ x + (sums * v).sum(axis=1)
         of_x -= of_p.reshape(len(flat), len(x)).T @ flat

@@ -270,3 +270,23 @@ def test_a_plan_counts_on_the_gradients_of_many_inputs_as_far_as_it_has_room():
     few, many = (Forecast(predictor, new[:1], new[1:], 0, width) for width in (3, 99))
     assert few.blocks.size == 3 < many.blocks.size
     assert many.reductions() > few.reductions()
+
+
+@pytest.mark.parametrize("goal", ["minimize", "accuracy"])
+def test_equal_ends_fix_an_output(model, goal):
+    row = model.suggest(BOX, goal=goal, constraints={"load": (1.5, 1.5)})
+    (cost, load), a = run(row)[0][0], np.linspace(0, 1.5, 500)
+    assert_allclose(load, 1.5, atol=0.01)
+    least = run(np.c_[a, 150 - 100 * a])[0][:, 0].min()
+    assert goal == "accuracy" or cost < least + 0.01
+
+
+def test_a_loop_converges_on_a_fixed_output():
+    rows, model = X[:4], TangentSurrogate(2, warm_start=True, random_state=0)
+    for _ in range(5):
+        fit(rows, *run(rows), model)
+        fixed = {1: (1.5, 1.5)}
+        rows = np.vstack([rows, model.suggest(BOX, goal="minimize", constraints=fixed)])
+    (costs, loads), a = run(rows)[0].T, np.linspace(0, 1.5, 50_000)
+    least = run(np.c_[a, 150 - 100 * a])[0][:, 0].min()
+    assert (np.abs(costs - least) + np.abs(loads - 1.5)).min() < 1e-4

@@ -100,12 +100,16 @@ class Factorization:
         pulled = W @ entries
         of_trend = groups @ (pulled * entries).sum(axis=0) / 2
         of_amplitude = kernel.amplitude * np.vdot(W, self.covariance.matrix) / 2
-        of_rows = WarpedRows(*self.covariance.adjoint(W.reshape(shape + shape))).entries
-        of_rows *= kernel.amplitude / 2
-        of_bends, of_output = np.empty((2, 0))
-        if bent := self.bent:
-            of_all = of_rows + pulled * groups.sum(axis=0)
-            of_bends = (of_all * bent.entries).sum(axis=0)
+        (of_bends, of_output), W = np.empty((2, 0)), W.reshape(shape + shape)
+        if kernel.group is None:
+            of_rows = WarpedRows(*self.covariance.adjoint(W)).entries
+            of_rows *= kernel.amplitude / 2
+            of_stretches = (of_rows * entries).sum(axis=0)
+            if bent := self.bent:
+                of_all = of_rows + pulled * groups.sum(axis=0)
+                of_bends = (of_all * bent.entries).sum(axis=0)
+        else:
+            of_stretches = kernel.amplitude / 2 * self.covariance.stretch_gradient(W)
         if kernel.bends_output:
             alpha, output = self.table(self.alpha * self.gains), self.output
             of_slope = (
@@ -116,7 +120,6 @@ class Factorization:
                 of_slope * output.f_xc - alpha[:, 0] * output.f_c
             ) @ self.shares
             of_output = of_output.sum(keepdims=True)
-        of_stretches = (of_rows * entries).sum(axis=0)
         rest = np.array([of_amplitude]), of_trend, of_noise
         return Hyperparameters(of_bends, of_stretches, of_output, *rest)
 

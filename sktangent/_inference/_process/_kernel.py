@@ -15,6 +15,7 @@ from ...engine._warps import Stretch, WarpJet
 from .._functionals import Functional
 from .._posterior import MeanNetwork
 from .._ranges import WarpRanges
+from ._group import GroupCovariance, group_diagonal
 
 
 class Hyperparameters(NamedTuple):
@@ -66,7 +67,8 @@ class Kernel(NamedTuple):
     """A `profile` of `PROFILES`, `at` some hyperparameters.
 
     `trend_shares`, (groups, d), shares each group's variance out among the plane's
-    slopes, and `level` is the variance of the constant.
+    slopes, and `level` is the variance of the constant. The radial term is a mean
+    over any `group`, which the warps and the plane must then respect.
     """
 
     profile: str
@@ -74,6 +76,7 @@ class Kernel(NamedTuple):
     at: Hyperparameters
     trend_shares: Array
     level: float = 1.0
+    group: Array | None = None
 
     @classmethod
     def isotropic(cls, profile: str, d: int, noises: Array, trend: float) -> Kernel:
@@ -120,11 +123,14 @@ class Kernel(NamedTuple):
         rows = WarpedRows(stretch * jet.f, jet.f_x[:, None] * v)
         return rows, WarpedRows(stretch * jet.f_c, jet.f_xc[:, None] * v)
 
-    def matrix(
-        self, left: WarpedRows, right: WarpedRows
-    ) -> tuple[Array, JetCovariance]:
+    def matrix(self, left: WarpedRows, right: WarpedRows) -> tuple[Array, Any]:
         """Return the covariance of two sets' entries, and its radial term."""
-        radial = JetCovariance(PROFILES[self.profile], *left, *right)
+        profile = PROFILES[self.profile]
+        radial = (
+            JetCovariance(profile, *left, *right)
+            if self.group is None
+            else GroupCovariance(profile, self.group, *left, *right)
+        )
         found = self.amplitude * radial.matrix
         found[:, 0, :, 0] += self.level
         found = found.reshape(
@@ -139,6 +145,11 @@ class Kernel(NamedTuple):
         steepness = -self.amplitude * PROFILES[self.profile](np.zeros(1))[1]
         level = np.full(len(rows.u), self.amplitude + self.level)
         found = np.c_[level, steepness * (rows.v**2).sum(axis=2)]
+        if self.group is not None:
+            found = self.amplitude * group_diagonal(
+                PROFILES[self.profile], self.group, *rows
+            )
+            found[:, 0] += self.level
         trend = rows.entries**2 @ self.trend_groups.sum(axis=0)
         return found + trend.reshape(found.shape)
 
@@ -152,6 +163,13 @@ class Kernel(NamedTuple):
     def network(self, centres: Array, expansion: Expansion) -> MeanNetwork:
         """Return the function of an expansion around some warped rows."""
         at, m = self.at, expansion.a.shape[1]
+        if (group := self.group) is not None:
+            a, c = (some / len(group) for some in expansion[:2])
+            centres, c = (
+                np.vstack([*centres @ group]),
+                np.vstack([g.T @ c for g in group]),
+            )
+            expansion = expansion._replace(a=np.tile(a, (len(group), 1)), c=c)
         layers: list[Layer] = [self.ranges.input_warp] * bool(len(at.bends))
         layers += [
             Stretch(),

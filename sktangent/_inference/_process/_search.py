@@ -87,6 +87,11 @@ class KernelPrior(NamedTuple):
         centre = self.centre._replace(at=at, trend_shares=shares)
         return KernelPrior(centre, deviations, low, high, self.spread)
 
+    def over_group(self, group: Array) -> KernelPrior:
+        """Return it for a kernel that a group leaves as it is. That has no plane."""
+        flat = self.with_trend(self.centre.trend_shares[:0])
+        return flat._replace(centre=flat.centre._replace(group=group))
+
     def penalty(self, at: Hyperparameters) -> tuple[float, Array]:
         """Return minus the log density, and its gradient."""
         mean, deviations = at.stretches.mean(), self.deviations.packed()
@@ -134,10 +139,8 @@ def searched(
 ) -> Minimum:
     """Return minus the log posterior, and its point, from the best of some starts."""
     bounds = np.c_[prior.low.packed(), prior.high.packed()]
-    is_scored, least_gain = (
-        len(bounds) <= _MOST_SCORED,
-        _SETTLED * seen.counts[:, 0].sum() + _LEAST_GAIN,
-    )
+    is_scored = len(bounds) <= _MOST_SCORED and prior.centre.group is None
+    least_gain = _SETTLED * seen.counts[:, 0].sum() + _LEAST_GAIN
     curvature = prior.curvature() if is_scored else 0
 
     def loss(point: Array) -> tuple[float, Any]:

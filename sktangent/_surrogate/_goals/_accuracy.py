@@ -47,7 +47,7 @@ class AccuracyPlanner(Planner):
             weights, chance = (np.exp((a - a.max()).clip(-50)) for a in logs)
         # Variance misses what the model has wrong, which grows away from the runs.
         x = self.model.inputs.apply(X)
-        gaps = self.done.query(x)[0].clip(max=1e3)
+        gaps = self.done.gaps(x).clip(max=1e3)
         chosen: list[int] = []
         for _ in range(n_points):
             gains = sum(f.reductions() for f in forecasts) @ weights * chance * gaps

@@ -37,7 +37,7 @@ class BoundaryPlanner(Planner):
         """Return the rows that may be near a limit. A gap stands in for the bar."""
         nearness, scale = np.empty(len(X)), self.model.outputs.scale
         for rows in row_chunks(len(X), len(scale) + 10):
-            gaps = self.good.query(self.model.inputs.apply(X[rows]))[0][:, None] + 0.01
+            gaps = self.good.gaps(self.model.inputs.apply(X[rows]))[:, None] + 0.01
             margins = self._margins(self.model.value(X[rows]), gaps**2 * scale)
             nearness[rows] = np.abs(margins.min(axis=1))
         return np.sort(np.argsort(nearness)[: max(_SCREENED, 4 * self.batch_size)])

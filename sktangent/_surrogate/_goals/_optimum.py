@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
-from scipy.optimize import NonlinearConstraint, minimize
 from scipy.special import erfcx, ndtr
 
 from ...engine._layer import Array
 from ._accuracy import AccuracyPlanner
+from ._descent import LocalModel, descended, misses_at, shown_noises
 from ._planner import DRAWS, Planner
 
 # The rows of a batch are so far apart, if there are such.
@@ -22,8 +22,8 @@ _NEGLIGIBLE = 1e-9
 _LIKELY = math.log(0.4)
 # A trust region reaches so far towards the nearest run, after a gain and after none.
 _GROWTH, _SHRINKING = 2.0, 0.6
-# A step of SLSQP costs the cube of the features. Past so many, a descent is free.
-_MOST_CONSTRAINED = 150
+# A limit that is missed costs so many times what it saves.
+_PENALTY = 3.0
 
 
 def log_improvement(gain: Array, deviation: Array) -> Array:
@@ -48,30 +48,42 @@ class OptimumPlanner(Planner):
         is_inside, is_rival = self.space.contains(X), is_met & self.is_done[has_run]
         # A run outside the space is not the one to beat: no row in it may come near.
         self.best = costs[is_rival & is_inside].min(initial=math.inf)
-        # The model's misfit would hide the last digits of a gain.
-        leading = np.lexsort([costs, ~is_inside, ~is_met])[:20]
-        misses = self._misses(X[leading])
-        order = np.lexsort(
-            [costs[leading] + misses[:, 0], ~(is_rival & is_inside)[leading]]
+        self._involved = [self.output, *(j for j, *_ in self.goal.limits)]
+        scale = self.model.outputs.scale[self._involved]
+        self._ends = [*np.reshape(self.goal.limits, (-1, 3)).T[1:] / scale[1:]]
+        self._noises = shown_noises(self.model, X, self._involved)
+        self._is_exact = self._noises == 0
+        # A step may start at a run that just misses a limit, as those of SLSQP do.
+        values, is_out = (
+            mean[:, self._involved] / scale,
+            ~(is_inside & self.is_done[has_run]),
         )
-        self.leaders = self.space.repaired(X[leading[order[:5]]])
-        self._tilt = misses[order[0], 1:]
+        self._penalties = self._multipliers(X, values)
+        leading = np.lexsort([self._merits(values), is_out])[:20]
+        misses = misses_at(self.model, X[leading], self._involved)[0] * self._is_exact
+        leading = leading[
+            np.lexsort([self._merits(values[leading] + misses), is_out[leading]])
+        ]
+        self.leaders = self.space.repaired(X[leading[:5]])
         # The runs since the best one.
-        self._n_idle = len(self.runs.X) - 1 - has_run[leading[order[0]]]
-        self._can_step = (is_rival & is_inside)[leading].any() and len(self.leaders)
+        self._n_idle = len(self.runs.X) - 1 - has_run[leading[0]]
+        self._can_step = not is_out[leading[0]] and len(self.leaders)
 
-    @property
-    def _noise(self) -> float:
-        return float(self._noises()[self.output])
+    def _multipliers(self, X: Array, values: Array) -> Array:
+        """Return a price for each limit, from the slopes at the run nearest to it."""
+        gaps = np.abs(values[:, 1:] - np.array(self._ends)[:, None]).min(axis=0)
+        found = np.ones(len(self.goal.limits))
+        for i, row in enumerate(X[gaps.argmin(axis=0)]):
+            slopes = LocalModel.plain(self.model, self._involved, row).slopes(0 * row)
+            slopes += misses_at(self.model, row[None], self._involved)[1][0]
+            sizes = linalg.norm(slopes, axis=1) + 1e-12
+            found[i] = np.clip(sizes[0] / sizes[1 + i], 1, 1e4)
+        return _PENALTY * found
 
-    def _misses(self, X: Array) -> Array:
-        """Return the exact runs' costs and their partials, less the model's."""
-        model, j = self.model, self.output
-        units = model.outputs.scale[j] / np.append(1, model.inputs.scale)
-        jets = np.c_[model.value(X)[:, j] - model.outputs.offset[j]]
-        jets = np.c_[jets, [model.jacobian(row[None])[0, j] for row in X]] / units
-        found = model.committee.observations.misses(model.inputs.apply(X), j, jets)
-        return self.sign * found * units * (not self._noise)
+    def _merits(self, values: Array) -> Array:
+        """Return the scaled costs, plus a penalty for what the limits are missed by."""
+        excess = np.abs(values[:, 1:] - values[:, 1:].clip(*self._ends))
+        return self.sign * values[:, 0] + excess @ self._penalties
 
     @property
     def outputs(self) -> list[int]:
@@ -115,13 +127,14 @@ class OptimumPlanner(Planner):
             *self.leaders[:2],
             *ranked[np.union1d([0, 1], firsts)[:5] % len(ranked)],
         ]
-        ends = [self._descended(start, space.box) for start in starts]
+        ends = [self._descended(start) for start in starts]
         pool, scores = self._refined(
             np.vstack([pool, *ends]), self._scores, (0.1, 0.03)
         )
         least = _NEGLIGIBLE * self.model.outputs.scale[self.output]
         if len(step := self._local_step(pool[[scores.argmax()]], least)):
             if n_points == 1:
+                self._warn_if_hopeless(np.vstack([step, pool[scores.argmax()]]))
                 return step
             runs = self.runs._replace(pending=np.vstack([self.runs.pending, step]))
             return np.vstack([step, replace(self, runs=runs).in_space(n_points - 1)])
@@ -165,52 +178,27 @@ class OptimumPlanner(Planner):
         )
         ends = np.c_[start - reach * unit, start + reach * unit]
         box = ends.clip(*self.space.box.T[..., None])
-        steps = self._descended(start, box, self._tilt)
-        cost, deviation, chance = self._outlook(np.vstack([steps, rival]))
-        cost -= self._costs(start[None])
-        tilted = (
-            np.where(chance > _LIKELY, cost, np.inf)[:-1] + (steps - start) @ self._tilt
+        local = LocalModel.plain(self.model, self._involved, start)
+        local = local.through(self.runs.X[self.is_done], self._is_exact)
+        steps = descended(local, self.sign, self._ends, self.space, box)
+        merits = self._merits(local.at(np.vstack([start, steps])))
+        changes = np.where(
+            self.log_success(steps) > _LIKELY, merits[1:] - merits[0], np.inf
         )
+        scale = self.model.outputs.scale[self._involved]
+        mean, deviation = (a[:, self._involved] / scale for a in self._moments(rival))
+        doubt = (2 - self.log_success(rival)) * (
+            deviation @ np.append(1, self._penalties)
+        )
+        surely = (self._merits(mean) + doubt)[0] - merits[0]
         # A gain that the noise would hide is none.
-        bar = min(-least - self._noise, cost[-1] + deviation[-1] * (2 - chance[-1]))
-        return steps[[tilted.argmin()]] if tilted.min(initial=np.inf) <= bar else none
+        bar = min(-least / scale[0] - self._noises[0], surely)
+        return steps[[changes.argmin()]] if changes.min(initial=np.inf) <= bar else none
 
-    def _descended(self, start: Array, box: Array, tilt: Array | float = 0.0) -> Array:
-        """Return the prediction's nearest optimum, which random rows would miss.
-
-        A `tilt` is added to the cost's gradient. Some rows on the way follow the
-        optimum, since it may lie just past a limit.
-        """
-        model, space, limits = self.model, self.space, self.goal.limits
-        unit, scale = model.inputs.scale * space.is_free, model.outputs.scale
-
-        def values(u: Array) -> Array:
-            return model.value((start + u * unit)[None])[0] / scale
-
-        def slopes(u: Array) -> Array:
-            return model.jacobian((start + u * unit)[None])[0] * unit / scale[:, None]
-
-        constraints = [
-            NonlinearConstraint(
-                lambda u, j=j: values(u)[j],
-                low / scale[j] + 1e-6,
-                high / scale[j] - 1e-6,
-                lambda u, j=j: slopes(u)[j],
-            )
-            for j, low, high in limits
-        ] + space.for_scipy(start, unit)
-        level, lean = values(0 * start)[self.output], tilt * unit / scale[self.output]
-        end = minimize(
-            lambda u: self.sign * (values(u)[self.output] - level) + lean @ u,
-            0 * start,
-            jac=lambda u: self.sign * slopes(u)[self.output] + lean,
-            bounds=(box - start[:, None]) / np.where(unit, unit, np.inf)[:, None],
-            constraints=constraints if len(start) <= _MOST_CONSTRAINED else (),
-            tol=1e-12,
-            options={"maxiter": 60},
-        )
-        shares = [1, 0.999, 0.99, 0.9, 0.7, 0.5, 0.3, 0.1] if constraints else [1]
-        return space.repaired(start + np.outer(shares, np.nan_to_num(end.x) * unit))
+    def _descended(self, start: Array) -> Array:
+        """Return the prediction's nearest optimum, which random rows would miss."""
+        local = LocalModel.plain(self.model, self._involved, start)
+        return descended(local, self.sign, self._ends, self.space, self.space.box)
 
     def _batch(self, pool: Array, n_points: int, region: Array) -> Array:
         """Choose one by one, as if each run had given what was predicted."""

@@ -109,9 +109,7 @@ class ParetoPlanner(Planner):
         left = (deviation / self.model.outputs.scale)[:, self.outputs]
         if len(self._taken):  # Near a row that is taken, little will be left to learn.
             x = self.model.inputs.apply(X)
-            nearness = cdist(x, self._taken).min(axis=1) / self.good.query(x)[0].clip(
-                1e-9
-            )
+            nearness = cdist(x, self._taken).min(axis=1) / self.good.gaps(x).clip(1e-9)
             left = left * nearness.clip(1e-9, 1)[:, None]
         gains = expected_gain(self._boxes, self._costs(mean), left)
         gains *= ~self._is_repeat(X)

@@ -13,7 +13,7 @@ from scipy import linalg
 from scipy.spatial import KDTree
 from scipy.special import log_ndtr
 
-from ..._inference._functionals import split
+from ..._inference._functionals import Functional
 from ..._utils._warning import warn
 from ...engine._layer import Array
 from .._predictor import Predictor
@@ -28,8 +28,9 @@ DRAWS = 1000
 # Rows closer than this, in scaled units, are one run. Within that, a second run would
 # tell little that is new.
 _SAME, _NEAR = 1e-6, 0.01
-# Noise above this share of the output's deviation is no mere misfit.
-_NOISY = 0.03
+# A fixed output is met within this share of its deviation, and aimed at within that
+# share of its error bar.
+_EQUAL, _AIM = 1e-3, 0.3
 # What a row loses in log chance if its nearest run has failed.
 _AVOIDED = 15.0
 # If a smaller share of random rows meets the limits, rows are moved to where they do.
@@ -51,6 +52,18 @@ class History(NamedTuple):
     X: Array
     counts: Array
     pending: Array
+
+
+class Nearest:
+    """Some rows, each with its images under a model's periods and symmetry."""
+
+    def __init__(self, model: Predictor, X: Array) -> None:
+        self._committee = model.committee
+        self._tree = KDTree(np.vstack(self._committee.images(model.inputs.apply(X))))
+
+    def gaps(self, x: Array) -> Array:
+        """Return the distance from each scaled row to the nearest of them."""
+        return self._tree.query(self._committee.mapped(Functional.values(x)).x)[0]
 
 
 def log_between(low: Array, high: Array) -> Array:
@@ -82,7 +95,7 @@ class Planner(ABC):
         self.is_done = np.asarray(counts[:, needed].all(axis=1))
         done = X[self.is_done | has_failed]
         self.good, self.failed, self.done = (
-            KDTree(self.model.inputs.apply(rows))
+            Nearest(self.model, rows)
             for rows in (X[~has_failed], X[has_failed], np.vstack([done, pending]))
         )
         most = max(MOST_POINTS // max(self.batch_size, len(pending)), 1)
@@ -110,27 +123,23 @@ class Planner(ABC):
 
     def _are_met(self, mean: Array) -> Array:
         is_met = np.ones(len(mean), bool)
-        for output, low, high in self.goal.limits:
-            is_met &= (low <= mean[:, output]) & (mean[:, output] <= high)
+        for j, low, high in self.goal.limits:
+            slack = _EQUAL * self.model.outputs.scale[j] * (low == high)
+            is_met &= (low - slack <= mean[:, j]) & (mean[:, j] <= high + slack)
         return is_met
-
-    def _noises(self) -> Array:
-        """Return the deviation of each output's noise, or zero if it is mere misfit."""
-        noises = np.sqrt(split(self.model.committee.noise).values)
-        return noises * self.model.outputs.scale * (noises > _NOISY)
 
     def _is_repeat(self, X: Array) -> Array:
         """Return the mask of the rows that are as good as run.
 
         A misfit may pass for noise, and a real noise is averaged by other rows as well.
         """
-        return self.done.query(self.model.inputs.apply(X))[0] < _NEAR
+        return self.done.gaps(self.model.inputs.apply(X)) < _NEAR
 
     def log_success(self, X: Array) -> Array:
         """Return the log chance that a run is new and works, by its neighbours."""
         x = self.model.inputs.apply(X)
         good, failed, done = (
-            tree.query(x)[0].clip(1e-50) for tree in (self.good, self.failed, self.done)
+            tree.gaps(x).clip(1e-50) for tree in (self.good, self.failed, self.done)
         )
         # A model is unsure where runs fail, and would be drawn there at any fair odds.
         chance = -np.log1p((good / failed) ** 4) - _AVOIDED * (good > failed)
@@ -141,10 +150,19 @@ class Planner(ABC):
         return self.model.value(X), np.maximum(self.model.deviation(X), least)
 
     def _log_feasible(self, mean: Array, deviation: Array) -> Any:
-        return sum(
-            log_between(*((end - mean[:, j]) / deviation[:, j] for end in ends))
-            for j, *ends in self.goal.limits
-        )
+        """Return the log chance to meet the limits, or to aim at a fixed output."""
+        found: Any = 0
+        for j, *ends in self.goal.limits:
+            if ends[0] == ends[1]:
+                unit = np.hypot(
+                    _AIM * deviation[:, j], _EQUAL * self.model.outputs.scale[j]
+                )
+                found -= ((mean[:, j] - ends[0]) / unit) ** 2 / 2
+            else:
+                found += log_between(
+                    *((end - mean[:, j]) / deviation[:, j] for end in ends)
+                )
+        return found
 
     def _log_chance(self, X: Array) -> Array:
         """Return the log chance that a run is new, works and meets the limits."""

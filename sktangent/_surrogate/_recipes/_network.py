@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,12 +17,13 @@ from ..._inference._functionals import split
 from ..._inference._laplace import LaplacePosterior
 from ..._inference._likelihood import NormalLikelihood
 from ..._inference._observations import Observations
+from ..._inference._posterior import MeanNetwork
 from ..._inference._priors import WeightPrior
 from ..._inference._ranges import WarpRanges
 from ..._inference._screening._screen import FIRST_NOISE
 from ...engine._activations import Blend, SiLU
-from ...engine._affine import Affine, FixedAffine
-from ...engine._layer import Array, Layer
+from ...engine._affine import Affine, FixedAffine, SharedAffine
+from ...engine._layer import Array, Layer, Reshape
 from ...engine._network import Network
 from .._members import Member
 from ._recipe import Recipe, Stage, Task
@@ -45,7 +47,7 @@ class NetworkRecipe(Recipe):
     at little cost. A rotated one takes a Jacobian along its principal directions.
     """
 
-    family = "network"
+    family, keeps_symmetry = "network", True
     sizes: tuple[int, ...]
     sines: float = 0.0
     is_warped: bool = False
@@ -71,6 +73,7 @@ class NetworkRecipe(Recipe):
         )
         n = min(n * size // seen.size, _budget.FIRST_ROWS)
         sweep = 2e6 + 4 * n * count * (1 + min(len(seen.is_target), m)) + 600 * n * d
+        sweep *= task.n_images
         if size <= max(_budget.ROUGH_EXACT_STEPS, _budget.EXACT_SHARE * count):
             return 200 * sweep + 15 * (4e7 + size * count * (size / 2 + 100))
         return 450 * sweep + 3 * (min(size, 2 * count) + count) * count**2
@@ -93,7 +96,7 @@ class NetworkRecipe(Recipe):
             (size, min(2, size // 4) * self.is_warped, round(self.sines * size))
             for size in self.sizes
         ]
-        network = _network(layers, self.is_warped, ranges, basis)
+        network = _network(layers, self.is_warped, ranges, basis, task.group)
         mode = Mode.first(network, noise.rotated(basis), task.seed + self.number)
         if self.sines and seen.is_jacobian:
             weights = next(a for a in network._layout.split(mode.theta) if a.ndim == 2)
@@ -101,7 +104,7 @@ class NetworkRecipe(Recipe):
         prior = WeightPrior.fixed(mode.prior.precisions)
         if self.learns_prior:
             prior = prior._replace(groups=_groups(network))
-        shape = layers, self.is_warped, ranges
+        shape = layers, self.is_warped, ranges, task.group
         return NetworkMember(network, mode._replace(prior=prior), seen, basis, *shape)
 
     def fitted(self, task: Task, starts: Sequence[Any] = ()) -> Member:
@@ -151,12 +154,14 @@ def networks_for(task: Task) -> list[NetworkRecipe]:
         ),
         NetworkRecipe(usual, 1.0),
     ]
+    if task.group is not None:  # A warp would break the symmetry.
+        found = [NetworkRecipe(usual), NetworkRecipe(usual, 0.5), *found[2:]]
     if d > 20 and not sizes:
         # A narrow first layer sees a few directions only, and each input may have its
         # own.
         found[3] = NetworkRecipe((d + 20, 16, max(16, m)))
     # Monte Carlo derivatives share their noise, which the axes would count many times.
-    if d > 1 and seen.is_whole and d * d <= _MOST_PARAMETERS:
+    if d > 1 and seen.is_whole and task.group is None and d * d <= _MOST_PARAMETERS:
         found.insert(
             2 * (not task.shared_noise),
             NetworkRecipe(sizes or (min(first, 16), 16, max(16, m)), is_rotated=True),
@@ -189,11 +194,21 @@ def _network(
     is_warped: bool,
     ranges: WarpRanges,
     basis: Array | None,
+    group: Array | None = None,
 ) -> Network:
-    """Build layers of (units, linear ones, sines). Stored models rely on this."""
+    """Build layers of (units, linear ones, sines). Stored models rely on this.
+
+    With a group, the hidden layers see each of a row's images, and their mean goes on.
+    """
     layers: list[Layer] = [] if basis is None else [FixedAffine(basis)]
     for size, *counts in hidden:
-        layers += [Affine(size), Blend(*counts) if any(counts) else SiLU()]
+        affine = Affine(size) if group is None else SharedAffine(size)
+        layers += [affine, Blend(*counts) if any(counts) else SiLU()]
+    if group is not None:
+        count, d, width = *group.shape[:2], hidden[-1][0] if hidden else len(ranges.low)
+        mean = FixedAffine(np.tile(np.eye(width), (count, 1)) / count)
+        images = FixedAffine(np.hstack([*group])), Reshape((count, d))
+        layers = [*images, *layers, Reshape((count * width,)), mean]
     layers.append(Affine(len(ranges.least)))
     if is_warped:
         layers = [ranges.input_warp, *layers, ranges.output_unwarp]
@@ -208,6 +223,18 @@ class NetworkMember(LaplacePosterior, Member):
     layers: list[tuple[int, int, int]]
     is_warped: bool
     ranges: WarpRanges
+    group: Array | None = None
+
+    @cached_property
+    def networks(self) -> list[MeanNetwork]:
+        if self.group is None:
+            return super().networks
+        # Plain networks are quicker, and can be exported.
+        each = (_network(self.layers, False, self.ranges, g) for g in self.group)
+        return [
+            MeanNetwork(one, self.mode.theta, slice(None), 1 / len(self.group))
+            for one in each
+        ]
 
     def trained(self, observations: Observations, budget: Budget) -> Self:
         """Return it after a search. A sample of the runs gives its error bars."""
@@ -225,6 +252,7 @@ class NetworkMember(LaplacePosterior, Member):
             "observations": list(self.observations),
             "is_warped": self.is_warped,
             "basis": self.basis,
+            "group": self.group,
             "theta": theta,
             "noise": likelihood.precisions,
             "is_doubted": likelihood.is_fixed,
@@ -240,14 +268,19 @@ class NetworkMember(LaplacePosterior, Member):
             plain["is_warped"],
             WarpRanges.from_plain(plain["ranges"]),
         )
-        network = _network(*shape, plain["basis"])
+        network = _network(*shape, plain["basis"], plain["group"])
         prior = WeightPrior.fixed(plain["prior"])
         if plain["learns_prior"]:
             prior = prior._replace(groups=_groups(network))
         likelihood = NormalLikelihood.of(plain["noise"], plain["is_doubted"])
         mode = Mode(plain["theta"], likelihood, prior, plain["log_evidence"])
         return cls(
-            network, mode, Observations(*plain["observations"]), plain["basis"], *shape
+            network,
+            mode,
+            Observations(*plain["observations"]),
+            plain["basis"],
+            *shape,
+            plain["group"],
         )
 
 

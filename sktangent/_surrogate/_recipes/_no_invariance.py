@@ -29,7 +29,7 @@ def _without(task: Task) -> Task:
 class NoInvarianceRecipe(Recipe):
     """An `inner` recipe, on the values and the given derivatives alone."""
 
-    family = "no invariance"
+    family, keeps_symmetry = "no invariance", True
     inner: Recipe
 
     def describe(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import numpy as np
 from ..._inference import _budget
 from ..._inference._observations import Observations
 from ..._inference._process._first_bends import first_bends
+from ..._inference._process._kernel import Hyperparameters
 from ..._inference._process._search import KernelPrior, search_cost, searched
 from ...engine._layer import Array
 from .._members import Member, ProcessMember
@@ -25,6 +27,8 @@ _TRIALS, _FINE_WORK = 20, {Stage.FOLD: 2e9, Stage.FINAL: 1.5e10, Stage.WARM: 4e9
 _MOST_WARPED_NOISE = 0.05
 # The log variance of a noise that is too small to hide anything.
 _LEAST_WIGGLE = -12.0
+# A sparse start has so many active inputs. The others' log stretches are so much less.
+_N_ACTIVE, _IDLE = (3, 6, 12), 5.0
 # A sample that stands for the runs has at least so many, or all.
 _FEWEST_ROWS = 20
 
@@ -36,6 +40,38 @@ def _sample(seen: Observations, size: float) -> Observations:
     return seen if len(rows) == seen.n_rows else seen.take(rows)
 
 
+def _forward_order(seen: Observations) -> list[int]:
+    """Return the inputs whose parabolas, in turn, explain most of an output."""
+    x, left = seen.x[rows := seen.has_value[:, 0]], seen.values[rows, 0]
+    powers = np.stack([x**0, x, x**2], axis=2).swapaxes(0, 1)
+    bases = np.linalg.qr(powers)[0]
+    found: list[int] = []
+    for _ in range(max(_N_ACTIVE)):
+        shares = ((left @ bases) ** 2).sum(axis=1)
+        shares[found] = -1
+        found.append(j := int(shares.argmax()))
+        left = left - bases[j] @ (left @ bases[j])
+    return found
+
+
+def _pruned(at: Hyperparameters, seen: Observations) -> list[Array]:
+    """Return starts in which only the leading inputs act.
+
+    Many inputs that each act a little can fit any values, and a search stays there.
+    """
+    orders, found = [np.argsort(-at.stretches).tolist(), _forward_order(seen)], []
+    for order, count in itertools.product(orders, _N_ACTIVE):
+        is_active = np.isin(range(len(at.stretches)), order[:count])
+        stretches = -math.log(1.5 * math.sqrt(count)) - _IDLE * ~is_active
+        rest = {
+            "bends": 0 * at.bends,
+            "amplitude": np.zeros(1),
+            "noises": at.noises.clip(-4),
+        }
+        found.append(at._replace(stretches=stretches, **rest).packed())
+    return found
+
+
 @dataclass(frozen=True)
 class ProcessRecipe(Recipe):
     """One kernel of `PROFILES` for outputs that share their weights.
@@ -43,7 +79,7 @@ class ProcessRecipe(Recipe):
     Each input has a length and a warp of its own, unless they are `tied`.
     """
 
-    family = "process"
+    family, keeps_symmetry = "process", True
     kernel: str = "rbf"
     is_tied: bool = False
     size: int = _budget.PROCESS_SIZE
@@ -61,7 +97,7 @@ class ProcessRecipe(Recipe):
             return math.inf
         found = search_cost(min(size, _budget.SEARCH_SIZE), d, _TRIALS * (1 + (d > 30)))
         found += _FINE_WORK[Stage.FOLD] * (size > _budget.SEARCH_SIZE)
-        return found + search_cost(min(size, self.size), d, 0.4)
+        return (found + search_cost(min(size, self.size), d, 0.4)) * task.n_images**0.5
 
     def neighbours(self, task: Task) -> Sequence[Recipe]:
         other = replace(self, kernel="matern52" if self.kernel == "rbf" else "rbf")
@@ -75,9 +111,11 @@ class ProcessRecipe(Recipe):
             precision > _MOST_WARPED_NOISE**-2 and seen.n_outputs == 1 and not has_gaps
         )
         spread, is_free = _SPREADS[self.is_tied], not self.is_tied
-        return KernelPrior.of(
-            self.kernel, seen, task.noise, spread, is_free, bends and is_free
+        bends_inputs = is_free and task.group is None
+        found = KernelPrior.of(
+            self.kernel, seen, task.noise, spread, bends_inputs, bends and is_free
         )
+        return found if task.group is None else found.over_group(task.group)
 
     def _starts(self, prior: KernelPrior, seen: Observations) -> list[Array]:
         """Return a start with long lengths, and an exact one with short lengths."""
@@ -105,11 +143,16 @@ class ProcessRecipe(Recipe):
             is_noisy = prior.at(found[0].point).at.noises.max() > _LEAST_WIGGLE
             if is_noisy and self.kernel == "rbf" and (points or some.size < 100):
                 found.append(searched(prior, some, [short], _TRIALS))
+            if d > 2 * max(_N_ACTIVE) and not self.is_tied and task.group is None:
+                sparse = _pruned(prior.at(found[0].point).at, some)
+                found.append(searched(prior, some, sparse, _TRIALS))
             points = [min(found, key=lambda one: one.loss).point]
         if some is not seen or task.stage is Stage.WARM:
             work = _FINE_WORK[task.stage] * self.size / _budget.PROCESS_SIZE
             some = _sample(seen, _budget.SEARCH_SIZE * (work / 5e8) ** (1 / 3))
-            n_trials = work / search_cost(some.size / some.n_outputs, d, 1)
+            n_trials = (
+                work / task.n_images / search_cost(some.size / some.n_outputs, d, 1)
+            )
             points = [
                 searched(
                     prior, some, points[:3], int(np.clip(n_trials, 4, _TRIALS))
@@ -125,6 +168,6 @@ def process_for(n_kernels: int, **fields: Any) -> ProcessRecipe:
 
 
 def propose_process(task: Task) -> Sequence[Recipe]:
-    """Return one for each output, unless those are too many."""
+    """Return one for each output, unless a model of their modes must go first."""
     m = task.shape[2]
-    return [Apart.of(process_for(m), task)] * (m <= _budget.MOST_SEPARATE)
+    return [Apart.of(process_for(m), task)] * (m <= _budget.NETWORK_MODES)

@@ -13,6 +13,7 @@ import numpy as np
 from ..._inference._likelihood import NormalLikelihood
 from ..._inference._observations import Observations
 from ...engine._layer import Array
+from .._embedding import Embedding
 from .._members import Member, StackedMember, parts_of
 
 # Each kind of recipe by its name in a stored model.
@@ -31,7 +32,8 @@ class Task:
 
     `zeros` holds the raw zeros of the inputs and of the outputs. The partials of a
     Monte Carlo path have `shared_noise`. `sizes` are the user's hidden layers. A shape
-    constraint needs members that `respond` to it.
+    constraint needs members that `respond` to it. Periods and symmetries give an
+    `embedding`, inside which a `group` of orthogonal maps may be left to keep.
     """
 
     seen: Observations
@@ -42,11 +44,18 @@ class Task:
     shared_noise: bool = False
     responds: bool = False
     stage: Stage = Stage.FOLD
+    embedding: Embedding | None = None
+    group: Array | None = None
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """The numbers of rows, inputs and outputs."""
         return (*self.seen.x.shape, self.seen.n_outputs)  # type: ignore[return-value]
+
+    @property
+    def n_images(self) -> int:
+        """The number of a row's images under the group."""
+        return 1 if self.group is None else len(self.group)
 
     def of_outputs(self, outputs: slice) -> Task:
         """Return the task of some outputs."""
@@ -75,11 +84,12 @@ class Recipe(ABC):
     """A way to fit a member. Its fields are plain data, or other recipes.
 
     Its `family` names its kind in a stored model. Halving spares the best recipe that
-    `is_baseline`.
+    `is_baseline`. One that `keeps_symmetry` respects a task's group.
     """
 
     family: ClassVar[str]
     is_baseline: ClassVar[bool] = False
+    keeps_symmetry: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if "family" in vars(cls):

@@ -30,7 +30,7 @@ class ModesRecipe(Recipe):
     A process has a kernel for each band of modes, if it `is_banded`.
     """
 
-    family = "modes"
+    family, keeps_symmetry = "modes", True
     inner: Recipe
     output_warp: str = "none"
     is_banded: bool = False
@@ -54,7 +54,7 @@ class ModesRecipe(Recipe):
         return count * self.inner.cost(self._like_inner(task)) + 2000 * task.seen.size
 
     def neighbours(self, task: Task) -> Sequence[Recipe]:
-        found = [
+        found: list[Recipe] = [
             replace(self, inner=one)
             for one in self.inner.neighbours(self._like_inner(task))
         ]
@@ -75,6 +75,8 @@ class ModesRecipe(Recipe):
                     is_banded=True,
                 ),
             )
+        if _budget.NETWORK_MODES < task.shape[2] <= _budget.MOST_SEPARATE:
+            found.append(Apart.of(process_for(task.shape[2]), task))
         return found
 
     def _mapped(self, task: Task) -> tuple[Any, ...]:
@@ -105,7 +107,7 @@ class ModesRecipe(Recipe):
 class ProjectionRecipe(ModesRecipe):
     """The same, along a few principal axes of the gradients, or of a pilot's."""
 
-    family = "projection"
+    family, keeps_symmetry = "projection", False
     input_warp: str = "none"
 
     def describe(self) -> str:
@@ -172,7 +174,8 @@ def propose_modes(task: Task) -> Sequence[Recipe]:
     if task.shape[2] == 1 or task.responds:
         return []
     inner: list[Recipe] = [process_for(1)]
-    if task.shape[2] > _budget.NETWORK_MODES:
+    # The terms of a mean over a group would each pass through the outputs' warp.
+    if task.shape[2] > _budget.NETWORK_MODES and task.group is None:
         inner += networks_for(task.of_outputs(slice(_budget.NETWORK_MODES)))[:1]
     return [ModesRecipe(one, output_warps(task)[0]) for one in inner]
 
