@@ -16,6 +16,14 @@ def blocks(page):
 
 
 PAGES = [p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if blocks(p)]
+# The benchmark runs these at their full size.
+SMALLER = {
+    "train_size=500": "train_size=15",
+    "[3e-3, 3e-2]": "[3e-2]",
+    "[1e-8, 1e-7]": "[1e-7]",
+    "(64,), classifier__max_iter=200": "(16,), classifier__max_iter=20",
+    "ImageInvariance((8, 8)), r": "ImageInvariance((8, 8)), max_iter=50, r",
+}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -24,11 +32,8 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "page", module)
     monkeypatch.chdir(tmp_path)
     for block in blocks(page):
-        # The benchmark runs the README's search at its full size.
-        block = block.replace("train_size=500", "train_size=15")
-        block = block.replace("[3e-3, 3e-2]", "[3e-2]").replace(
-            "[1e-8, 1e-7]", "[1e-7]"
-        )
+        for full, small in SMALLER.items():
+            block = block.replace(full, small)
         exec(compile(block, page.name, "exec"), vars(module))
     plt.close("all")
     if page.name == "README.md":

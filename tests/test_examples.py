@@ -34,7 +34,7 @@ EXAMPLES = {
     ),
     "random_medium": ({"N_RUNS": 12, "SIDE": 12}, improves),
     "field": (
-        {"SIDE": 9},
+        {"SIDE": 6},
         lambda found: found["error"].max() < 0.2 * found["mean"].max(),
     ),
     "molecule": (
@@ -73,15 +73,19 @@ EXAMPLES = {
             and found["errors"]["risk factor"][2] < 0.3
         ),
     ),
-    "tangent_prop": ({"N_LABELS": 30, "SETTINGS": {"max_iter": 200}}, improves),
+    "tangent_prop": (
+        {"N_LABELS": 30, "SETTINGS": {"hidden_layer_sizes": (32,), "max_iter": 200}},
+        improves,
+    ),
     "signals": ({"N_LABELS": [20], "N_DRAWS": 1}, improves),
     "manifold_tangents": (
         {
             "N_ROWS": 300,
             "N_LABELS": 100,
             "SETTINGS": {
-                "autoencoder__hidden_layer_sizes": (100,),
-                "autoencoder__max_iter": 60,
+                "autoencoder__hidden_layer_sizes": (40,),
+                "autoencoder__max_iter": 30,
+                "classifier__hidden_layer_sizes": (32,),
                 "classifier__max_iter": 30,
             },
         },

@@ -212,9 +212,8 @@ def test_containers_give_the_same_model_and_stay_unchanged(kind, tmp_path):
 def test_predict_returns_the_kind_of_the_labels(labels, dtype, letter, early_stopping):
     X = np.linspace(0, 1, 40)[:, None]
     y = pd.Series([labels[int(x > 0.5)] for x in X[:, 0]], dtype=dtype)
-    model = TangentMLPClassifier(
-        solver="adam", early_stopping=early_stopping, random_state=0
-    )
+    model = TangentMLPClassifier((8,), solver="adam", alpha=1e-4, random_state=0)
+    model.set_params(early_stopping=early_stopping, learning_rate_init=0.1)
     predicted = model.fit(X, y).predict(X[[0, -1]])
     assert (predicted.dtype.kind, predicted.tolist()) == (letter, labels)
 

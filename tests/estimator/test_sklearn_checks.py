@@ -25,6 +25,8 @@ ESTIMATORS = [
 pytestmark = pytest.mark.filterwarnings(SHORT, FLAT, UNHELPED)
 
 
+# Some checks regress on the labels of blobs, of which one lies in another's blob.
+@pytest.mark.filterwarnings("ignore:The fit set aside")
 @pytest.mark.filterwarnings("ignore:y holds only -1 and 1")
 @pytest.mark.filterwarnings("ignore:Can't check dok sparse matrix")
 @parametrize_with_checks(ESTIMATORS)

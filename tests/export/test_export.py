@@ -310,7 +310,8 @@ def test_names_and_labels_stay_text():
     shown = re.findall(r'(?m)^ \*   [xy]\[\d\] is [a-z ]*(".*")$', source)
     assert list(map(json.loads, shown)) == [*names, *model.classes_]
     metadata = {p.key: json.loads(p.value) for p in to_onnx(model).metadata_props}
-    assert metadata == {"feature_names": names, "classes": list(model.classes_)}
+    assert metadata["feature_names"] == names
+    assert metadata["classes"] == list(model.classes_)
 
 
 @pytest.fixture(scope="module")

@@ -158,12 +158,12 @@ def test_a_wrong_sign_is_named_and_mended():
         assert error(fit(X, y, -slopes), wide) < 0.4
 
 
-def test_noise_is_told_from_misfit():
+def test_noise_is_measured_and_not_learned():
     X, y, slopes = powers(40)
     noise = 0.3 * y.std()
     model = fit(X, y + noise * np.random.default_rng(1).standard_normal(40), slopes)
     assert 0.6 < model.noise_[0] / noise < 1.5
-    assert model.expected_error_[0] < 0.7 * noise
+    assert error(model, powers) * y.std() < min(0.7 * noise, model.expected_error_[0])
 
 
 @pytest.mark.parametrize("n", [1, 2, 4])
