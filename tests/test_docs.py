@@ -21,7 +21,7 @@ SMALLER = {
     "train_size=500": "train_size=15",
     "[3e-3, 3e-2]": "[3e-2]",
     "[1e-8, 1e-7]": "[1e-7]",
-    "(64,), classifier__max_iter=200": "(16,), classifier__max_iter=20",
+    "(64,), classifier__max_iter=200": "(32,), classifier__alpha=1e-3",
     "ImageInvariance((8, 8)), r": "ImageInvariance((8, 8)), max_iter=50, r",
 }
 

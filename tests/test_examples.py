@@ -34,7 +34,7 @@ EXAMPLES = {
     ),
     "random_medium": ({"N_RUNS": 12, "SIDE": 12}, improves),
     "field": (
-        {"SIDE": 6},
+        {"SIDE": 9, "N_RUNS": 15},
         lambda found: found["error"].max() < 0.2 * found["mean"].max(),
     ),
     "molecule": (
@@ -74,7 +74,7 @@ EXAMPLES = {
         ),
     ),
     "tangent_prop": (
-        {"N_LABELS": 30, "SETTINGS": {"hidden_layer_sizes": (32,), "max_iter": 200}},
+        {"N_LABELS": 30, "SETTINGS": {"alpha": 1e-3, "max_iter": 100}},
         improves,
     ),
     "signals": ({"N_LABELS": [20], "N_DRAWS": 1}, improves),
@@ -83,9 +83,9 @@ EXAMPLES = {
             "N_ROWS": 300,
             "N_LABELS": 100,
             "SETTINGS": {
-                "autoencoder__hidden_layer_sizes": (40,),
-                "autoencoder__max_iter": 30,
-                "classifier__hidden_layer_sizes": (32,),
+                "autoencoder__hidden_layer_sizes": (100,),
+                "autoencoder__max_iter": 60,
+                "classifier__alpha": 1e-3,
                 "classifier__max_iter": 30,
             },
         },

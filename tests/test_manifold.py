@@ -121,6 +121,7 @@ def test_a_search_reaches_the_default_parts():
 def test_the_jacobians_are_never_all_held():
     rows = np.random.default_rng(0).random((600, 400))
     model = quick(autoencoder__hidden_layer_sizes=(100,), autoencoder__max_iter=1)
+    model.set_params(classifier__alpha=1e-3, classifier__max_iter=1)
     tracemalloc.start()
     model.fit(rows, np.arange(600) % 2)
     peak = tracemalloc.get_traced_memory()[1]

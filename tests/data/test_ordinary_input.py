@@ -158,7 +158,7 @@ def test_wide_sparse_rows_get_no_dense_copy(kind):
         rng.uniform(size=5 * n),
         (np.arange(5 * n) % n, rng.integers(d, size=5 * n)),
     )
-    X, model = sparse.csr_array(cells, (n, d)), small(kind, max_iter=1)
+    X, model = sparse.csr_array(cells, (n, d)), small(kind, max_iter=1, alpha=1e-4)
     assert (
         peak_bytes(lambda: model.fit(X, np.arange(n) % 3).transform(X)) < 8 * n * d / 3
     )

@@ -13,12 +13,12 @@ from sktangent import (
 # Each is smaller than its default only to be quick; the regressors take both solvers.
 ESTIMATORS = [
     TangentMLPRegressor((8,), max_iter=40),
-    TangentMLPRegressor((8,), learning_rate_init=0.03, max_iter=15),
+    TangentMLPRegressor((8,), alpha=1e-4, learning_rate_init=0.03, max_iter=15),
     TangentMLPClassifier((16,), learning_rate_init=0.03, max_iter=20),
     TiedAutoencoder((8, 2), max_iter=5),
     ManifoldTangentClassifier(
         TiedAutoencoder((8,), contraction=0.01, max_iter=5),
-        TangentMLPClassifier((16,), learning_rate_init=0.03, max_iter=20),
+        TangentMLPClassifier((16,), alpha=1e-3, learning_rate_init=0.03, max_iter=20),
     ),
     TiedAutoencoder((8, 2), max_iter=2, missing="mask", corruption=0.1),
 ]

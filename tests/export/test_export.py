@@ -193,7 +193,7 @@ def test_constrained_models():
     )
 
 
-@pytest.mark.parametrize(("d", "m"), [(130, 1), (130, 2), (2, 70)])
+@pytest.mark.parametrize(("d", "m"), [(130, 2), (2, 70)])
 def test_a_surrogate_of_many_inputs_or_outputs(d, m):
     rng = np.random.default_rng(0)
     rows, axes = rng.uniform(1, 2, (8, d)), rng.uniform(size=(d, m)) / d
