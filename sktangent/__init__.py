@@ -4,6 +4,7 @@ from . import export as export
 from ._autoencoder import TiedAutoencoder
 from ._classifier import TangentMLPClassifier
 from ._convolutional import convolutional_layers
+from ._detector import AutoencoderDetector
 from ._diagnostics import check_derivatives
 from ._differential_pca import DifferentialPCA
 from ._displays import (
@@ -29,6 +30,7 @@ from ._versions import show_versions
 __version__ = "1.1.0"
 
 __all__ = [
+    "AutoencoderDetector",
     "DifferentialPCA",
     "ImageInvariance",
     "ImageSmoother",

@@ -27,10 +27,11 @@ from ._invariance import Invariance
 from ._model._architecture import Architecture
 from ._model._fitted import FittedModel
 from ._model._heads import Task, real_head
-from ._model._layer_checks import check_sizes, checked_activation, checked_activations
+from ._model._layer_checks import checked_activation, checked_activations
 from ._selection._plan import Plan
-from ._selection._reconstruction import from_pca
+from ._selection._reconstruction import from_pca, with_whole_code
 from ._selection._request import Earlier, Request
+from ._selection._streaming_pca import StreamingPCA, beside_pca
 from ._tangents import Tangents, as_weights
 from ._training._state import State
 from ._utils._checks import check_choice, check_number
@@ -52,14 +53,15 @@ class TiedAutoencoder(BaseTangentNetwork):
     `transform` encodes, `inverse_transform` decodes, and `predict` does both. All
     columns get one unit, so that it minimises the error that PCA does. With L encoder
     layers it has L `coefs_` and 2L `intercepts_`. By default it is PCA unless
-    held-out rows show that bending gains. `score_samples` finds unusual rows, and
-    `impute` fills gaps. `fit` sets aside, with a warning, the odd row with a cell that
-    lies far beyond the rest of its column, and has no like ones.
+    held-out rows show that training gains. `score_samples` is the error of the copy,
+    and `impute` fills gaps. `fit` sets aside, with a warning, the odd row with a cell
+    that lies far beyond the rest of its column, and has no like ones.
 
     Parameters
     ----------
-    hidden_layer_sizes : tuple of int, default=(128, 8)
+    hidden_layer_sizes : tuple of int or "auto", default="auto"
         The number of units in each of the encoder's layers. The last is the code.
+        "auto" is (128, 8), with a code narrower than a table of up to 8 columns.
     {activation}
     code_activation : str or Activation, default="identity"
         The code's activation. `activation` covers the other hidden layers.
@@ -107,11 +109,12 @@ class TiedAutoencoder(BaseTangentNetwork):
     corruption: float
     missing: str
     contraction_: float
+    _streaming_pca: Any
     _task = Task.RECONSTRUCTION
 
     def __init__(
         self,
-        hidden_layer_sizes: Sequence[int] | int = (128, 8),
+        hidden_layer_sizes: Sequence[int] | int | str = "auto",
         activation: Any = "silu",
         *,
         code_activation: Any = "identity",
@@ -383,13 +386,10 @@ class TiedAutoencoder(BaseTangentNetwork):
     def _masks(self) -> bool:
         return isinstance(self.missing, str) and self.missing == "mask"
 
-    def _sizes(self) -> tuple[int, ...]:
-        if not (sizes := check_sizes(self.hidden_layer_sizes)):
-            raise ValueError(
-                f"hidden_layer_sizes={self.hidden_layer_sizes!r} names no code. List "
-                "the encoder's layers with the code last, such as (128, 8)."
-            )
-        return sizes
+    def _auto_sizes(self, data: Data) -> tuple[int, ...]:
+        depth = len(self.activation) if isinstance(self.activation, list | tuple) else 1
+        # A code as wide as the table would copy it.
+        return *[128] * depth, max(min(8, data.X.shape[1] - 1), 1)
 
     def _read_targets(
         self, X: Any, y: Any, weights: Array | None, resumes: bool, **options: Any
@@ -436,14 +436,18 @@ class TiedAutoencoder(BaseTangentNetwork):
         contraction = check_number(self.contraction, "contraction", 0, auto=True)
         corruption = check_number(self.corruption, "corruption", 0)
         check_choice(self.missing, "missing", ("error", "mask"))
-        request = replace(super()._request(is_partial), sizes=self._sizes())
+        if (request := super()._request(is_partial)).sizes == ():
+            raise ValueError(
+                f"hidden_layer_sizes={self.hidden_layer_sizes!r} names no code. List "
+                "the encoder's layers with the code last, such as (128, 8)."
+            )
         return replace(request, contraction=contraction, corruption=corruption)
 
     def _validate(
         self, X: Any, y: Any, weights: Any, tangents: Any, resumes: bool, **options: Any
     ) -> Data:
         data = super()._validate(X, y, weights, tangents, resumes, **options)
-        if not options["partial"]:
+        if not (options["partial"] or self._is_quiet):
             data = without_wild_rows(data)
         if not self._masks():
             return data
@@ -469,10 +473,19 @@ class TiedAutoencoder(BaseTangentNetwork):
         self, problem: Problem, data: Data, request: Request, earlier: Earlier | None
     ) -> tuple[Plan, Findings]:
         plan, findings = super()._choose(problem, data, request, earlier)
-        return plan if earlier else from_pca(plan, request), findings
+        if not (earlier or request.is_partial):
+            return from_pca(plan, request), findings
+        # A stream that follows a fit has no PCA of the earlier rows.
+        if earlier and not (request.is_partial and self._streaming_pca):
+            return with_whole_code(plan), findings
+        before = StreamingPCA.from_plain(self._streaming_pca) if earlier else None
+        checks = bool(earlier) and self._resumption.checks
+        plan, after = beside_pca(plan, request, before, checks)
+        return plan._replace(streaming_pca=after and after.to_plain()), findings
 
     def _attributes(self, fit: Fit, state: State) -> dict[str, Any]:
         attributes, plan = super()._attributes(fit, state), fit.plan
+        attributes["_streaming_pca"] = plan.streaming_pca
         if fit.data.gaps is None:
             return attributes | {"_filler": None}
         _, filler, held_out = fit.data.gaps

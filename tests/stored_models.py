@@ -19,6 +19,7 @@ from sklearn.model_selection import GridSearchCV
 from support import KINDS, RolledTranspose, Sine, response, small
 
 from sktangent import (
+    AutoencoderDetector,
     DifferentialPCA,
     ImageInvariance,
     ImageSmoother,
@@ -194,6 +195,8 @@ def other_objects():
             SpectrumDisplay(pca.explained_variance_ratio_, 2),
         ],
         "surrogates": surrogates(),
+        "detector": AutoencoderDetector(small(TiedAutoencoder), random_state=0).fit(X),
+        "sketch": small(TiedAutoencoder).partial_fit(X[:9]).partial_fit(X[9:20]),
     }
 
 
@@ -285,6 +288,10 @@ def behaviour(name, thing, model):
     if name == "surrogates":
         pairs = zip(thing, [0.9 ** (WIDE % 1 > 0) * WIDE, X[20:], X[20:]], strict=True)
         return [answer for one, rows in pairs for answer in one.predict(rows, True)]
+    if name == "detector":
+        return [thing.decision_function(np.where(X < 0.1, np.nan, X[::-1]))]
+    if name == "sketch":
+        return [copy.deepcopy(thing).partial_fit(X[20:]).predict(X)]
     if name == "variants":
         return [answer for model in thing for answer in answers(model)]
     if name == "displays":

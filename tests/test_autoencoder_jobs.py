@@ -19,8 +19,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import SHORT, small
 
-from sktangent import TiedAutoencoder, convolutional_layers, make_tangent_pipeline
-from sktangent._displays import ReconstructionDisplay
+from sktangent import (
+    ReconstructionDisplay,
+    TiedAutoencoder,
+    convolutional_layers,
+    make_tangent_pipeline,
+)
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 
@@ -87,7 +91,7 @@ def test_rows_off_a_curve_score_lowest_where_pca_cannot_tell():
 
 
 def test_scores_of_a_model_that_copies_come_with_a_warning():
-    model = TiedAutoencoder(random_state=0).fit(X := helix(30))
+    model = TiedAutoencoder((128, 8), random_state=0).fit(X := helix(30))
     with pytest.warns(UserWarning, match="8 units for 4 columns"):
         model.score_samples(X)
 
@@ -251,7 +255,8 @@ def test_one_wild_row_does_not_turn_the_model_into_pca(size):
     model = TiedAutoencoder((32, 1), random_state=0).fit(rows)
     of_pca = np.mean((linear.inverse_transform(linear.transform(new)) - new) ** 2)
     assert -model.score(new) < of_pca / 4
-    assert model.score_samples(rows).argmin() == 0
+    new[0, 2] += size
+    assert model.score_samples(new).argmin() == 0
 
 
 def test_a_wild_cell_is_named_and_spoils_no_fill():
@@ -310,3 +315,66 @@ def test_a_rare_group_that_the_code_has_room_for_is_kept():
     X[:5, 5] += 60
     model = TiedAutoencoder((16, 3), max_iter=20, random_state=0).fit(X)
     assert -model.score(X) < 0.05**2
+
+
+@pytest.mark.parametrize("d", [2, 4, 8, 9])
+def test_the_default_code_is_narrower_than_the_table(d):
+    X = np.random.default_rng(0).normal(size=(12, d))
+    assert TiedAutoencoder().fit_transform(X).shape == (12, d - 1)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_direction_that_never_varied_is_not_copied(rank, method):
+    X = 5.0 + np.outer(np.arange(30.0) * rank, [0, 0, 0, 0, 1, 1])
+    model = getattr(TiedAutoencoder((16, 3), random_state=0), method)(X)
+    scores = model.score_samples(np.vstack([X[:9], X[0] + np.eye(6)[:4]]))
+    assert_allclose(scores, [0] * 9 + [-1 / 6] * 4, atol=1e-3)
+
+
+def test_a_fill_leaves_the_range_as_far_as_the_known_cells_do():
+    rng = np.random.default_rng(0)
+    X = np.outer(rng.uniform(size=300), [1, 2, 3]) + rng.normal(0, 0.003, (300, 3))
+    rows = np.array([[1.5, 3, np.nan], [np.nan, -2, -3], [0.9, 0.1, np.nan]])
+    filled = masking(hidden_layer_sizes=(8, 1)).fit(X).impute(rows)
+    assert_allclose([filled[0, 2], filled[1, 0]], [4.5, -1], rtol=0.15)
+    assert X[:, 2].min() <= filled[2, 2] <= X[:, 2].max()
+
+
+@pytest.mark.parametrize(("size", "n_passes"), [(64, 30), (200, 1), (1, 1)])
+def test_a_stream_of_a_raw_table_comes_near_pca(size, n_passes):
+    X = datasets.load_breast_cancer().data[:400]
+    model = TiedAutoencoder((32, 4), random_state=0)
+    for start in [*range(0, len(X), size)] * n_passes:
+        model.partial_fit(X[start : start + size])
+    assert error(model, X) < 2 * error(PCA(4).fit(X), X)
+
+
+def test_a_stream_goes_on_alike_after_storage_and_passes_pca_on_a_curve():
+    X = helix(300)
+    model = TiedAutoencoder((32, 2), random_state=0).partial_fit(X).partial_fit(X)
+    twin = pickle.loads(pickle.dumps(model))
+    for _ in range(100):
+        model.partial_fit(X), twin.partial_fit(X)
+    assert_array_equal(model.predict(X), twin.predict(X))
+    assert error(model, X) < 0.7 * error(PCA(2).fit(X), X)
+
+
+def test_a_swiss_roll_gets_a_long_run_and_noise_stays_at_pca():
+    X, new = np.split(datasets.make_swiss_roll(1500, noise=0.1, random_state=0)[0], 2)
+    model = TiedAutoencoder((64, 2), random_state=0).fit(X)
+    assert error(model, new) < 0.3 * error(PCA(2).fit(X), new)
+    tried = model.cv_results_
+    assert tried["description"][0] == "PCA" and tried["weight"][0] == 0
+    assert (
+        tried["mean_test_score"] @ tried["weight"] > tried["mean_test_score"][:3].max()
+    )
+    noise = np.random.default_rng(0).normal(size=(100, 12))
+    assert model.fit(noise).cv_results_["weight"][0] == 1
+
+
+def test_units_that_pca_had_no_use_for_learn_from_later_rows():
+    X = np.random.default_rng(0).normal(size=(200, 3)) @ np.eye(3, 5)
+    model = TiedAutoencoder((16, 3), warm_start=True, random_state=0)
+    model.fit(X * np.eye(5)[0]).set_params(learning_rate_init=0.01).fit(X)
+    assert error(model, X) < 0.1 * X.var()

@@ -11,7 +11,7 @@ ROWS = [
     "_displays _export export _diagnostics _metrics testing "
     "_image _signal _grid _convolutional _versions _uncertainty",
     "_pipeline",
-    "_surrogate _manifold _semi_supervised",
+    "_surrogate _detector _manifold _semi_supervised",
     "_regressor _classifier _autoencoder _differential_pca",
     "_estimator",
     "_selection",

@@ -202,6 +202,11 @@ def scaled_sparse(rows: Any, scale: Scale, dtype: Any) -> ShiftedSparse:
     return ShiftedSparse(matrix, (scale.offset / scale.scale).astype(dtype))
 
 
+def resolution(dtype: Any) -> float:
+    """Return the size below which a difference of scaled values may be rounding."""
+    return max(10 * float(np.finfo(dtype).eps), float(np.spacing(_GRID_MAKER)))
+
+
 def on_grid(values: Array) -> Array:
     """Round scaled values, in place, to multiples of 2⁻³⁰.
 

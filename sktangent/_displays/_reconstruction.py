@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._autoencoder import TiedAutoencoder
+from .._detector import AutoencoderDetector
 from .._utils._checks import check_number
 from .._utils._tables import column_names
 from .._utils._wrappers import steps_of
@@ -57,9 +58,10 @@ class ReconstructionDisplay(Display):
 
         Parameters
         ----------
-        estimator : TiedAutoencoder or Pipeline
-            A fitted autoencoder, or a pipeline that ends in one. The errors are in
-            the columns and units that the autoencoder gets, as its score is.
+        estimator : TiedAutoencoder, AutoencoderDetector or Pipeline
+            A fitted model, or a pipeline that ends in one. An autoencoder's errors are
+            in the columns and units that it gets. A detector's are in deviations, from
+            the nearest copies of its training rows.
         X : array-like of shape (n, d)
             The rows. They also show what is usual.
         row : int, optional
@@ -80,10 +82,11 @@ class ReconstructionDisplay(Display):
             X = step.transform(X)
             names_out = getattr(step, "get_feature_names_out", None)
             names = list(names_out(names)) if names_out else None
-        if not isinstance(model, TiedAutoencoder):
+        if not isinstance(model, TiedAutoencoder | AutoencoderDetector):
             raise ValueError(
                 f"estimator ends in a {type(model).__name__}, which reconstructs no "
-                "rows. Use a TiedAutoencoder, or a pipeline that ends in one."
+                "rows. Use a TiedAutoencoder or an AutoencoderDetector, or a pipeline "
+                "that ends in one."
             )
         residuals = np.vstack(list(model._residuals(X)))
         d = residuals.shape[1]
@@ -94,6 +97,8 @@ class ReconstructionDisplay(Display):
                 f"feature_names has {len(feature_names)} names; the autoencoder has "
                 f"{d} columns."
             )
+        if row is None and isinstance(model, AutoencoderDetector):
+            row = int(model.score_samples(X).argmin())
         display = cls(residuals, feature_names)
         return display.plot(ax, row=row, max_features=max_features)
 

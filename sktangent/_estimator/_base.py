@@ -30,7 +30,7 @@ from .._model._probe import check_for_training, has_own_layers
 from .._model._signs import check_can_keep, hidden_activation
 from .._selection._choose import choose
 from .._selection._plan import Plan
-from .._selection._request import Choices, Earlier, Request, first_of
+from .._selection._request import Choices, Earlier, Request
 from .._selection._rules import stream_choices, usual_architecture
 from .._tangents import Tangents, as_tangents
 from .._training._intercept import with_exact_intercept
@@ -150,7 +150,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
     _resumption: Resumption
     _extent: Array | None
     _output_names: list[Any] | None
-    # Set on a throwaway copy, whose run is cut short on purpose.
+    # Set by an estimator that fits this one on screened rows, and briefly on purpose.
     _is_quiet = False
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
@@ -170,6 +170,10 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
 
     def _activations(self, n_layers: int) -> list[Any]:
         return checked_activations(self.activation, n_layers)
+
+    def _auto_sizes(self, data: Data) -> tuple[int, ...] | None:
+        """Return what "auto" means for a new network, or None if candidates vary."""
+        return None
 
     def _has_one_unit(self) -> bool:
         """Tell whether the columns are known to share a unit, as pixels do."""
@@ -224,6 +228,9 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             X, y, weights, tangents, resumes, partial=partial, **options
         )
         data = data._replace(groups=group_codes(groups, X, data.targets.weights))
+        if request.sizes is None:
+            sizes = self._architecture.sizes if resumes else self._auto_sizes(data)
+            request = replace(request, sizes=sizes)
         data, scaling, means, stream, state = self._start(data, request, resumes)
         problem = self._build_problem(data, scaling, request, resumes, means)
         earlier = self._earlier(problem, stream, state) if state else None
@@ -349,9 +356,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         )
         most = 0 if layers else MOST_STREAM_INDICATORS if partial else MOST_INDICATORS
         if resumes:
-            sizes = first_of(
-                check_sizes(self.hidden_layer_sizes), self._architecture.sizes
-            )
+            sizes = request.sizes or ()
             standardize = self._resumption.standardize, bool(self.standardize)
             check_unchanged(
                 self._architecture, self._architecture_for(data, sizes), standardize
@@ -408,7 +413,6 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
         sizes = request.sizes
         if earlier:
             seed = self._resumption.seed
-            sizes = first_of(sizes, self._architecture.sizes)
         else:
             seed = int(check_random_state(self.random_state).randint(2**31))
 

@@ -101,7 +101,7 @@ def training_rows(
     return X, {name: vars(twin)[name] for name in COLUMNS if name in vars(twin)}
 
 
-def _is_table_of(estimator: Any, X: Any) -> bool:
+def is_table_of(estimator: Any, X: Any) -> bool:
     """Check a table's columns, which must be right before their cells can count."""
     if is_table := len(as_table(X).shape) == 2:
         validate_data(estimator, as_table(X), reset=False, skip_check_array=True)
@@ -113,7 +113,7 @@ def coded_rows(estimator: Any, X: Any, resumes: bool) -> tuple[Any, Categories]:
     if not resumes:
         categories = Categories.of(X, estimator.categorical_features, takes_gaps=True)
     elif (categories := estimator._categories).columns:
-        if not _is_table_of(estimator, X):
+        if not is_table_of(estimator, X):
             return X, categories
         categories = categories.extended(X)
     return categories.coded(X), categories
@@ -129,7 +129,7 @@ def asked_rows(estimator: Any, X: Any) -> Any:
     """Check the rows given to a fitted model, and give codes for their levels."""
     state = vars(estimator)
     categories = state.get("_categories")
-    if categories and categories.columns and _is_table_of(estimator, X):
+    if categories and categories.columns and is_table_of(estimator, X):
         X = categories.coded(X)
     # An optimiser asks for one plain row at a time, and the full check would cost
     # many times the prediction.

@@ -118,7 +118,9 @@ def _to_format_4(name: str, state: dict[str, Any]) -> None:
         state["cv_results_"] = state["_extent"] = None
         state["_description"] = state["_description"] | {"encoding": None, "levels": []}
         state["_resumption"] = state["_resumption"] | {"shrinkage": 0.0}
-        if "tying" not in state:
+        if "tying" in state:
+            state["_streaming_pca"] = None
+        else:
             state["_categories"] = [state["n_features_in_"], [], []]
     if "monotonic_cst" in state:
         state.setdefault("categorical_features", "from_dtype")

@@ -33,7 +33,7 @@ class HeldOutCells(NamedTuple):
 class Filler(NamedTuple):
     """A guesser, the weight of its second guess, and the network's in each column.
 
-    `bounds`, (2, d), holds each column's range, within which all fills stay.
+    `bounds`, (2, d), holds each column's range in training.
     """
 
     guesser: CellPredictor
@@ -72,13 +72,24 @@ class Filler(NamedTuple):
         for some in row_chunks(len(gappy), X.shape[1]):
             rows = X[gappy[some]]
             gaps, (first, second) = np.isnan(rows), self.guesser.guesses(rows)
-            guess = (first + self.local_weight * (second - first)).clip(*self.bounds)
+            bounds = self._bounds_for(rows)
+            guess = (first + self.local_weight * (second - first)).clip(*bounds)
             if predictor is not None:
                 rows = np.where(gaps, guess, rows)
                 guess += self.network_weight * (predictor.value(rows) - guess)
             guess[gaps.all(axis=1)] = self.guesser.offset
-            filled[gappy[some]] = np.where(gaps, guess.clip(*self.bounds), rows)
+            filled[gappy[some]] = np.where(gaps, guess.clip(*bounds), rows)
         return filled
+
+    def _bounds_for(self, rows: Array) -> tuple[Array, Array]:
+        """Return the ranges, widened by the share by which a row's own cells leave."""
+        low, high = self.bounds.astype(float)
+        spans = np.nan_to_num(high - low, posinf=0)
+        beyond = np.fmax(rows - high, low - rows).clip(0) / np.where(
+            spans, spans, np.inf
+        )
+        margin = np.fmax.reduce(beyond, axis=1, initial=0)[:, None] * spans
+        return low - margin, high + margin
 
     def to_plain(self) -> dict[str, Any]:
         """Return plain data, as a stored model holds."""

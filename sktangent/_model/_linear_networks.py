@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data._principal import Principal
-from .._data._problem import Problem
 from ..engine import Activation, Identity
 from ..engine._layer import Array
 from ._architecture import Architecture
@@ -59,13 +58,12 @@ def _is_rectifier(layer: Activation) -> bool:
 
 
 def at_pca(
-    architecture: Architecture, paths: list[LinearPath], rows: Problem, drawn: Array
+    architecture: Architecture, paths: list[LinearPath], pca: Principal, drawn: Array
 ) -> Array:
-    """Return θ that computes the rows' PCA. Spare units keep the inputs `drawn`.
+    """Return θ that computes a PCA. Spare units keep the inputs `drawn`.
 
     Nothing reads a spare unit, so it waits, without effect, for training to use it.
     """
-    pca = Principal.of(rows, min(architecture.sizes))
     theta, before = drawn.astype(float), pca.directions.T
     arrays = architecture.dense(architecture.layout.split(theta))
     for (matrix, _), path in zip(arrays, paths, strict=False):

@@ -20,6 +20,7 @@ class Plan(NamedTuple):
     """The arguments of `train`, and a row for each of the `trials` that led to them.
 
     If there is a `teacher`, the network trains on that in place of the `problem`.
+    An autoencoder keeps the `streaming_pca` for its next batch.
     """
 
     problem: Problem
@@ -28,3 +29,4 @@ class Plan(NamedTuple):
     validation: Problem | None = None
     teacher: Teacher | None = None
     trials: tuple[dict[str, Any], ...] = ()
+    streaming_pca: dict[str, Any] | None = None

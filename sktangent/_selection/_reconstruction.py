@@ -1,20 +1,25 @@
-"""Start a tied network at PCA, and leave PCA only where held-out rows agree."""
+"""An autoencoder's candidates: PCA, a short run and a long one."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from .._data._principal import Principal
 from .._data._problem import Problem
-from .._data._splitter import Splitter
-from .._model._linear_networks import at_pca, linear_paths
+from .._data._scaling import resolution
+from .._data._splitter import Splitter, with_groups
+from .._model._linear_networks import LinearPath, at_pca, linear_paths
 from .._training._objective import chunks_of
 from .._training._settings import Settings
+from .._training._solvers import SOAP
 from .._training._state import State
 from .._training._train import train
+from .._training._trial import on_rows, run_cost
 from ..engine._layer import Array
+from ._context import BUDGET
 from ._halving import Candidate, Forecast, Trials
 from ._plan import Plan
 from ._request import Request
@@ -22,100 +27,32 @@ from ._request import Request
 # Rates and decays suit a residual of this share of the data. Below it they shrink.
 _USUAL_RESIDUAL = 0.3
 _LEAST_RATE = 1e-5
-# The comparison holds out this share of the rows, up to a number; it needs a few.
-_SHARE, _MOST_HELD, _FEWEST_ROWS = 0.2, 1000, 15
+_N_FOLDS, _MOST_FOLD_ROWS, _FEWEST_ROWS = 5, 1000, 15
 # Up to this share of the rows are outliers, if they have this many times the squared
 # distance of every other.
 _FAR_SHARE, _ISOLATED = 0.01, 2.5
-# PCA is the promise, so a bent model must lead by so many standard errors.
-_MARGIN = 2.0
+# PCA is the promise, so a trained network must lead by so many standard errors.
+_HANDICAP = 2.0
+# The steps of a short and of a long run of SOAP. Adam takes twice as many.
+_SHORT_STEPS, _LONG_STEPS = 600, 3000
 
 
-def from_pca(plan: Plan, request: Request) -> Plan:
-    """Return the plan of a new autoencoder, which starts at PCA or at better.
-
-    Tangent terms ask for another thing than PCA gives, so they leave the plan as it is.
-    """
-    problem, settings, drawn = plan.problem, plan.settings, plan.start.theta
-    architecture = settings.architecture
+def paths_to_pca(plan: Plan) -> list[LinearPath] | None:
+    """Return how the network can compute PCA, if that is what it is asked for."""
+    problem, settings = plan.problem, plan.settings
+    if problem.terms or not settings.solver.is_adaptive:
+        return None
     reach = max(np.linalg.norm(b.y, axis=1).max() for b in problem.stored_chunks())
-    paths = linear_paths(architecture, 4 * float(reach))
-    is_fixed = request.is_partial or not settings.solver.is_adaptive
-    if paths is None or problem.terms or is_fixed:
-        return plan
-    # Neither a unit far up its ramp nor an unused unit of the code would learn a bend.
-    code, d = architecture.sizes[-1], architecture.n_features
-    can_bend = code < min(d, len(problem)) and not any(path.level for path in paths)
+    return linear_paths(settings.architecture, 4 * float(reach))
+
+
+def is_open(settings: Settings, request: Request) -> bool:
+    """Tell whether the user has left it to the fit how far to leave PCA."""
     is_set = request.rate or request.schedule or request.alpha is not None
-    is_open = settings.solver.takes_batches and not is_set
-    if not (can_bend or is_open):
-        return plan
-    pca = at_pca(architecture, paths, problem, drawn)
-    distances = _row_errors(problem, settings, None)
-    variance = distances.mean()
-    residual = math.sqrt(_row_errors(problem, settings, pca).mean() / (variance or 1))
-    settings = _for_residual(settings, request, residual)
-    plan = plan._replace(settings=settings, start=State(pca))
-    if not is_open:
-        return plan
-    finished = plan._replace(settings=settings.but(is_finished=True))
-    if len(problem) < _FEWEST_ROWS or residual <= 100 * np.finfo(pca.dtype).eps:
-        return finished
-    if not len(held := _held_out(problem, distances, settings.seed)):
-        return finished
-    kept = problem.subset(np.delete(np.arange(len(problem)), held))
-    linear = at_pca(architecture, paths, kept, drawn)
-    # Where PCA leaves much, a random start ends lower.
-    start = linear if can_bend and residual < _USUAL_RESIDUAL else drawn
-    flat = _Coder(problem, kept, finished.settings, State(linear))
-    bent = _Coder(problem, kept, settings, State(start), handicap=_MARGIN)
-    trials = Trials[_Coder](
-        [held], lambda _, rows, errors: errors, np.ones(len(problem))
-    )
-    winner = trials.race([flat, bent])[0]
-    if winner is bent:
-        epochs = request.max_iter or math.ceil(settings.max_iter / 2)
-        finished = plan._replace(
-            settings=settings.but(max_iter=epochs), start=bent.state
-        )
-    return finished._replace(trials=trials.results({winner: 1.0}))
+    return settings.solver.takes_batches and not is_set
 
 
-@dataclass(eq=False)
-class _Coder(Candidate):
-    """A candidate for the one fold, whose output is each row's squared error."""
-
-    problem: Problem
-    kept: Problem
-    settings: Settings
-    state: State
-
-    def describe(self) -> str:
-        name = f"{self.settings.architecture.sizes} by {self.settings.solver.name}"
-        return "PCA" if self.settings.is_finished else name
-
-    def predict(self, held: Array) -> Forecast:
-        self.state = train(self.kept, self.settings, self.state).state
-        unseen = self.problem.subset(held)
-        return Forecast(_row_errors(unseen, self.settings, self.state.theta))
-
-
-def _held_out(problem: Problem, distances: Array, seed: int) -> Array:
-    """Return rows at all distances from the mean, but for the outliers.
-
-    An outlier's error would drown all the others, and no model should get it right.
-    """
-    order, splitter = np.argsort(-distances), Splitter.of(problem)
-    ranked = distances[order[: math.ceil(_FAR_SHARE * len(order)) + 1]]
-    count = np.flatnonzero(np.append(True, ranked[:-1] > _ISOLATED * ranked[1:]))[-1]
-    groups = np.where(
-        np.isin(splitter.groups, splitter.groups[order[:count]]), -1, splitter.groups
-    )
-    splitter = splitter._replace(groups=groups, levels=-distances)
-    return splitter.holdouts(_SHARE, np.random.default_rng(seed), 1, _MOST_HELD)[0]
-
-
-def _for_residual(settings: Settings, request: Request, residual: float) -> Settings:
+def for_residual(settings: Settings, request: Request, residual: float) -> Settings:
     """Keep the steps and the decay small beside what PCA leaves unexplained."""
     if request.alpha is None:
         shrinking = min(residual / _USUAL_RESIDUAL, 1) ** 2
@@ -124,7 +61,7 @@ def _for_residual(settings: Settings, request: Request, residual: float) -> Sett
     return settings.but(rate=request.rate or rate)
 
 
-def _row_errors(rows: Problem, settings: Settings, theta: Array | None) -> Array:
+def row_errors(rows: Problem, settings: Settings, theta: Array | None) -> Array:
     """Return each row's weighted squared error. With no θ, that of the mean row."""
     network, errors = settings.architecture.trained, []
     if theta is None:
@@ -134,3 +71,136 @@ def _row_errors(rows: Problem, settings: Settings, theta: Array | None) -> Array
         squares = np.square(guess - y, dtype=float)
         errors.append((squares if weights is None else weights * squares).sum(axis=1))
     return np.concatenate(errors)
+
+
+@dataclass(eq=False)
+class _Run(Candidate):
+    """A run from PCA, or with no `paths` from the weights that were `drawn`.
+
+    Its output is each held-out row's squared error. A `longer` run is its neighbour.
+    """
+
+    problem: Problem
+    settings: Settings
+    paths: list[LinearPath] | None
+    drawn: Array
+    longer: int = 0
+    states: list[State] = field(default_factory=list, init=False)
+
+    def describe(self) -> str:
+        run, start = self.settings, "PCA" if self.paths else "a random start"
+        name = f"{run.architecture.sizes} by {run.solver.name}"
+        return (
+            start if run.is_finished else f"{name}, {run.max_iter} epochs from {start}"
+        )
+
+    def cost(self) -> float:
+        return run_cost(self.problem, self.settings) * (not self.settings.is_finished)
+
+    def start(self, rows: Problem) -> State:
+        """Return where it starts on some rows."""
+        if not self.paths:
+            return State(self.drawn)
+        network = self.settings.architecture
+        pca = Principal.of(rows, min(network.sizes))
+        return State(at_pca(network, self.paths, pca, self.drawn))
+
+    def predict(self, held: Array) -> Forecast:
+        problem, kept = self.problem, np.delete(np.arange(len(self.problem)), held)
+        state = self.start(problem.subset(kept))
+        if not self.settings.is_finished:
+            state = train(*on_rows(problem, kept, self.settings), state).state
+        self.states.append(state)
+        return Forecast(row_errors(problem.subset(held), self.settings, state.theta))
+
+    def neighbours(self) -> list[_Run]:
+        if self.longer <= self.settings.max_iter:
+            return []
+        return [replace(self, settings=self.settings.but(max_iter=self.longer))]
+
+
+def from_pca(plan: Plan, request: Request) -> Plan:
+    """Return the plan of a new autoencoder, which leaves PCA if unseen rows agree."""
+    if (paths := paths_to_pca(plan)) is None:
+        return plan
+    problem, settings, drawn = plan.problem, plan.settings, plan.start.theta
+    # Neither a unit far up its ramp nor an unused unit of the code would learn a bend.
+    code, d = settings.architecture.sizes[-1], settings.architecture.n_features
+    can_bend = code < min(d, len(problem)) and not any(path.level for path in paths)
+    if not (can_bend or is_open(settings, request)):
+        return plan
+    linear = _Run(problem, settings.but(is_finished=True), paths, drawn)
+    pca, distances = linear.start(problem), row_errors(problem, settings, None)
+    left = row_errors(problem, settings, pca.theta).mean()
+    residual = math.sqrt(left / (distances.mean() or 1))
+    plan = plan._replace(settings=for_residual(settings, request, residual), start=pca)
+    if not is_open(settings, request):
+        return plan
+    finished = plan._replace(settings=plan.settings.but(is_finished=True))
+    if len(problem) < _FEWEST_ROWS or residual <= 10 * resolution(drawn.dtype):
+        return finished
+    if not (folds := _folds(problem, distances, settings.seed)):
+        return finished
+    run, longer = _lengths(problem, settings, request)
+    run = for_residual(run, request, residual)
+    runs = [
+        _Run(problem, run, start, drawn, longer, handicap=_HANDICAP, family="trained")
+        for start in [paths] * can_bend + [None]
+    ]
+    linear.is_baseline = True
+    # The long run is tried at any size: the user would wait as long for a plain MLP.
+    budget = max(BUDGET, sum(one.cost() for one in runs + runs[0].neighbours()))
+    trials = Trials[_Run](
+        folds, lambda _, rows, errors: errors, np.ones(len(problem)), budget=budget
+    )
+    if (winner := trials.race([linear, *runs])[0]) is linear:
+        # A short run that gains too little to win may have only begun to bend.
+        best = min(trials.forecasts, key=lambda one: trials.losses(one, 1).sum())
+        winner = trials.race([linear, *best.neighbours()])[0]
+    if winner is not linear:
+        epochs = request.max_iter or math.ceil(winner.settings.max_iter / 2)
+        run = winner.settings.but(max_iter=epochs)
+        finished = plan._replace(settings=run, start=winner.states[0])
+    return finished._replace(trials=trials.results({winner: 1.0}))
+
+
+def with_whole_code(plan: Plan) -> Plan:
+    """Return a later run's plan, in which the units that PCA left at zero can learn."""
+    network, theta = plan.settings.architecture, plan.start.theta.copy()
+    matrix = network.dense(network.layout.split(theta))[len(network.sizes) - 1][0]
+    if not (is_unused := ~matrix.any(axis=0)).any():
+        return plan
+    rng = np.random.default_rng(plan.settings.seed)
+    matrix[:, is_unused] = _LEAST_RATE * rng.normal(size=(len(matrix), is_unused.sum()))
+    return plan._replace(start=plan.start._replace(theta=theta))
+
+
+def _lengths(
+    problem: Problem, usual: Settings, request: Request
+) -> tuple[Settings, int]:
+    """Return the short run, and the epochs of the long one. A given length is both."""
+    run = usual
+    if not request.solver:
+        size = request.batch_size or min(max(usual.batch_size, 64), len(problem))
+        run = usual.but(solver=SOAP, rate=1e-2, batch_size=size)
+    if request.max_iter:
+        return run, 0
+    steps = math.ceil(len(problem) / run.batch_size) / (1 + (run.solver is not SOAP))
+    longer = max(math.ceil(_LONG_STEPS / steps), usual.max_iter // 2)
+    return run.but(max_iter=math.ceil(_SHORT_STEPS / steps)), longer
+
+
+def _folds(problem: Problem, distances: Array, seed: int) -> list[Array]:
+    """Return folds with rows at all distances from the mean, but for the outliers.
+
+    An outlier's error would drown all the others, and no model should get it right.
+    """
+    order, splitter = np.argsort(-distances), Splitter.of(with_groups(problem, True))
+    ranked = distances[order[: math.ceil(_FAR_SHARE * len(order)) + 1]]
+    count = np.flatnonzero(np.append(True, ranked[:-1] > _ISOLATED * ranked[1:]))[-1]
+    groups = np.where(
+        np.isin(splitter.groups, splitter.groups[order[:count]]), -1, splitter.groups
+    )
+    n_parts = max(_N_FOLDS, math.ceil(len(problem) / _MOST_FOLD_ROWS))
+    splitter = splitter._replace(groups=groups, levels=-distances)
+    return splitter.folds(n_parts, np.random.default_rng(seed), _N_FOLDS)

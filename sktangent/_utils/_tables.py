@@ -296,7 +296,7 @@ def reject_text(data: Any, name: str) -> None:
             f"{' and more' if len(causes) > 5 else ''}. If it was read from a file, "
             "check the separator, the decimal mark, the thousands mark and the marks "
             "for missing values; encode a categorical column first, or in the X of a "
-            "regressor, a classifier or a surrogate give it the dtype 'category'."
+            "regressor, classifier, surrogate or detector give it the dtype 'category'."
         )
 
 

@@ -4,6 +4,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import FLAT, SHORT, UNHELPED
 
 from sktangent import (
+    AutoencoderDetector,
     ManifoldTangentClassifier,
     TangentMLPClassifier,
     TangentMLPRegressor,
@@ -21,12 +22,14 @@ ESTIMATORS = [
         TangentMLPClassifier((16,), alpha=1e-3, learning_rate_init=0.03, max_iter=20),
     ),
     TiedAutoencoder((8, 2), max_iter=2, missing="mask", corruption=0.1),
+    AutoencoderDetector(TiedAutoencoder((8, 1), alpha=1e-4, max_iter=2)),
 ]
 pytestmark = pytest.mark.filterwarnings(SHORT, FLAT, UNHELPED)
 
 
 # Some checks regress on the labels of blobs, of which one lies in another's blob.
 @pytest.mark.filterwarnings("ignore:The fit set aside")
+@pytest.mark.filterwarnings("ignore:false_alarm_rate=0.05 needs")
 @pytest.mark.filterwarnings("ignore:y holds only -1 and 1")
 @pytest.mark.filterwarnings("ignore:Can't check dok sparse matrix")
 @parametrize_with_checks(ESTIMATORS)

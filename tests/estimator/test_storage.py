@@ -31,7 +31,7 @@ OTHERS += ["report", "network"]
 # The format in which each first appears.
 OTHERS = dict.fromkeys(OTHERS, 1)
 OTHERS |= dict.fromkeys(["activations", "unfitted", "variants", "displays"], 2)
-OTHERS |= {"surrogates": 3}
+OTHERS |= {"surrogates": 3, "detector": 4, "sketch": 4}
 MODELS = dict.fromkeys(MODELS, 1) | {"newton": 2, "surrogate": 2, "reduced": 2}
 MODELS |= {"signals": 2, "frozen": 2, "masked": 2}
 VERSIONS = range(1, _migrations.FORMAT_VERSION + 1)
