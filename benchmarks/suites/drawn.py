@@ -25,6 +25,7 @@ SMALL_SIZES = {
     "autoencoder": 30_000,
 }
 SMALL_WIDTH = 30
+CLOCK_TICK = 0.01
 BANDS = {"rows of X": (30, 300), "inputs": (4, 30), "outputs": (1, 10)}
 
 
@@ -44,7 +45,7 @@ def default_fit(estimator, problem, seed):
         model = getattr(sktangent, name)(random_state=seed)
     start = time.process_time()
     model.fit(X, y, tangents=tangents)
-    found = {"seconds": time.process_time() - start}
+    found = {"seconds": max(time.process_time() - start, CLOCK_TICK)}
     if estimator == "classifier":
         shares = model.predict_proba(problem.X_test)
         return found | {"error": problem.divergence(shares, model.classes_)}

@@ -17,7 +17,7 @@ from .._training._settings import Settings
 from .._training._solvers import SOAP
 from .._training._state import State
 from .._training._train import train
-from .._training._trial import on_rows, run_cost
+from .._training._trial import on_rows, quickly_read, run_cost
 from ..engine._layer import Array
 from ._context import BUDGET
 from ._halving import Candidate, Forecast, Trials
@@ -27,7 +27,11 @@ from ._request import Request
 # Rates and decays suit a residual of this share of the data. Below it they shrink.
 _USUAL_RESIDUAL = 0.3
 _LEAST_RATE = 1e-5
+# A residual must exceed rounding by this factor for a run to gain on it.
+_RESOLVED = 1000
 _N_FOLDS, _MOST_FOLD_ROWS, _FEWEST_ROWS = 5, 1000, 15
+# One small fold can miss all the rows at which a curved surface fails.
+_ENOUGH_ROWS = 60
 # Up to this share of the rows are outliers, if they have this many times the squared
 # distance of every other.
 _FAR_SHARE, _ISOLATED = 0.01, 2.5
@@ -143,8 +147,14 @@ def from_pca(plan: Plan, request: Request) -> Plan:
         return finished
     run, longer = _lengths(problem, settings, request)
     run = for_residual(run, request, residual)
+    # float32 halves the time of a trial, if it resolves what is left to learn.
+    is_coarse = residual > _RESOLVED * resolution(np.float32)
+    rows = quickly_read(problem, run.architecture) if is_coarse else problem
+    linear.problem, linear.drawn = rows, drawn.astype(rows.source.dtype)
     runs = [
-        _Run(problem, run, start, drawn, longer, handicap=_HANDICAP, family="trained")
+        _Run(
+            rows, run, start, linear.drawn, longer, handicap=_HANDICAP, family="trained"
+        )
         for start in [paths] * can_bend + [None]
     ]
     linear.is_baseline = True
@@ -153,15 +163,24 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     trials = Trials[_Run](
         folds, lambda _, rows, errors: errors, np.ones(len(problem)), budget=budget
     )
-    if (winner := trials.race([linear, *runs])[0]) is linear:
-        # A short run that gains too little to win may have only begun to bend.
-        best = min(trials.forecasts, key=lambda one: trials.losses(one, 1).sum())
-        winner = trials.race([linear, *best.neighbours()])[0]
-    if winner is not linear:
+    if (winner := _winner(trials, linear, runs)) is not linear:
         epochs = request.max_iter or math.ceil(winner.settings.max_iter / 2)
         run = winner.settings.but(max_iter=epochs)
-        finished = plan._replace(settings=run, start=winner.states[0])
+        theta = winner.states[0].theta.astype(drawn.dtype)
+        finished = plan._replace(settings=run, start=State(theta))
     return finished._replace(trials=trials.results({winner: 1.0}))
+
+
+def _winner(trials: Trials[_Run], linear: _Run, runs: list[_Run]) -> _Run:
+    """Return the best run if it beats PCA on enough rows, and otherwise PCA."""
+    if (best := trials.race([linear, *runs])[0]) is linear:
+        # A short run that gains too little to win may have only begun to bend.
+        best = min(trials.forecasts, key=lambda one: trials.losses(one, 1).sum())
+        best = trials.race([best, *best.neighbours()])[0]
+    n_folds = min(map(trials.n_folds, both := [linear, best]))
+    while len(trials.rows(n_folds)) < _ENOUGH_ROWS and trials.run(both, n_folds + 1):
+        n_folds += 1
+    return trials.ranked(both, n_folds)[0]
 
 
 def with_whole_code(plan: Plan) -> Plan:
