@@ -20,8 +20,8 @@ from ._estimator._attributes import model_of
 from ._estimator._base import BaseTangentNetwork, Fit, has_steps
 from ._estimator._docs import with_shared_docs
 from ._estimator._missing import filler_of, with_gaps_filled
+from ._estimator._outlying_rows import without_outlying_rows
 from ._estimator._validation import Data, Targets, asked_rows, query_rows
-from ._estimator._wild_rows import without_wild_rows
 from ._inference._screening._findings import Findings
 from ._invariance import Invariance
 from ._model._architecture import Architecture
@@ -448,7 +448,7 @@ class TiedAutoencoder(BaseTangentNetwork):
     ) -> Data:
         data = super()._validate(X, y, weights, tangents, resumes, **options)
         if not (options["partial"] or self._is_quiet):
-            data = without_wild_rows(data)
+            data = without_outlying_rows(data)
         if not self._masks():
             return data
         if not resumes:

@@ -34,12 +34,12 @@ from .engine._layer import Array
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# Folds are fitted until so many held-out rows are expected beyond the threshold.
-_N_FOLDS, _ENOUGH_ALARMS = 5, 100
-# Each fold keeps so many copies, which makes the cost linear in the rows.
-_MOST_COPIES, _N_NEIGHBOURS = 5000, 2
+# A threshold is as precise as the count of held-out rows beyond it.
+_N_FOLDS, _MIN_EXPECTED_ALARMS = 5, 100
+# A bounded sample of copies keeps the cost linear in the rows.
+_MAX_COPIES, _N_NEIGHBOURS = 5000, 2
 # A category's commonest levels get an indicator each.
-_MOST_LEVELS = 30
+_MAX_LEVELS = 30
 # Distances are gross beyond a gap of this ratio, which luck has this chance to leave.
 _GROSS = 2.0, 0.01
 _N_STEPS, _BATCH_SIZE = 600, 64
@@ -61,7 +61,7 @@ class _Surface(NamedTuple):
     @classmethod
     def of(cls, autoencoder: TiedAutoencoder, rows: Array) -> _Surface:
         """Measure a fitted autoencoder on its training rows."""
-        rows = autoencoder.impute(rows[some_rows(len(rows), _MOST_COPIES)])
+        rows = autoencoder.impute(rows[some_rows(len(rows), _MAX_COPIES)])
         errors = rows - (copies := autoencoder.predict(rows))
         whitening, squares = Whitening.of(errors).factor, isolation(rows)
         penalties = (squares - np.quantile(squares, 1 - OUTLIER_SHARE)).clip(0)
@@ -221,7 +221,7 @@ class AutoencoderDetector(Stored, OutlierMixin, BaseEstimator):
         splitter = Splitter(
             np.arange(n) if groups is None else groups, np.zeros(n, int)
         )
-        count = math.ceil(_N_FOLDS * _ENOUGH_ALARMS / self.false_alarm_rate / n)
+        count = math.ceil(_N_FOLDS * _MIN_EXPECTED_ALARMS / self.false_alarm_rate / n)
         folds = splitter.folds(
             _N_FOLDS, np.random.default_rng(rng.randint(2**31)), count
         )
@@ -333,7 +333,7 @@ def _commonest(categories: Categories, X: Any) -> Categories:
     for j, levels in zip(categories.columns, categories.levels, strict=True):
         codes = np.asarray(column(coded, j), float)
         counts = np.bincount(codes[~np.isnan(codes)].astype(int))
-        order = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+        order = np.argsort(-counts, kind="stable")[:_MAX_LEVELS]
         kept.append([levels[code] for code in order])
     return categories._replace(levels=kept)
 

@@ -28,8 +28,8 @@ from .engine._layer import Array
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# At most this share of the gradients are wild.
-_WILD_SHARE = 0.02
+# At most this share of the gradients are outlying.
+_OUTLIER_SHARE = 0.02
 _FROM_A_MODEL = (
     "fit a TangentMLPRegressor first, and pass Tangents.from_jacobian(X, y, "
     "regressor.predict_jacobian(X))."
@@ -250,26 +250,26 @@ def _given_gradients(tangents: Any, X: Any, y: Any) -> Array:
         gradients = whole_gradients(v, targets, weights)
         is_whole = ~np.isnan(gradients[:, 0])
         _check_enough(int(is_whole.sum()), weights > 0, v, X, output)
-        is_whole &= ~_is_wild(gradients, output)
+        is_whole &= ~_is_outlier(gradients, output)
         weights = weights[is_whole]
         shares = weights.sum(axis=1) / np.count_nonzero(weights, axis=1)
         found.append(gradients[is_whole] * np.sqrt(shares / shares.sum())[:, None])
     return np.vstack(found)
 
 
-def _is_wild(gradients: Array, output: int) -> Array:
+def _is_outlier(gradients: Array, output: int) -> Array:
     """Return the mask of the few gradients that would drown the others, and warn."""
     sizes = np.linalg.norm(gradients, axis=1, keepdims=True)
-    is_wild = gross_entries(sizes, sizes > 0, _WILD_SHARE)[:, 0]
-    is_wild &= sizes[:, 0] > np.nanmedian(sizes)
-    if is_wild.any():
-        rows = listed([str(row) for row in np.flatnonzero(is_wild)])
+    is_outlier = gross_entries(sizes, sizes > 0, _OUTLIER_SHARE)[:, 0]
+    is_outlier &= sizes[:, 0] > np.nanmedian(sizes)
+    if is_outlier.any():
+        rows = listed([str(row) for row in np.flatnonzero(is_outlier)])
         warn(
             f"DifferentialPCA set aside the gradient of output {output} in row {rows}, "
             "which is far larger than all the others and would decide the directions "
             "alone. Rows count from 0. Correct those derivatives, or give them as NaN."
         )
-    return is_wild
+    return is_outlier
 
 
 def _check_enough(count: int, known: Array, v: Any, X: Any, output: int) -> None:

@@ -19,8 +19,8 @@ Field: TypeAlias = Callable[[Any], Any]
 Invariance: TypeAlias = Field | Sequence[Field] | None
 
 _METHODS = ("auto", "tangents", "steps", "both")
-# A transformation takes one amount a call, so a batch is moved in so many parts.
-_PARTS = 4
+# A transformation takes one amount a call, so a batch is moved in parts.
+_AMOUNTS_PER_BATCH = 4
 
 
 class StepError(ValueError):
@@ -132,7 +132,7 @@ class TransformationInvariance(MovingField):
     def _moved(self, X: Array, scale: float, rng: np.random.Generator) -> Array:
         # The user vouches for the reach, and for nothing beyond it.
         reach, parts = min(scale, 1) * self.reach, []
-        for rows in np.array_split(X.astype(float), min(_PARTS, len(X))):
+        for rows in np.array_split(X.astype(float), min(_AMOUNTS_PER_BATCH, len(X))):
             shape = rows.shape
             for transformation in self._transformations:
                 amount = rng.uniform(-reach, reach)

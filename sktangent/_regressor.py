@@ -94,7 +94,7 @@ class TangentMLPRegressor(RegressorMixin, BaseTangentNetwork):
         What held-out rows added to each quantile, to bring it to its level, in y's
         units. It is folded into the last of `intercepts_`.
     outliers_ : ndarray of int
-        The rows with a value or a derivative that the fit found wild.
+        The rows with a value or a derivative that the fit found outlying.
 
     Examples
     --------

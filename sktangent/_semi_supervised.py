@@ -15,7 +15,7 @@ from sklearn.utils import check_random_state
 from ._data._graph import random_walk, spread
 from ._data._neighbours import chords, neighbour_distance
 from ._data._scaling import Scale
-from ._data._splitter import FEWEST_LABELS, Splitter
+from ._data._splitter import MIN_LABELS, Splitter
 from ._inference._calibration import HeldOutLogits
 from ._invariance import Field, field_at
 from ._selection._halving import Candidate, Forecast, Trials
@@ -31,13 +31,12 @@ from .engine._layer import Array
 _REACH = 0.1
 # Chords to the nearest codes join the tangents. Together they count as half a chord.
 _N_CHORDS, _CHORD_REACH = 10, 0.5
-# The invariance needs no label, so it is also asked of some unlabelled rows: this many
-# for each labelled one, and at most so many. The neighbours come from a larger pool.
-_UNLABELLED_SHARE, _MOST_UNLABELLED, _POOL = 4, 2000, 20_000
-# If the labels can be spread, so many rows learn from the guesses.
-_MOST_GUESSED = 5000
-# The labels alone must lead by so many standard errors.
-_N_FOLDS, _MARGIN = 4, 0.5
+# The invariance needs no label, so it is also asked of some unlabelled rows.
+_UNLABELLED_PER_LABEL, _MAX_UNLABELLED, _NEIGHBOUR_POOL = 4, 2000, 20_000
+# Each row with a guessed label lengthens every epoch.
+_MAX_GUESSED_ROWS = 5000
+# The labels alone must lead, in standard errors, to replace what the user asked for.
+_N_FOLDS, _HANDICAP = 4, 0.5
 
 
 class Rows(NamedTuple):
@@ -82,9 +81,9 @@ def manifold_rows(
     """Return the codes of the labelled rows and of others, with their invariances."""
     scaled, n = rows.scaled, len(rows.labels)
     rng = check_random_state(random_state)
-    unlabelled = rng.permutation(np.flatnonzero(~rows.is_labelled))[:_POOL]
+    unlabelled = rng.permutation(np.flatnonzero(~rows.is_labelled))[:_NEIGHBOUR_POOL]
     pool = np.concatenate([np.flatnonzero(rows.is_labelled), unlabelled])
-    n += min(_UNLABELLED_SHARE * n, _MOST_UNLABELLED, len(unlabelled))
+    n += min(_UNLABELLED_PER_LABEL * n, _MAX_UNLABELLED, len(unlabelled))
     codes = coder.transform(scaled[pool])
     k = min(k, codes.shape[1], scaled.shape[1])
     reach = _REACH * neighbour_distance(scaled)
@@ -102,7 +101,7 @@ def manifold_rows(
     if not n_chords:
         return TrainingSet(codes[:n], rows.labels, v.astype(codes.dtype))
     walk = _useful_walk(codes, rows.labels, n_chords)
-    n_rows = n if walk is None else max(n, min(len(pool), _MOST_GUESSED))
+    n_rows = n if walk is None else max(n, min(len(pool), _MAX_GUESSED_ROWS))
     near = _CHORD_REACH / n_chords**0.5 * chords(codes, n_rows, n_chords)
     width = v.shape[1] + n_chords
     if n_rows == n:
@@ -120,7 +119,7 @@ def _useful_walk(points: Array, labels: Array, k: int) -> Any:
     """Return the walk between neighbours, if it finds labels that nearness misses."""
     _, codes = np.unique(labels, return_inverse=True)
     folds = Splitter(np.arange(len(codes)), codes).folds(10, np.random.default_rng(0))
-    if len(points) == len(codes) or sum(map(len, folds)) < FEWEST_LABELS:
+    if len(points) == len(codes) or sum(map(len, folds)) < MIN_LABELS:
         return None
     walk, lead = random_walk(points, k), 0
     for held in folds:
@@ -165,7 +164,7 @@ def better_alone(
     folds = Splitter(np.arange(len(codes)), codes).folds(
         _N_FOLDS, np.random.default_rng(seed)
     )
-    if sum(map(len, folds)) < FEWEST_LABELS:
+    if sum(map(len, folds)) < MIN_LABELS:
         return None
     # The template's own field and layers are meant for codes.
     template_alone = clone(template)
@@ -175,7 +174,7 @@ def better_alone(
     again = clone(template_alone)
     if fields:
         again = _shortened(template_alone, alone, mu="auto" if alone.mu_ else 0)
-    rival = _Refit(plain, again, "labels alone", handicap=_MARGIN)
+    rival = _Refit(plain, again, "labels alone", handicap=_HANDICAP)
     holder = _Refit(training, _shortened(template, fitted, fitted.mu_), "manifold")
 
     def scored(logits: Array, rows: Array) -> HeldOutLogits:

@@ -15,8 +15,8 @@ from .engine._layer import Array
 # At a reach of one, time moves by this share of the length, and levels by this share
 # of a signal's standard deviation.
 _TIME, _LEVEL = 0.05, 0.1
-# A time warp is a sum of so many sines, which leave the ends in place.
-_N_WARPS = 3
+# A time warp is a sum of sines, which leave the ends in place.
+_N_WARP_SINES = 3
 
 
 def signal_shape(length: Any, channels: Any, n_features: int) -> tuple[int, int]:
@@ -87,7 +87,7 @@ class SignalInvariance(GridInvariance):
         return signal_shape(self.length, self.channels, n_features)
 
     def _names(self) -> list[str]:
-        warps = [f"warp_{mode + 1}" for mode in range(_N_WARPS)]
+        warps = [f"warp_{mode + 1}" for mode in range(_N_WARP_SINES)]
         lists = (warps if name == "warp" else [name] for name in super()._names())
         return [name for names in lists for name in names]
 

@@ -190,8 +190,10 @@ def decades(rng):
 @job
 def two_fidelities(rng):
     X, y, _ = ridge(rng, 30, 2)
-    dear = np.where(np.arange(36) % 4, np.nan, 1.5 * y + X[:, 0])
-    return of(surrogate(), X, pd.DataFrame({"cheap": noise(rng, y), "dear": dear}))
+    expensive = np.where(np.arange(36) % 4, np.nan, 1.5 * y + X[:, 0])
+    return of(
+        surrogate(), X, pd.DataFrame({"cheap": noise(rng, y), "expensive": expensive})
+    )
 
 
 @job

@@ -26,7 +26,7 @@ from .._utils._warning import listed, warn
 from ..engine._batch import Pairs
 from ..engine._layer import Array
 
-_MOST_LEVELS = 100
+_MAX_LEVELS = 100
 
 
 def as_level(value: Any) -> Any:
@@ -128,10 +128,10 @@ class Categories(NamedTuple):
             found = set(_distinct(as_table(X), j, self.takes_gaps)[1].values())
             self._check_kind(j, found, where := f"Column {column_label(X, j)} of X")
             _warn_of_spellings(found - set(old), old, where)
-            if len(found) > _MOST_LEVELS and not self.takes_gaps:
+            if len(found) > _MAX_LEVELS and not self.takes_gaps:
                 raise ValueError(
                     f"Column {column_label(X, j)} of X has {len(found):,} levels, and "
-                    f"the limit is {_MOST_LEVELS}. Describe them by numbers, such as a "
+                    f"the limit is {_MAX_LEVELS}. Describe them by numbers, such as a "
                     "material's properties."
                 )
             levels.append(old + _sorted(found - set(old)))

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from ..engine._layer import Array
-from ._rough_evidence import rough_evidence
+from ._approximate_evidence import approximate_evidence
 from ._scaling import Columns, scale_of_known
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_TRIED = 5, 200, 16
+_MIN_ROWS, _MAX_ROWS, _MAX_TRIED = 5, 200, 16
 _N_DECADES = 2.0
 
 
@@ -46,8 +46,8 @@ class Logarithms(NamedTuple):
         none = cls(np.zeros(X.shape[1]))
         known = counts & ~np.isnan(Y)
         rows = np.random.default_rng(0).permutation(np.flatnonzero(known.any(axis=1)))
-        x, firsts = np.unique(X[rows[:_MOST_ROWS]], axis=0, return_index=True)
-        if len(x) < _FEWEST_ROWS:
+        x, firsts = np.unique(X[rows[:_MAX_ROWS]], axis=0, return_index=True)
+        if len(x) < _MIN_ROWS:
             return none
         y, known = Y[rows[firsts]].astype(float), known[rows[firsts]]
         best = cls.of_wide(x)
@@ -60,10 +60,10 @@ class Logarithms(NamedTuple):
         def evidence(logarithms: Logarithms) -> float:
             z = logarithms.value(x)
             z = Columns.of(z, None).separate_scale().apply(z)
-            return rough_evidence(cdist(z, z, "sqeuclidean") / z.shape[1], y)
+            return approximate_evidence(cdist(z, z, "sqeuclidean") / z.shape[1], y)
 
         score, margin = evidence(best), -known.sum()
-        for j in np.flatnonzero(best.floors)[:_MOST_TRIED]:
+        for j in np.flatnonzero(best.floors)[:_MAX_TRIED]:
             rival = cls(np.where(np.arange(x.shape[1]) == j, 0, best.floors))
             if (found := evidence(rival)) > score - margin:
                 best, score = rival, found
@@ -93,7 +93,7 @@ class Logarithms(NamedTuple):
         ratios = X / self._units
         return np.where(self.floors, 1 / np.abs(self._units) / np.maximum(ratios, 1), 1)
 
-    def bends(self, X: Array) -> Array:
+    def curvatures(self, X: Array) -> Array:
         """Return each cell's second derivative."""
         return -np.sign(self.floors) * self.slopes(X) ** 2 * (X / self._units > 1)
 

@@ -16,8 +16,8 @@ from .._utils._memory import row_chunks
 from ..engine._layer import Array
 from ._scaling import scale_of_known
 
-# The rows that are kept hold about so many cells.
-_CELLS, _FEWEST_ROWS, _MOST_ROWS = 500_000, 1000, 5000
+# The kept rows are stored with the model, and searched for each fill.
+_KEPT_CELLS, _MIN_ROWS, _MAX_ROWS = 500_000, 1000, 5000
 # A wider table's residuals are modelled in blocks, which keeps the cost linear.
 _BLOCK = 100
 _ROUNDS = 8
@@ -34,7 +34,7 @@ def sample_of(X: Array, weights: Array) -> tuple[Array, Array]:
     marked = np.where(np.isnan(X[counts]), np.inf, X[counts])
     rows, inverse = np.unique(marked, axis=0, return_inverse=True)
     weights = np.bincount(inverse.ravel(), weights[counts])
-    size = min(max(_CELLS // X.shape[1], _FEWEST_ROWS), _MOST_ROWS)
+    size = min(max(_KEPT_CELLS // X.shape[1], _MIN_ROWS), _MAX_ROWS)
     order = np.random.default_rng(0).permutation(len(rows))
     # A column that is seldom known keeps the first rows that know it.
     knowing = np.isfinite(rows)[order].argmax(axis=0)

@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 from ..engine._layer import Array
 from ._scaling import Columns
 
-_MOST_CENTRES = 300
+_MAX_CENTRES = 300
 _NEIGHBOURS_PER_UNKNOWN = 6
 
 
@@ -46,7 +46,7 @@ def local_gradients(X: Array, values: Array) -> Array:
     """Estimate gradients, (count, d), by linear fits around some of the rows."""
     (n, d), scale = X.shape, Columns.of(X, None).separate_scale()
     x = scale.apply(X)
-    centres = np.random.default_rng(0).permutation(n)[:_MOST_CENTRES]
+    centres = np.random.default_rng(0).permutation(n)[:_MAX_CENTRES]
     search = NearestNeighbors(n_neighbors=min(n, _NEIGHBOURS_PER_UNKNOWN * (d + 1)))
     slopes = []
     for rows in search.fit(x).kneighbors(x[centres], return_distance=False):

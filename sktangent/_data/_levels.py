@@ -12,12 +12,12 @@ from ..engine._layer import Array
 
 # The commonest levels of a feature get an indicator each. A stream has no means for
 # the others, so it gets more.
-MOST_INDICATORS, MOST_STREAM_INDICATORS = 32, 256
-# The means are of so many combinations of the outputs.
-_MOST_MEANS = 8
-# A training row gets the means of the rows outside its own of so many parts.
-_N_PARTS = 10
-# The means see no more of y than this share from either end, as that may be wild.
+MAX_INDICATORS, MAX_STREAM_INDICATORS = 32, 256
+# Many outputs are first reduced to their leading combinations.
+_MAX_MEAN_COLUMNS = 8
+# A training row gets the means of other rows, or its own y would leak.
+_N_CROSS_FITS = 10
+# The means see no more of y than this share from either end, as that may be outlying.
 _TAIL = 0.005
 
 
@@ -56,9 +56,9 @@ def _outputs(y: Array, weights: Array) -> Array:
     y = y - np.average(y, axis=0, weights=weights)
     y = y / np.abs(y).max(axis=0).clip(np.finfo(float).tiny)
     y = y / np.sqrt(np.average(y**2, axis=0, weights=weights)).clip(1e-12)
-    if y.shape[1] <= _MOST_MEANS:
+    if y.shape[1] <= _MAX_MEAN_COLUMNS:
         return y
-    _, sizes, axes = randomized_svd(y, _MOST_MEANS, random_state=0)
+    _, sizes, axes = randomized_svd(y, _MAX_MEAN_COLUMNS, random_state=0)
     return y @ axes.T * (np.sqrt(len(y)) / sizes[0])
 
 
@@ -69,10 +69,10 @@ def _means(cells: Array, y: Array, weights: Array, parts: Array) -> tuple[Array,
     met its own y there would teach the network to trust the means too much.
     """
     count = int(np.nanmax(cells)) + 1
-    codes, parts, y = _codes(cells, count), parts % _N_PARTS, _outputs(y, weights)
+    codes, parts, y = _codes(cells, count), parts % _N_CROSS_FITS, _outputs(y, weights)
     weights = weights * (weights.sum() / (weights @ weights))
-    places, shape = parts * (count + 1) + codes, (_N_PARTS, count + 1, -1)
-    size = _N_PARTS * (count + 1)
+    places, shape = parts * (count + 1) + codes, (_N_CROSS_FITS, count + 1, -1)
+    size = _N_CROSS_FITS * (count + 1)
     sizes = np.bincount(places, weights, size).reshape(shape)
     sums = np.stack([np.bincount(places, weights * c, size) for c in y.T], axis=1)
     sums = sums.reshape(shape)
@@ -90,7 +90,7 @@ def _means(cells: Array, y: Array, weights: Array, parts: Array) -> tuple[Array,
 
 def has_many(cells: Array) -> bool:
     """Tell whether some codes have more levels than get an indicator."""
-    return bool((cells >= MOST_INDICATORS).any())
+    return bool((cells >= MAX_INDICATORS).any())
 
 
 def with_means(

@@ -11,9 +11,8 @@ from .._utils._warning import listed
 from ..engine._layer import Array
 from ._tails import is_nines, widest_gap
 
-# A placeholder is so many times as far from the middle as any other value, and is in
-# at most this share of the rows.
-_GAP, _MOST_SHARE = 10.0, 1 / 3
+# A placeholder lies far beyond any other value, and in a minority of the rows.
+_MIN_DISTANCE_RATIO, _MAX_SHARE = 10.0, 1 / 3
 # A number of nines alone is seldom measured, so for that this gap is enough.
 _NINES_GAP = 3.0
 # The chance of one by luck in a whole table.
@@ -38,7 +37,11 @@ def _far_ends(values: Array, chance: float) -> list[tuple[float, float]]:
         apart = (values[1:-1] - middle) * math.copysign(1, end - middle)
         own = np.sort(apart[apart > 0])[::-1]
         gap = min(widest_gap(some, chance) for some in (inner, own) if len(some))
-        least = math.log(_NINES_GAP) if is_nines(end) else max(math.log(_GAP), gap)
+        least = (
+            math.log(_NINES_GAP)
+            if is_nines(end)
+            else max(math.log(_MIN_DISTANCE_RATIO), gap)
+        )
         if end and math.log(abs(end - middle) / inner[0]) > least:
             found.append((end, middle + 0.9 * (end - middle)))
     return found
@@ -56,7 +59,7 @@ def placeholders(
             _far_ends(values, _CHANCE / len(features)) if len(values) > 4 else ()
         ):
             has_it = X[:, j] == value
-            is_rare = weights[has_it].sum() <= _MOST_SHARE * weights.sum()
+            is_rare = weights[has_it].sum() <= _MAX_SHARE * weights.sum()
             if is_rare and (
                 y is None or not _stands_out(y, counts & has_it, counts & ~has_it)
             ):

@@ -11,8 +11,8 @@ from ..engine._layer import Array
 from ._problem import Problem
 from ._scaling import resolution
 
-# Subspace iteration carries so many spare directions, for so many rounds.
-_SPARE, _ROUNDS = 20, 4
+# Spare directions make subspace iteration converge in a few rounds.
+_N_SPARE_DIRECTIONS, _N_ITERATIONS = 20, 4
 
 
 class Principal(NamedTuple):
@@ -33,13 +33,13 @@ class Principal(NamedTuple):
         def chunks() -> Iterator[tuple[slice, Array]]:
             start = 0
             # Each chunk reads the whole basis, so it should have as many rows.
-            for batch in rows.stored_chunks(count + _SPARE):
+            for batch in rows.stored_chunks(count + _N_SPARE_DIRECTIONS):
                 yield slice(start, start := start + len(batch.y)), batch.y
 
         mean = sum(weights[span] @ y for span, y in chunks()) / weights.sum()
-        roots, size = np.sqrt(weights)[:, None], min(count + _SPARE, d)
+        roots, size = np.sqrt(weights)[:, None], min(count + _N_SPARE_DIRECTIONS, d)
         basis = np.random.default_rng(0).standard_normal((d, size))
-        for _ in range(1 if size >= min(n, d) else _ROUNDS):
+        for _ in range(1 if size >= min(n, d) else _N_ITERATIONS):
             scores = np.vstack([(y - mean) @ basis for _, y in chunks()])
             left = roots * np.linalg.qr(roots * scores)[0]
             image = sum((y - mean).T @ left[span] for span, y in chunks())
@@ -79,7 +79,7 @@ class Sketch(NamedTuple):
 
     def after(self, rows: Problem, count: int) -> Sketch:
         """Return it with more rows. It will be asked for `count` components."""
-        (total, mean, factor, rest), size = self, count + _SPARE
+        (total, mean, factor, rest), size = self, count + _N_SPARE_DIRECTIONS
         offset, scale = rows.source.scaling.outputs
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights
         for start in range(0, len(rows), 4 * size):

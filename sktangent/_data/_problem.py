@@ -18,8 +18,8 @@ from ._source import Source, Term
 # Data smaller than this are scaled once; larger data are scaled as they are read.
 _KEPT_BYTES = 64 << 20
 _BLOCK_BYTES = 1 << 19
-# Repeats are told apart for cross-validation up to about so many rows.
-_MOST_DRAWS = 3000
+# To tell repeats apart for cross-validation takes a row for each.
+_MAX_EXPANDED_ROWS = 3000
 
 # From the outputs' natural units to those that they are to have.
 Rescale: TypeAlias = Callable[[Scale], Scale]
@@ -172,7 +172,7 @@ class Problem:
         n_targets = np.bincount(cells)
         if not is_repeated.any() or (n_targets[cells[is_repeated]] > 1).mean() < 0.1:
             return self
-        counts = np.ceil(counts.round() * min(_MOST_DRAWS / counts.sum(), 1))
+        counts = np.ceil(counts.round() * min(_MAX_EXPANDED_ROWS / counts.sum(), 1))
         rows = np.repeat(np.arange(len(self)), counts.astype(int))
         found = Problem(source, self.index[rows], (weights / counts)[rows])
         found.are_draws = True

@@ -21,17 +21,15 @@ from sklearn.metrics import pairwise_distances_argmin
 from .._utils._memory import row_chunks
 from ..engine._layer import Array
 
-# Distances are measured in so many columns, from so many rows, and so many are
-# clustered. Each other row joins the nearest of those, so the cost is linear.
-_N_COLUMNS, _N_PROBES, _MOST_CLUSTERED = 64, 300, 1500
-# Of very many rows fewer columns are taken, down to so many, to keep to so many cells.
-_FEWEST_COLUMNS, _MOST_CELLS = 6, 2_000_000
+# Only a sample is clustered. Each other row joins its nearest, so the cost is linear.
+_MAX_COLUMNS, _N_PROBE_ROWS, _MAX_CLUSTERED_ROWS = 64, 300, 1500
+# Very many rows are compared in fewer columns, to bound the memory.
+_MIN_COLUMNS, _MAX_CELLS = 6, 2_000_000
 # Rows are related if the median neighbour lies within this share of a new row's. Groups
 # then grow until the neighbours lie beyond the second share, at both these quantiles.
 _RELATED, _APART, _QUANTILES = 0.4, 0.7, (0.5, 0.1)
-# A few large clusters may be parts of the population, where new rows will lie too. So
-# there are at least so many groups, and as a rule so many times the root of the rows.
-_FEWEST_GROUPS, _GROUPS_PER_ROOT = 8, 1.5
+# A few large clusters may be parts of the population, where new rows will lie too.
+_MIN_GROUPS, _GROUPS_PER_ROOT_OF_ROWS = 8, 1.5
 
 
 def related_rows(
@@ -42,12 +40,12 @@ def related_rows(
     `read` gives some of the n scaled rows, by their positions. Groups that
     `may_be_large` are limited in number alone.
     """
-    if n <= _FEWEST_GROUPS:
+    if n <= _MIN_GROUPS:
         return None
     rng = np.random.default_rng(0)
     x = _some_columns(read, n, d, rng)
-    some = rng.permutation(n)[:_MOST_CLUSTERED].copy()
-    probes = some[:_N_PROBES]
+    some = rng.permutation(n)[:_MAX_CLUSTERED_ROWS].copy()
+    probes = some[:_N_PROBE_ROWS]
     usual = _gaps(_like(x[some], rng), x)
 
     def gaps(labels: Array) -> Array:
@@ -57,7 +55,9 @@ def related_rows(
         return None
     tree, nearest = linkage(x[some], "ward"), pairwise_distances_argmin(x, x[some])
     count = len(some)
-    fewest = max(_FEWEST_GROUPS, _GROUPS_PER_ROOT * math.sqrt(n) * (not may_be_large))
+    fewest = max(
+        _MIN_GROUPS, _GROUPS_PER_ROOT_OF_ROWS * math.sqrt(n) * (not may_be_large)
+    )
     while count >= fewest:
         labels = fcluster(tree, count, "maxclust")[nearest]
         if (gaps(labels) >= _APART * usual).all():
@@ -71,8 +71,8 @@ def _some_columns(
     read: Callable[[Array], Any], n: int, d: int, rng: np.random.Generator
 ) -> Array:
     """Return a random choice of the columns. Projections of skewed ones would clump."""
-    count = min(max(_MOST_CELLS // n, _FEWEST_COLUMNS), _N_COLUMNS, d)
-    kind = np.float32 if n * count > _MOST_CELLS else np.float64
+    count = min(max(_MAX_CELLS // n, _MIN_COLUMNS), _MAX_COLUMNS, d)
+    kind = np.float32 if n * count > _MAX_CELLS else np.float64
     columns, found = rng.permutation(d)[:count], np.empty((n, count), kind)
     for rows in row_chunks(n, d):
         x = read(np.arange(*rows.indices(n)))
@@ -87,7 +87,7 @@ def _like(x: Array, rng: np.random.Generator) -> Array:
     scores = ndtri(rankdata(x, axis=0) / (n + 1))
     scores -= scores.mean(axis=0)
     scores /= np.linalg.norm(scores, axis=0).clip(math.ulp(1))
-    ranks = (n * ndtr(rng.normal(size=(_N_PROBES, n)) @ scores)).astype(int)
+    ranks = (n * ndtr(rng.normal(size=(_N_PROBE_ROWS, n)) @ scores)).astype(int)
     return np.sort(x, axis=0)[ranks.clip(max=n - 1), np.arange(d)]
 
 

@@ -17,12 +17,12 @@ from ._tails import medians
 OUTLIER_SHARE = 0.05
 # An outlier lies this many times as far from the rest as nearly all other rows do.
 _OUTLIER_RATIO = 2.0
-_MOST_REFERENCE_ROWS, _N_ROUNDS = 500, 2
+_MAX_REFERENCE_ROWS, _N_ROUNDS = 500, 2
 # The share of the mean variance that is added to each before whitening.
 _RIDGE = 0.1
 # A squared distance below this, in these units, is rounding.
 ROUNDING = 1e-10
-# Beyond so many units a cell counts by its logarithm.
+# Further out a cell counts by its logarithm, so that none overflows.
 _LINEAR_RANGE = 3.0
 # The unit of a constant column, as a share of its value. Any change is then unusual.
 _CONSTANT_UNIT = 1e-4
@@ -82,7 +82,7 @@ class Whitening(NamedTuple):
 
 def isolation(z: Array) -> Array:
     """Return each row's squared distance from all but a few of the others."""
-    reference = z[some_rows(len(z), _MOST_REFERENCE_ROWS)]
+    reference = z[some_rows(len(z), _MAX_REFERENCE_ROWS)]
     k = min(math.ceil(OUTLIER_SHARE * len(reference)) + 2, len(reference))
     search = NearestNeighbors(n_neighbors=k, algorithm="brute").fit(reference)
     return search.kneighbors(z)[0][:, -1] ** 2
@@ -90,7 +90,7 @@ def isolation(z: Array) -> Array:
 
 def _outliers(z: Array) -> Array:
     """Return the mask of the rows that are isolated, in the metric of the others."""
-    sample = z[some_rows(len(z), 2 * _MOST_REFERENCE_ROWS)]
+    sample = z[some_rows(len(z), 2 * _MAX_REFERENCE_ROWS)]
     whitening = Whitening.of(sample - sample.mean(axis=0))
     for _ in range(_N_ROUNDS):
         squares = isolation(whitening.apply(sample))

@@ -14,13 +14,13 @@ from scipy.stats import zscore
 from .._utils._tables import dense
 from ..engine._batch import Pairs
 from ..engine._layer import Array
+from ._approximate_evidence import approximate_evidence
 from ._decades import Logarithms
-from ._rough_evidence import rough_evidence
 from ._scaling import Columns, scale_of_known
 
 # Across its range, a column of round-off moves y by less than this many deviations.
-_LEAST_EFFECT = 1e-3
-_FEWEST_ROWS, _MOST_ROWS, _MOST_GROUPS = 8, 200, 16
+_MIN_EFFECT = 1e-3
+_MIN_ROWS, _MAX_ROWS, _MAX_GROUPS = 8, 200, 16
 # The gain in log evidence that a column of noise hardly ever brings.
 _MARGIN = 4.0
 
@@ -40,7 +40,7 @@ def judged(
     columns: Columns,
     asked: Any = True,
 ) -> RoundOffColumns:
-    """Judge the doubtful columns: by their known derivatives, or else by the values."""
+    """Scorer the doubtful columns: by their known derivatives, or else by the values."""
     doubtful = columns.doubtful & asked
     if not doubtful.any():
         return RoundOffColumns(doubtful, doubtful)
@@ -51,14 +51,14 @@ def judged(
         slopes = _slopes(pairs, weights > 0, doubtful, outputs.scale)
         found = slopes * (columns.high - columns.low)[doubtful, None]
         # One output can show that a column counts; only all, that it does not.
-        effects[doubtful] = np.where((found >= _LEAST_EFFECT).any(1), 1, found.max(1))
-    round_off, open_ = effects < _LEAST_EFFECT, doubtful & np.isnan(effects)
+        effects[doubtful] = np.where((found >= _MIN_EFFECT).any(1), 1, found.max(1))
+    round_off, open_ = effects < _MIN_EFFECT, doubtful & np.isnan(effects)
     others = ~(columns.constant | round_off | open_)
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(weights))[:_MOST_ROWS]
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(weights))[:_MAX_ROWS]
     # Where nothing else varies, nothing else can explain y.
     if not (open_.any() and others.any()):
         return RoundOffColumns(round_off, np.zeros_like(open_))
-    if len(rows) < _FEWEST_ROWS:
+    if len(rows) < _MIN_ROWS:
         return RoundOffColumns(round_off, open_)
     x, y = columns.separate_scale().apply(X[rows]), outputs.apply(dense(Y[rows]))
     # On a plain scale, all but the top decade of such a column would look constant.
@@ -66,7 +66,7 @@ def judged(
     if (is_wide := logarithms.floors != 0).any():
         x[:, is_wide] = zscore(logarithms.value(sample)[:, is_wide])
     idle = np.zeros_like(open_)
-    idle[open_] = ~_bears_on(np.nan_to_num(y), x[:, others], x[:, open_])
+    idle[open_] = ~_explains(np.nan_to_num(y), x[:, others], x[:, open_])
     return RoundOffColumns(round_off | idle, idle)
 
 
@@ -88,17 +88,19 @@ def _slopes(pairs: Pairs, rows: Array, columns: Array, units: Array) -> Array:
     return np.array(slopes)
 
 
-def _bears_on(y: Array, others: Array, suspects: Array) -> Array:
+def _explains(y: Array, others: Array, suspects: Array) -> Array:
     """Return the mask of the suspects that help a Gaussian process to explain y."""
     k, width = suspects.shape[1], others.shape[1] + suspects.shape[1]
-    groups = np.array_split(np.arange(k), min(k, _MOST_GROUPS))
+    groups = np.array_split(np.arange(k), min(k, _MAX_GROUPS))
     gaps = [cdist(suspects[:, g], suspects[:, g], "sqeuclidean") for g in groups]
     # All start in, so that columns that act only together are seen.
     total = cdist(others, others, "sqeuclidean") + sum(gaps)
     counts, margin = np.zeros(k, bool), min(_MARGIN, len(y) / 10)
     for group, gap in zip(groups, gaps, strict=True):
         levels = np.array([0, 0.003, 0.1, 1])
-        scores = [rough_evidence((total + (a - 1) * gap) / width, y) for a in levels]
+        scores = [
+            approximate_evidence((total + (a - 1) * gap) / width, y) for a in levels
+        ]
         level = levels[np.argmax(scores - margin * (levels > 0))]
         total += (level - 1) * gap
         counts[group] = level > 0

@@ -12,33 +12,33 @@ from scipy.spatial.distance import cdist
 from .._utils._memory import row_chunks, some_rows
 from ..engine._encoding import Encoding, Steps, step
 from ..engine._layer import Array
-from ._rough_evidence import rough_evidence
+from ._approximate_evidence import approximate_evidence
 from ._scaling import RANGE_SHARE, Columns, Scale
 
 # The order statistics that stand for a feature, and the units that are tried for it.
 _N_POINTS, _N_UNITS = 64, 12
 # What a logarithm must add to the cells' log likelihood: for each, and in all.
-_GAIN_PER_CELL, _LEAST_GAIN = 0.25, 8.0
-# The evidence is taken from so many rows and outputs, for so many sets of features.
-_MOST_ROWS, _MOST_OUTPUTS, _MOST_TRIED = 128, 16, 16
+_GAIN_PER_CELL, _MIN_GAIN = 0.25, 8.0
+# Each set of features costs a Gaussian process, so that sees a sample.
+_EVIDENCE_ROWS, _EVIDENCE_OUTPUTS, _MAX_FEATURE_SETS = 128, 16, 16
 # The lead in log evidence that decides between the map and the plain scale.
 _MARGIN = 2.0
-# A step is kept if a cell lies within so many octaves of its width.
-_OCTAVES = 2
-# Each octave costs a step, so all features share so many, but get at least so many.
-_ALL_OCTAVES, _FEWEST_OCTAVES = 1000, 3
+# A step far from all cells would add nothing but a gap.
+_OCTAVES_AROUND_CELLS = 2
+# Each octave costs a step in every prediction.
+_MAX_TOTAL_OCTAVES, _MIN_OCTAVES_PER_FEATURE = 1000, 3
 
 
 class Skew(NamedTuple):
     """A feature that is nearer to normal as asinh((x − centre) / unit).
 
-    It `is_borne_out` if y clearly prefers that to the plain scale.
+    It `is_supported` if y clearly prefers that to the plain scale.
     """
 
     feature: int
     centre: float
     unit: float
-    is_borne_out: bool = False
+    is_supported: bool = False
 
     def of(self, cells: Array) -> Array:
         """Return that of some cells."""
@@ -55,7 +55,7 @@ def _spread(z: Array) -> Array:
 
 def _skew(feature: int, values: Array) -> Skew | None:
     """Return the most likely map of a feature's distinct values, if it is worth it."""
-    # The ends are left out here, so that one wild cell does not bend the others.
+    # The ends are left out here, so that one outlying cell does not bend the others.
     inner = values[1:-1][some_rows(len(values) - 2, _N_POINTS + 2)]
     inner = inner[1:-1] if len(inner) > _N_POINTS else inner
     centres = np.r_[values[0], inner[[0, len(inner) // 2, -1]], values[-1]]
@@ -68,12 +68,12 @@ def _skew(feature: int, values: Array) -> Skew | None:
         return np.log(_spread(np.arcsinh((cells - centre) / unit))) + stretch
 
     tried = costs(inner, centres[:, None, None], units[..., None])
-    # An end that is wild would make a map that is flat on all the other cells.
+    # An end that is outlying would make a map that is flat on all the other cells.
     tried[nearest > np.ptp(inner)] = np.inf
     i, k = np.unravel_index(tried.argmin(), tried.shape)
     points = values[some_rows(len(values), 16 * _N_POINTS)]
     gain = np.log(_spread(points)) - costs(points, centres[i], units[i, k])
-    is_worth = gain > max(_GAIN_PER_CELL, _LEAST_GAIN / len(values))
+    is_worth = gain > max(_GAIN_PER_CELL, _MIN_GAIN / len(values))
     return Skew(feature, centres[i], units[i, k]) if is_worth else None
 
 
@@ -85,7 +85,9 @@ def skews_of(X: Array, rows: Array, features: Array) -> list[Skew]:
         values = values[~np.isnan(values)]
         if len(values) > 4 and (skew := _skew(j, values)):
             found.append((skew, np.abs(values[[1, -2]] - skew.centre).max()))
-    share = 2.0 ** -max(_ALL_OCTAVES / max(len(found), 1), _FEWEST_OCTAVES)
+    share = 2.0 ** -max(
+        _MAX_TOTAL_OCTAVES / max(len(found), 1), _MIN_OCTAVES_PER_FEATURE
+    )
     return [one._replace(unit=max(one.unit, share * reach)) for one, reach in found]
 
 
@@ -107,7 +109,7 @@ def _standardised(table: Array) -> Array:
     return table / table.std(axis=0).clip(1e-3)
 
 
-def borne_out(
+def supported(
     skews: list[Skew], X: Array, y: Array, keys: Array, rows: Array
 ) -> list[Skew]:
     """Return the maps but for those of features that y follows on the plain scale.
@@ -116,10 +118,13 @@ def borne_out(
     feature out, which is nearly what it does to a crowded one.
     """
     distinct = rows[np.unique(keys[rows], return_index=True)[1]]
-    sample = distinct[some_rows(len(distinct), _MOST_ROWS)]
+    sample = distinct[some_rows(len(distinct), _EVIDENCE_ROWS)]
     raw = X[sample].astype(float)
     raw[:, np.isnan(raw).all(axis=0)] = 0
-    plain, outputs = _standardised(raw), _standardised(1.0 * y[sample, :_MOST_OUTPUTS])
+    plain, outputs = (
+        _standardised(raw),
+        _standardised(1.0 * y[sample, :_EVIDENCE_OUTPUTS]),
+    )
     for skew in skews:
         raw[:, skew.feature] = skew.of(raw[:, skew.feature])
     z = _standardised(raw)
@@ -127,17 +132,21 @@ def borne_out(
     def evidence(features: list[int], cells: Array | float) -> float:
         table = z.copy()
         table[:, features] = cells
-        return rough_evidence(cdist(table, table, "sqeuclidean") / z.shape[1], outputs)
+        return approximate_evidence(
+            cdist(table, table, "sqeuclidean") / z.shape[1], outputs
+        )
 
     best, kept = evidence([], 0), []
-    for some in np.array_split(np.arange(len(skews)), min(len(skews), _MOST_TRIED)):
+    for some in np.array_split(
+        np.arange(len(skews)), min(len(skews), _MAX_FEATURE_SETS)
+    ):
         features = [skews[i].feature for i in some]
         rival = evidence(features, plain[:, features])
         if rival > best + _MARGIN and rival > evidence(features, 0) + _MARGIN:
             best, z[:, features] = rival, plain[:, features]
         else:
             kept += [
-                skews[i]._replace(is_borne_out=best > rival + _MARGIN) for i in some
+                skews[i]._replace(is_supported=best > rival + _MARGIN) for i in some
             ]
     return kept
 
@@ -146,12 +155,17 @@ def with_logarithm(encoding: Encoding, j: int, x: Array, weights: Array) -> Enco
     """Return the encoding with feature j, whose cells are x, on a logarithmic scale.
 
     A step for each octave of |x| adds up to a logarithm. Octaves without cells are left
-    out, so a wild cell ends near the others. Far beyond all cells the map is linear.
+    out, so an outlying cell ends near the others. Far beyond all cells the map is
+    linear.
     """
     order = np.argsort(x, kind="stable")[: np.count_nonzero(~np.isnan(x))]
     x, totals = x[order], np.cumsum(weights[order])
     held = np.unique(np.log2(np.abs(x).clip(1)).round())
-    widths = 2 ** np.unique((held[:, None] + np.r_[-_OCTAVES : _OCTAVES + 1]).clip(0))
+    widths = 2 ** np.unique(
+        (
+            held[:, None] + np.r_[-_OCTAVES_AROUND_CELLS : _OCTAVES_AROUND_CELLS + 1]
+        ).clip(0)
+    )
     name = encoding.activation
     slope = step(name, np.zeros(1), 1)[0] / widths[-1]
     count = 4 * _N_POINTS

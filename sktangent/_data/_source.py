@@ -22,8 +22,8 @@ from ._scaling import JITTER, Scale, Scaling, on_grid, scaled_sparse
 
 # A sparse matrix with fewer cells than this is quicker read as dense rows.
 _SPARSE_CELLS = 1 << 21
-# Up to so many encoded cells are kept, as each fold would encode them again.
-_ENCODED_CELLS = 8e6
+# Encoded rows are kept, as each fold would encode them again.
+_MAX_CACHED_CELLS = 8e6
 # The contraction is exact if the input or the code has at most this many dimensions.
 _EXACT_CONTRACTION = 16
 # What has no weight is brought this near, so that its square stays finite.
@@ -181,7 +181,7 @@ class Source:
         twin = copy.copy(self)
         twin.encoding, twin.means = encoding, means
         twin.scaling, twin._table = self.scaling._replace(encoding=encoding), None
-        if encoding and (n := self.X.shape[0]) * encoding.width <= _ENCODED_CELLS:
+        if encoding and (n := self.X.shape[0]) * encoding.width <= _MAX_CACHED_CELLS:
             twin._table = twin.of_type(float)._inputs(np.arange(n))
         return twin
 

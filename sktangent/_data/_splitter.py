@@ -12,11 +12,11 @@ from ._problem import Problem
 from ._related import related_rows
 
 # With fewer rows than these, nothing is cross-validated: labels, and real values.
-FEWEST_LABELS, _FEWEST_VALUES = 10, 5
+MIN_LABELS, _MIN_VALUES = 10, 5
 # More rows in a fold would tell little more, and be missed in training.
 _N_FOLDS, _FOLD_ROWS = 5, 2000
 # Without a row of over this share of all weight, a fit would be of another problem.
-_MOST_WEIGHT = 0.25
+_MAX_WEIGHT = 0.25
 
 
 def with_groups(problem: Problem, may_be_large: bool = False) -> Problem:
@@ -55,7 +55,7 @@ class Splitter(NamedTuple):
         source, groups = problem.source, problem.groups
         groups = problem.copies() if groups is None else groups
         weights = problem.value_weights
-        is_free = (weights > 0) & (weights <= max(_MOST_WEIGHT * weights.sum(), 1))
+        is_free = (weights > 0) & (weights <= max(_MAX_WEIGHT * weights.sum(), 1))
         groups = np.where(is_free, groups, -1)
         if source.strata is not None:
             return cls(groups, source.strata[problem.index])
@@ -123,7 +123,7 @@ def folds_of(rows: Problem, rng: np.random.Generator) -> list[Array]:
     labels = splitter.groups[splitter.groups >= 0]
     count = len(np.unique(labels) if rows.groups is None else labels)
     count = min(count, round(rows.n_values)) if is_labelled else count
-    if count < (FEWEST_LABELS if is_labelled else _FEWEST_VALUES):
+    if count < (MIN_LABELS if is_labelled else _MIN_VALUES):
         return []
     return splitter.folds(max(_N_FOLDS, math.ceil(count / _FOLD_ROWS)), rng, _N_FOLDS)
 

@@ -13,24 +13,23 @@ import numpy as np
 
 from ..engine._layer import Array
 
-# The tail is measured on so many entries. Its prior counts as so many more, with this
-# mean spacing, which is about a normal sample's.
-_N_NEXT, _N_PRIOR, _PRIOR_SPACING = 20, 6, 0.3
+# The tail's prior has about the mean spacing of a normal sample.
+_N_TAIL_ENTRIES, _N_PRIOR_ENTRIES, _PRIOR_SPACING = 20, 6, 0.3
 _FEWEST = 5
-# From their median, gross entries lie at least so many times as far as all the others.
-_GROSS_GAP, _GROSS_CHANCE = 10.0, 1e-3
-# No regime lies so many of the others' ranges away, at a single value.
-_ABSURD = 1e3
+# A gross entry must be far by both measures: the others' reach, and luck.
+_GROSS_DISTANCE_RATIO, _GROSS_CHANCE = 10.0, 1e-3
+# No real regime lies further from the others at a single value.
+_MAX_RANGES_AWAY = 1e3
 
 
 def widest_gap(ranked: Array, chance: float) -> float:
     """Return the log gap above some falling sizes that luck has this chance to pass."""
-    sizes = ranked[: min(_N_NEXT, len(ranked) // 2) + 1]
+    sizes = ranked[: min(_N_TAIL_ENTRIES, len(ranked) // 2) + 1]
     if not sizes[-1] > 0:  # A plateau gives "far" no unit.
         return np.inf
     ranks = np.arange(2, len(sizes) + 1)
-    spacings = _N_PRIOR * _PRIOR_SPACING - np.diff(np.log(sizes)) @ ranks
-    return float(spacings * (chance ** (-1 / (_N_PRIOR + len(sizes) - 1)) - 1))
+    spacings = _N_PRIOR_ENTRIES * _PRIOR_SPACING - np.diff(np.log(sizes)) @ ranks
+    return float(spacings * (chance ** (-1 / (_N_PRIOR_ENTRIES + len(sizes) - 1)) - 1))
 
 
 def beyond_tail(
@@ -44,11 +43,13 @@ def beyond_tail(
         len(sizes) - np.isnan(sizes).sum(axis=0),
         np.zeros(sizes.shape, bool),
     )
-    ranked = np.sort(-sizes, axis=0)[: int(most_share * len(sizes)) + 2 * _N_NEXT + 2]
+    ranked = np.sort(-sizes, axis=0)[
+        : int(most_share * len(sizes)) + 2 * _N_TAIL_ENTRIES + 2
+    ]
     is_gap = (ranked[:-1] < least_gap * ranked[1:]) & (counts >= _FEWEST)
     is_gap &= np.arange(len(is_gap))[:, None] < np.maximum(most_share * counts // 1, 1)
     for last, j in np.argwhere(is_gap).tolist():
-        edge, *rest = -ranked[last : counts[j], j][: 2 * _N_NEXT + 1]
+        edge, *rest = -ranked[last : counts[j], j][: 2 * _N_TAIL_ENTRIES + 1]
         if rest[0] > 0 and np.log(edge / rest[0]) > widest_gap(np.array(rest), chance):
             found[:, j] = sizes[:, j] >= edge
     return found
@@ -65,7 +66,7 @@ def gross_entries(table: Array, known: Array, most_share: float = 1 / 3) -> Arra
         )
         cells -= medians(cells)
         found[:, some] = beyond_tail(
-            np.abs(cells, cells), most_share, _GROSS_GAP, chance
+            np.abs(cells, cells), most_share, _GROSS_DISTANCE_RATIO, chance
         )
     return found
 
@@ -98,7 +99,7 @@ def failure_codes(values: Array, gross: Array, is_repeated: Array) -> Array:
             continue
         codes, counts = np.unique(y[is_odd], return_counts=True)
         far = np.abs(codes - np.median(rest)) / (np.ptp(rest) or np.inf)
-        is_code = (far > _ABSURD) & (counts > 1)
+        is_code = (far > _MAX_RANGES_AWAY) & (counts > 1)
         is_code |= (far > 2) & np.isin(codes, y[is_repeated[:, j]])
         is_code |= [*map(is_nines, codes.tolist())]
         found[:, j] = is_odd & np.isin(y, codes[is_code])

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 # A logarithmic axis has no place for zero.
-_LEAST_SHARE = 1e-16
+_MIN_SHARE = 1e-16
 
 
 class SpectrumDisplay(Display):
@@ -85,7 +85,7 @@ class SpectrumDisplay(Display):
         self
         """
         count = check_number(max_components, "max_components", 1, integer=True)
-        shares, kept = np.maximum(self.shares[:count], _LEAST_SHARE), self.n_components
+        shares, kept = np.maximum(self.shares[:count], _MIN_SHARE), self.n_components
         places = np.arange(1, len(shares) + 1)
         ax = self._axes(ax, 1, (6, 4))
         label = f"kept: {np.sum(self.shares[:kept]):.3%}"

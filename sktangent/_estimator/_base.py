@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from .._data._extent import extent_of
-from .._data._levels import MOST_INDICATORS, MOST_STREAM_INDICATORS
+from .._data._levels import MAX_INDICATORS, MAX_STREAM_INDICATORS
 from .._data._problem import Balance, Problem
 from .._data._scaling import Scaling
 from .._data._shape import ShapeConstraints
@@ -354,7 +354,7 @@ class BaseTangentNetwork(CallbackSupportMixin, FittedNetwork, metaclass=ABCMeta)
             n_channels(*grid),
             drops,
         )
-        most = 0 if layers else MOST_STREAM_INDICATORS if partial else MOST_INDICATORS
+        most = 0 if layers else MAX_STREAM_INDICATORS if partial else MAX_INDICATORS
         if resumes:
             sizes = request.sizes or ()
             standardize = self._resumption.standardize, bool(self.standardize)

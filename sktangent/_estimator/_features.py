@@ -11,7 +11,7 @@ from scipy import sparse
 from .._data import _levels
 from .._data._placeholders import Placeholder, described, placeholders
 from .._data._scaling import Scale, Scaling
-from .._data._skew import borne_out, row_keys, skews_of, with_logarithm
+from .._data._skew import row_keys, skews_of, supported, with_logarithm
 from .._data._source import is_large_and_sparse
 from .._model._fitted import FittedModel
 from .._model._heads import Task
@@ -127,20 +127,20 @@ class Features(NamedTuple):
         if y is None or not (skews := skews_of(X, rows, np.flatnonzero(is_free))):
             return scaling
         keys, labelled = row_keys(X, y, scaling.inputs), data.targets.labelled
-        skews = borne_out(
+        skews = supported(
             skews, X, y, keys, rows if labelled is None else rows[labelled[rows]]
         )
         # Where y cannot tell, values get both scales, and tangents keep the plain one.
         if not (
-            skews := [one for one in skews if one.is_borne_out or not data.tangents]
+            skews := [one for one in skews if one.is_supported or not data.tangents]
         ):
             return scaling
         offset, scale = (array.copy() for array in scaling.inputs)
         encoding = self._encoding(scaling)
-        for j, centre, unit, is_borne_out in skews:
+        for j, centre, unit, is_supported in skews:
             x = (X[rows, j].astype(float) - centre) / unit
             encoding = with_logarithm(encoding, j, x, weights[rows])
-            if not is_borne_out:
+            if not is_supported:
                 line = unit / scale[j], (centre - offset[j]) / scale[j]
                 encoding = encoding.with_line(j, *line)
             offset[j], scale[j] = centre, unit

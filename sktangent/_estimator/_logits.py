@@ -17,8 +17,8 @@ from ._validation import Data, Targets
 
 # The sum of the probabilities' derivatives is under this share of their sizes.
 _ROUNDING = 0.1
-# Nor does a probability change by so much over a feature's range, at most rows.
-_STEEP = 10.0
+# Over a feature's range, a probability seldom changes by more.
+_MAX_PROBABILITY_CHANGE = 10.0
 _NAMES = (
     "Name its columns after the classes, or put them in the order of the sorted "
     "classes and pass logits.to_numpy(). An ensemble recodes y, so it needs the latter."
@@ -123,7 +123,9 @@ def warn_if_not_of_probabilities(tangents: Tangents, sum_to_one: bool) -> None:
         changes = sizes / np.where(lengths > 0, lengths, np.inf)[..., None]
     if sum_to_one and np.nansum(np.abs(targets.sum(axis=2))) > _ROUNDING * sizes.sum():
         cause = "their sum over the classes is not zero"
-    elif np.median(np.linalg.norm(changes, axis=1).max(axis=1)) > _STEEP:
+    elif (
+        np.median(np.linalg.norm(changes, axis=1).max(axis=1)) > _MAX_PROBABILITY_CHANGE
+    ):
         cause = "they are far too large at most rows"
     else:
         return

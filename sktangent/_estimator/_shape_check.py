@@ -15,20 +15,20 @@ from .._utils._memory import some_rows
 from .._utils._threads import one_scipy_thread
 from ._validation import Data
 
-_MOST_ROWS, _MOST_OBSERVATIONS, _MOST_COLUMNS = 600, 5000, 150
+_MAX_ROWS, _MAX_OBSERVATIONS, _MAX_COLUMNS = 600, 5000, 150
 # A pilot's bars have not been calibrated, so a wrong slope must be this steep,
 # at this share of the rows.
-_LEAST_SLOPE, _LEAST_SHARE = 0.15, 0.03
+_MIN_SLOPE, _MIN_SHARE = 0.15, 0.03
 
 
 def check_shape(problem: Problem, data: Data) -> None:
     """Warn where a free pilot fit clearly goes against a constraint."""
     source, m = problem.source, data.targets.head.n_outputs
-    if source.n_inputs + m > _MOST_COLUMNS:
+    if source.n_inputs + m > _MAX_COLUMNS:
         return
     assert data.shape is not None and source.Y is not None
     per_row = m * (1 + sum(some.shape[1] for some in source.tangents))
-    count = min(_MOST_ROWS, _MOST_OBSERVATIONS // per_row)
+    count = min(_MAX_ROWS, _MAX_OBSERVATIONS // per_row)
     some = some_rows(len(problem), max(count, 50))
     index, weights = problem.index[some], problem.value_weights[some] + 1e-9
     # Whatever the loss and the scaling, the test is on standardised values.
@@ -45,12 +45,10 @@ def check_shape(problem: Problem, data: Data) -> None:
     shape = ShapeConstraints(*(np.pad(signs, more) for signs in data.shape))
     seen = Observations.of(Problem(plain, index, weights))
     with one_scipy_thread(), np.errstate(over="ignore", invalid="ignore"):
-        found = contradictions(
-            Pilot(seen).posterior, seen.x, index, shape, _LEAST_SLOPE
-        )
+        found = contradictions(Pilot(seen).posterior, seen.x, index, shape, _MIN_SLOPE)
     names = (
         data.columns.get("feature_names_in_"),
         data.targets.attributes["_output_names"],
     )
-    found = [one for one in found if len(one.rows) >= _LEAST_SHARE * len(index)]
+    found = [one for one in found if len(one.rows) >= _MIN_SHARE * len(index)]
     warn_of_contradictions(found, *names, m)

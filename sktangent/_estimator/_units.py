@@ -19,7 +19,7 @@ from ._validation import Data
 # Under one scale, a column this many times narrower than another is all but unseen.
 _FAR_APART = 100
 # A channel with less than this share of the widest one's spread is in another unit.
-_FAINT = 0.25
+_NARROW_CHANNEL_SHARE = 0.25
 
 
 def named(mask: Array, data: Data) -> str:
@@ -88,7 +88,9 @@ class Units(NamedTuple):
         for channel in range(self.n_channels):
             own = Columns(*(entry[channels == channel] for entry in columns))
             unit = own.common_scale().scale[0]
-            is_faint = not own.constant.all() and unit < _FAINT * scale.max()
+            is_faint = (
+                not own.constant.all() and unit < _NARROW_CHANNEL_SHARE * scale.max()
+            )
             if is_faint and not has_one_loss:
                 scale = np.where(channels == channel, unit, scale)
             if self.one_offset:

@@ -13,20 +13,20 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
 from ..engine._layer import Array
-from ._budget import BREAK_ROWS, MOST_BREAKS, MOST_SEPARATE
+from ._budget import BREAK_ROWS, MAX_BREAKS_PER_OUTPUT, MAX_SEARCHED_OUTPUTS
 from ._functionals import Functional, all_axes, split
 from ._observations import Observations
 from ._posterior import Posterior
 
-_FEWEST_ROWS, _FEWEST_SEGMENTS = 10, 3
-# A defect stands out if it is so many times those of the calm segments at both ends,
-# and this share of the output's deviation. Noise would raise those segments too.
-_CONTRAST, _LEAST_DEFECT = 25.0, 0.02
+_MIN_ROWS, _MIN_SEGMENTS = 10, 3
+# A defect is set against the segments at both ends, which noise would raise too, and
+# against the output's deviation.
+_MIN_DEFECT_RATIO, _MIN_DEFECT = 25.0, 0.02
 # An output breaks if this share of its large defects stands out.
 _STANDING_OUT = 0.25
 # An output jumps if it does so by this share of its deviation, in this share of its
 # odd segments. A sharp bend feigns a jump in a few.
-_LEAST_JUMP, _JUMPING = 0.2, 0.4
+_MIN_JUMP, _JUMPING = 0.2, 0.4
 # A model has followed a smooth bend if a quintic gives this share of it, and it misses
 # the ends by no more than this share of the defect.
 _SHARP, _MISSED = 0.02, 0.03
@@ -59,7 +59,7 @@ class Breaks(NamedTuple):
     def of(cls, seen: Observations, fit: Posterior | None = None) -> Breaks:
         """Find them. A `fit` gives unknown slopes, and clears steep, smooth bends."""
         d = seen.x.shape[1]
-        if seen.n_outputs > MOST_SEPARATE:
+        if seen.n_outputs > MAX_SEARCHED_OUTPUTS:
             return cls.none(d)
         seen = seen.take(seen.sample(BREAK_ROWS * seen.size, BREAK_ROWS))
         slopes = np.full((seen.n_rows, d, seen.n_outputs), np.nan)
@@ -73,7 +73,7 @@ class Breaks(NamedTuple):
         for j in range(seen.n_outputs):
             rows = seen.has_value[:, j] & np.isfinite(given[..., j]).all(axis=1)
             x, y, g = seen.x[rows], seen.values[rows, j], given[rows, :, j]
-            if len(x) < _FEWEST_ROWS:
+            if len(x) < _MIN_ROWS:
                 continue
             pairs, bends, defects = _odd_segments(x, y, g, seen.is_switch)
             is_kept = np.ones(len(bends), bool)
@@ -87,11 +87,13 @@ class Breaks(NamedTuple):
                 misses = np.abs(curves[:, [0, -1]].T - y[pairs]) + np.abs(slips)
                 is_kept = _beyond(curves, 5) > _SHARP * _beyond(curves, 1)
                 is_kept |= misses.max(axis=0) > _MISSED * defects
-            if (count := is_kept.sum()) >= _FEWEST_SEGMENTS:
-                kept = np.argsort(-defects * is_kept)[: min(count, MOST_BREAKS)]
+            if (count := is_kept.sum()) >= _MIN_SEGMENTS:
+                kept = np.argsort(-defects * is_kept)[
+                    : min(count, MAX_BREAKS_PER_OUTPUT)
+                ]
                 jumps, pairs = (defects - bends / 2).clip(0)[kept], pairs[:, kept]
-                is_jump = jumps > np.maximum(bends[kept], _LEAST_JUMP)
-                jumps *= is_jump.sum() >= max(_FEWEST_SEGMENTS, _JUMPING * len(kept))
+                is_jump = jumps > np.maximum(bends[kept], _MIN_JUMP)
+                jumps *= is_jump.sum() >= max(_MIN_SEGMENTS, _JUMPING * len(kept))
                 # A run on the front itself shows that it is only steep.
                 jumps *= bends[kept].max() < 2 * jumps.max()
                 planes = np.c_[y - (g * x).sum(axis=1), g][pairs]
@@ -153,7 +155,7 @@ def off_plateau(seen: Observations) -> Array:
     found = []
     for j, (y, known) in enumerate(zip(seen.values.T, seen.has_value.T, strict=True)):
         n_off = np.count_nonzero(y[known] != np.median(y[known]))
-        if 0 < n_off <= min(_FEWEST_SEGMENTS, known.sum() / _FEWEST_ROWS):
+        if 0 < n_off <= min(_MIN_SEGMENTS, known.sum() / _MIN_ROWS):
             found.append(j)
     return np.array(found, int)
 
@@ -171,15 +173,19 @@ def _odd_segments(
     # A long segment has a large defect on any curve.
     rates = defects / lengths.clip(1e-9) ** 2
     calm = np.quantile(rates, 0.25, axis=1)
-    is_large = (defects > _LEAST_DEFECT) & (lengths > 0)
-    is_odd = is_large & (rates > _CONTRAST * np.maximum(calm[:, None], calm[near]))
+    is_large = (defects > _MIN_DEFECT) & (lengths > 0)
+    is_odd = is_large & (
+        rates > _MIN_DEFECT_RATIO * np.maximum(calm[:, None], calm[near])
+    )
     is_large &= ~steps[..., is_switch].any(axis=2)  # No curve joins two categories.
     is_odd &= is_large
     if is_odd.any():
         is_large &= defects >= np.median(defects[is_odd]) / 2
         # Noise gives many large defects, of which a few stand out by chance.
         is_break = (is_odd & is_large).sum() >= _STANDING_OUT * is_large.sum()
-        is_odd |= is_large & (rates > _CONTRAST * np.minimum(calm[:, None], calm[near]))
+        is_odd |= is_large & (
+            rates > _MIN_DEFECT_RATIO * np.minimum(calm[:, None], calm[near])
+        )
         is_odd &= is_break
     rows, places = np.nonzero(is_odd)
     pairs = np.sort([rows, near[rows, places]], axis=0)
@@ -189,6 +195,6 @@ def _odd_segments(
 
 
 def _beyond(curves: Array, degree: int) -> Array:
-    """Return how far each curve strays from a polynomial."""
+    """Return how far each curve departs from a polynomial."""
     basis = np.linalg.qr(np.vander(2 * _STEPS - 1, degree + 1))[0]
     return np.abs(curves - curves @ basis @ basis.T).max(axis=1)

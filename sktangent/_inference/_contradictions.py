@@ -15,8 +15,8 @@ from ._posterior import Posterior
 
 # A bend is the change in slope between so far behind a row and so far ahead.
 _REACH = 0.2
-# A slope or a bend must be wrong by so many of its error bars.
-_SURE = 4.0
+# Many rows are tested, so a small miss is luck.
+_MIN_ERROR_BARS = 4.0
 
 
 class Contradiction(NamedTuple):
@@ -41,7 +41,7 @@ def contradictions(
                 f = Functional(x + order * side * _REACH * axis, axis[None], False)
                 sizes += side * fit.mean(f)[:, 0]
                 bars += np.sqrt(fit.variance(f)[:, 0])
-            is_wrong = sizes * signs[:, j] < -(_SURE * bars + least)
+            is_wrong = sizes * signs[:, j] < -(_MIN_ERROR_BARS * bars + least)
             for output in np.flatnonzero(is_wrong.any(axis=0)).tolist():
                 found.append(Contradiction(name, output, j, index[is_wrong[:, output]]))
     return found

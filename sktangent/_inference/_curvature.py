@@ -84,7 +84,7 @@ class Curvature:
             return self._factor[1] * _squares(self._root)
         return (1 - _squares(self._whitened(self.A.T))).clip(1e-12)
 
-    def rough_freedoms(self) -> Array:
+    def approximate_freedoms(self) -> Array:
         """Return `freedoms`, or a quicker guess that is good in sums of many."""
         if self.is_dual or len(self.A) < 10 * _PROBES:
             return self.freedoms()

@@ -70,7 +70,7 @@ def _sampled_curvature(
     rows = observations.sample(max(EXACT_STEPS, int(most)))
     curvature, known = energy.curvature(theta, rows, is_dual), energy.known[rows]
     leverages = np.zeros(known.shape)
-    leverages[known] = 1 - curvature.rough_freedoms()
+    leverages[known] = 1 - curvature.approximate_freedoms()
     total, unseen = max(leverages.sum(), 1e-9), 1 - known.sum() / observations.size
     growth = min(1 / (1 - unseen * min(total / known.sum(), 1)), max(size / total, 1))
     return curvature, growth * leverages.sum(axis=0), growth
@@ -119,7 +119,7 @@ def maximize_evidence(
 
     Each update is then `constrained`.
     """
-    steps = NewtonSteps(start.theta, start.damping, budget.is_rough)
+    steps = NewtonSteps(start.theta, start.damping, budget.is_approximate)
     mode, size = start, observations.size
     # On the parameters' side, the evidence's curvature also serves the next steps.
     is_dual = False if steps.whitens(size) and 3 * size > len(start.theta) else None

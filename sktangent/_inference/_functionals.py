@@ -14,15 +14,15 @@ from ..engine._sweep import ObservationSweep, Sweep, jacobian_sweep
 
 # The sweep takes observations in blocks whose buffers stay in the cache.
 _BLOCK = 256
-# Buffers are kept for so many shapes of a block.
-_MOST_SHAPES = 6
+# Each shape of a block has buffers of its own.
+_MAX_CACHED_SHAPES = 6
 # A larger identity matrix is a view of one line.
-_MOST_DENSE = 256
+_MAX_DENSE = 256
 
 
 def all_axes(d: int) -> Array:
     """Return the directions (1, d, d) of a Jacobian, in memory that is linear in d."""
-    if d <= _MOST_DENSE:
+    if d <= _MAX_DENSE:
         return np.eye(d)[None]
     line = np.eye(1, 2 * d - 1, d - 1)[0]
     return np.lib.stride_tricks.sliding_window_view(line, d)[None, ::-1]
@@ -172,7 +172,7 @@ class Sweeps:
             # A value's tangent has no signal, so any direction serves.
             along = v[rows[block] % len(v), directions[block]] if v.size else at
             if (key := (len(at), v.size > 0)) not in self._backward:
-                if len(self._backward) == _MOST_SHAPES:
+                if len(self._backward) == _MAX_CACHED_SHAPES:
                     self._backward.clear()
                 self._backward[key] = ObservationSweep(self.network, self.theta, *key)
             e, w = seeds[:, block]

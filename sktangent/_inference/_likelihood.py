@@ -11,7 +11,7 @@ from ._functionals import split
 from ._observations import Observations
 
 # Noise below this share of an output's deviation would be lost in rounding.
-LEAST_NOISE = 1e-6
+MIN_NOISE = 1e-6
 # The group of a precision that the evidence leaves alone.
 FIXED = -1
 
@@ -51,7 +51,7 @@ class NormalLikelihood(NamedTuple):
     def limit(self, steps: Array, ratios: Array) -> None:
         """Set its groups' `steps` from MacKay's `ratios`, as far as those hold."""
         steps[self.groups] = ratios[self.groups].clip(1e-2, 11)
-        np.minimum.at(steps, self.groups, (LEAST_NOISE**-2 / self.precisions).clip(1))
+        np.minimum.at(steps, self.groups, (MIN_NOISE**-2 / self.precisions).clip(1))
 
     def scaled(self, steps: Array) -> NormalLikelihood:
         """Return it with each group's precisions multiplied by its step."""

@@ -15,9 +15,9 @@ from ..engine._warps import ExpWarp, LogWarp, Stretch, WarpLimits
 from ._budget import METRIC_RANK
 from ._observations import Observations
 
-_MOST_BEND = 8.0
+_MAX_CURVATURE = 8.0
 # No input is shrunk by more than this, however idle it seems.
-_LEAST_STRETCH = 0.03
+_MIN_STRETCH = 0.03
 # A projection that keeps all but this share of the gradients' squares is complete.
 _COMPLETE = 1e-8
 
@@ -25,13 +25,14 @@ _COMPLETE = 1e-8
 class Metric(NamedTuple):
     """Warps of each input, log `stretches`, and then a map along some `axes`.
 
-    `bends` has no row, or one for a logarithm and one for an exponential. The axes are
-    stretched by one plus their `gains`; without those the rows are projected on them.
+    `curvatures` has no row, or one for a logarithm and one for an exponential. The axes
+    are stretched by one plus their `gains`; without those the rows are projected on
+    them.
     """
 
     low: Array
     high: Array
-    bends: Array
+    curvatures: Array
     stretches: Array
     axes: Array
     gains: Array | None
@@ -47,11 +48,13 @@ class Metric(NamedTuple):
         """
         low, d = table.x.min(axis=0), table.x.shape[1]
         high = np.maximum(table.x.max(axis=0), low + 1e-3)
-        bends = np.empty((0, d))
+        curvatures = np.empty((0, d))
         if warp != "none":
-            bends = _bends(table, LogWarp(low, high), zeros if warp == "power" else low)
-        found = cls(low, high, bends, np.zeros(d), np.empty((d, 0)), np.empty(0))
-        if not len(bends):
+            curvatures = _curvatures(
+                table, LogWarp(low, high), zeros if warp == "power" else low
+            )
+        found = cls(low, high, curvatures, np.zeros(d), np.empty((d, 0)), np.empty(0))
+        if not len(curvatures):
             return found, table
         targets = table.targets.copy()
         targets[:, 1:] /= found.slopes(table.x)[..., None]
@@ -68,7 +71,7 @@ class Metric(NamedTuple):
 
     @property
     def _warps(self) -> Sequence[Layer]:
-        kinds = (LogWarp, ExpWarp)[: len(self.bends)]
+        kinds = (LogWarp, ExpWarp)[: len(self.curvatures)]
         return [kind(self.low, self.high, self.limits) for kind in kinds]
 
     @property
@@ -82,7 +85,7 @@ class Metric(NamedTuple):
     @property
     def theta(self) -> Array:
         """Their parameters."""
-        return np.append(self.bends, self.stretches)
+        return np.append(self.curvatures, self.stretches)
 
     def apply(self, x: Array) -> Array:
         """Return rows in the new coordinates."""
@@ -101,12 +104,12 @@ class Metric(NamedTuple):
             Network(self._warps, self.low.shape),
             np.ones((1, 1, x.shape[1])),
         )
-        return network.derivative(self.bends[:, None], x, ones)[0]  # type: ignore[arg-type]
+        return network.derivative(self.curvatures[:, None], x, ones)[0]  # type: ignore[arg-type]
 
     @property
     def unwarped(self) -> Metric:
         """Its linear part."""
-        return self._replace(bends=self.bends[:0])
+        return self._replace(curvatures=self.curvatures[:0])
 
     def pulled(self, gradients: Array) -> Array:
         """Return gradients (…, d) for warped inputs as those for the new ones."""
@@ -145,7 +148,7 @@ class Metric(NamedTuple):
 def spreads(gradients: Array) -> Array:
     """Return the root mean square of each partial, over that of all, with a floor."""
     squares = (gradients**2).mean(axis=0) + 1e-200
-    return np.sqrt(squares / squares.mean() + _LEAST_STRETCH**2)
+    return np.sqrt(squares / squares.mean() + _MIN_STRETCH**2)
 
 
 def _principal(gradients: Array, most: int) -> tuple[Array, Array]:
@@ -154,7 +157,7 @@ def _principal(gradients: Array, most: int) -> tuple[Array, Array]:
     return sizes + 1e-100, axes.T
 
 
-def _bends(table: Observations, logarithm: LogWarp, origin: Array) -> Array:
+def _curvatures(table: Observations, logarithm: LogWarp, origin: Array) -> Array:
     """Regress the log size of each partial on its own input.
 
     Of an `origin` below the range, the regressor is the log distance from it.
@@ -163,7 +166,7 @@ def _bends(table: Observations, logarithm: LogWarp, origin: Array) -> Array:
     low, high = logarithm.low, logarithm.high
     is_positive = low > origin
     ratios = np.where(is_positive, (high - origin) / (low - origin).clip(1e-12), 1)
-    first = np.log(ratios).clip(max=_MOST_BEND)
+    first = np.log(ratios).clip(max=_MAX_CURVATURE)
     spans, jet = np.where(is_positive, first, high - low), logarithm.jet(first, table.x)
     sizes = np.linalg.norm(table.targets[:, 1:], axis=2) / jet.f_x
     known = (table.weights[:, 1:, 0] > 0) & (sizes > 0)
@@ -184,4 +187,4 @@ def _bends(table: Observations, logarithm: LogWarp, origin: Array) -> Array:
     excess = ((own - pooled) ** 2 / doubts).sum() - 1.3 * np.count_nonzero(counts > 3)
     between = max(excess, 0) / (1 / doubts).sum()
     slopes = pooled + between / (between + doubts) * (own - pooled)
-    return np.array([first, (slopes * spans).clip(-_MOST_BEND, _MOST_BEND)])
+    return np.array([first, (slopes * spans).clip(-_MAX_CURVATURE, _MAX_CURVATURE)])

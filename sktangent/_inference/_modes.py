@@ -15,10 +15,10 @@ from ..engine._warps import ExpWarp, LogWarp, WarpLimits
 from ._budget import FILL_MODES
 from ._observations import Observations
 
-# The bend of a warp for skewed outputs, and the most that a logarithm may take.
-_SKEWED, _MOST_BEND = 2.5, 12.0
+# The curvature of a warp for skewed outputs, and the most that a logarithm may take.
+_SKEWED, _MAX_CURVATURE = 2.5, 12.0
 # A mode below this share of the first is rounding.
-_LEAST_MODE = 1e-7
+_MIN_MODE = 1e-7
 
 
 def filled(seen: Observations) -> Observations:
@@ -52,8 +52,8 @@ def filled(seen: Observations) -> Observations:
     )
 
 
-def bends_of(seen: Observations, warp: str, zeros: Array) -> Array:
-    """Return each output's bend under the warp "none", "logarithm" or "skewed".
+def curvatures_of(seen: Observations, warp: str, zeros: Array) -> Array:
+    """Return each output's curvature under the warp "none", "logarithm" or "skewed".
 
     `zeros` holds the outputs' raw zeros, in these units.
     """
@@ -64,7 +64,7 @@ def bends_of(seen: Observations, warp: str, zeros: Array) -> Array:
     y = y - zeros
     near, far = np.abs(y).min(axis=0), np.abs(y).max(axis=0) + 1e-100
     signs = (y > -1e-8).all(axis=0) * 1.0 - (y < 1e-8).all(axis=0)
-    ratios = np.maximum(near / far, math.exp(-_MOST_BEND))
+    ratios = np.maximum(near / far, math.exp(-_MAX_CURVATURE))
     return -np.log(ratios) * signs * (warp == "logarithm")
 
 
@@ -73,14 +73,14 @@ class Modes(NamedTuple):
 
     least: Array
     most: Array
-    bends: Array
+    curvatures: Array
     centre: Array
     basis: Array
     limits: WarpLimits = WarpLimits()
 
     @classmethod
     def of(
-        cls, seen: Observations, bends: Array, most_modes: int
+        cls, seen: Observations, curvatures: Array, most_modes: int
     ) -> tuple[Modes, Observations]:
         """Return the map, and the observations of the modes. Outputs share weights.
 
@@ -91,8 +91,8 @@ class Modes(NamedTuple):
         least = y[rows].min(axis=0)
         most = np.maximum(y[rows].max(axis=0), least + 1e-3)
         y, slopes = np.where(rows[:, None], y, least), np.ones((1, m))
-        if bends.any():
-            y, slopes, *_ = LogWarp(least, most).jet(bends, y)
+        if curvatures.any():
+            y, slopes, *_ = LogWarp(least, most).jet(curvatures, y)
         centre, unit = y[rows].mean(axis=0), y[rows].std(axis=0)
         unit = np.where(unit > 1e-8, unit, 1) * math.sqrt(m)
         z = seen.targets * (slopes / unit)[:, None] * (seen.weights[..., :1] > 0)
@@ -101,10 +101,10 @@ class Modes(NamedTuple):
         if m > 1:
             count = min(most_modes, *flat.shape)
             _, sizes, basis = randomized_svd(flat, count, n_iter=1, random_state=0)
-            basis = basis[: max(np.count_nonzero(sizes > _LEAST_MODE * sizes[0]), 1)]
+            basis = basis[: max(np.count_nonzero(sizes > _MIN_MODE * sizes[0]), 1)]
             z = (flat @ basis.T).reshape(*z.shape[:2], -1)
         # An output that never changes has no part in any mode.
-        found = cls(least, most, bends, centre, basis * unit * flat.any(axis=0))
+        found = cls(least, most, curvatures, centre, basis * unit * flat.any(axis=0))
         weights = np.broadcast_to(seen.weights[..., :1], z.shape)
         return found, seen._replace(targets=z, weights=weights)
 
@@ -119,21 +119,23 @@ class Modes(NamedTuple):
 
     def layers(self, modes: slice) -> list[Layer]:
         """Return the layers from some modes to the outputs. Mode 0 adds the centre."""
-        warps = [ExpWarp(self.least, self.most, self.limits)] * bool(self.bends.any())
+        warps = [ExpWarp(self.least, self.most, self.limits)] * bool(
+            self.curvatures.any()
+        )
         return [FixedAffine(self.basis[modes], self.centre * (not modes.start)), *warps]
 
     @property
     def theta(self) -> Array:
         """Their parameters."""
-        return self.bends if self.bends.any() else np.empty(0)
+        return self.curvatures if self.curvatures.any() else np.empty(0)
 
     def slopes(self, modes: Array) -> Array:
         """Return the slopes of the warps where the modes are these, (n or 1, m)."""
-        if not self.bends.any():
-            return np.ones((1, len(self.bends)))
+        if not self.curvatures.any():
+            return np.ones((1, len(self.curvatures)))
         z = modes @ self.basis + self.centre
-        return ExpWarp(self.least, self.most, self.limits).jet(self.bends, z).f_x
+        return ExpWarp(self.least, self.most, self.limits).jet(self.curvatures, z).f_x
 
     def slopes_at(self, y: Array) -> Array:
         """Return the slopes of the warps' inverses where the outputs are these."""
-        return LogWarp(self.least, self.most, self.limits).jet(self.bends, y).f_x
+        return LogWarp(self.least, self.most, self.limits).jet(self.curvatures, y).f_x

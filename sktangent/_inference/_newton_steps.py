@@ -10,22 +10,22 @@ from scipy import linalg
 from ..engine._cone import Cone
 from ..engine._layer import Array
 from ._budget import (
+    APPROXIMATE_EXACT_STEPS,
     EXACT_SHARE,
     EXACT_STEPS,
-    ROUGH_EXACT_STEPS,
     SAMPLE_SIZE,
     WHITENED_PARAMETERS,
 )
 from ._curvature import Curvature
 from ._energy import Energy
 
-# With a sampled curvature, a step is so many iterations of L-BFGS.
-_ITERATIONS = 20
+# With a sampled curvature, L-BFGS makes up for what the sample misses.
+_LBFGS_ITERATIONS_PER_STEP = 20
 _MEMORY = 30
 # A sample misses some directions, so each gets this share of the mean curvature.
 _FLOOR = 1e-5
-# Rough steps end when so many iterations gain less than this an observation.
-_PATIENCE, _LEAST_GAIN = 10, 1e-4
+# Approximate steps end early, once they stall.
+_PATIENCE, _MIN_GAIN_PER_OBSERVATION = 10, 1e-4
 # float32 serves while no noise is below one over this.
 _SINGLE_FACTOR = 500
 
@@ -33,19 +33,20 @@ _SINGLE_FACTOR = 500
 class NewtonSteps:
     """Takes steps on energies that share a network and observations.
 
-    The damping carries over from one step to the next. `is_rough` is as in `Budget`.
+    The damping carries over from one step to the next. `is_approximate` is as in
+    `Budget`.
     """
 
     def __init__(
-        self, theta: Array, damping: float = 100.0, is_rough: bool = False
+        self, theta: Array, damping: float = 100.0, is_approximate: bool = False
     ) -> None:
-        self.theta, self.damping, self.is_rough = theta, damping, is_rough
+        self.theta, self.damping, self.is_approximate = theta, damping, is_approximate
         # A curvature at θ that is at hand, with the energy that it belongs to.
         self.spare: tuple[Curvature, Energy] | None = None
 
     def _is_exact(self, size: int) -> bool:
-        most = max(ROUGH_EXACT_STEPS, EXACT_SHARE * len(self.theta))
-        return size <= EXACT_STEPS and (size <= most or not self.is_rough)
+        most = max(APPROXIMATE_EXACT_STEPS, EXACT_SHARE * len(self.theta))
+        return size <= EXACT_STEPS and (size <= most or not self.is_approximate)
 
     def whitens(self, size: int) -> bool:
         """Tell whether one curvature serves many steps on so many observations."""
@@ -57,7 +58,7 @@ class NewtonSteps:
             return all(self._levenberg_marquardt(energy) for _ in range(n_steps))
         if self.whitens(size):
             return self._whitened(energy, n_steps)
-        return self.warm_up(energy, 4 * _ITERATIONS * n_steps)
+        return self.warm_up(energy, 4 * _LBFGS_ITERATIONS_PER_STEP * n_steps)
 
     def warm_up(self, energy: Energy, n_iterations: int) -> bool:
         """Take plain L-BFGS steps."""
@@ -73,7 +74,7 @@ class NewtonSteps:
         n_iterations: int,
         least_gain: float,
     ) -> bool:
-        is_single = self.is_rough and energy.factors.max() < _SINGLE_FACTOR
+        is_single = self.is_approximate and energy.factors.max() < _SINGLE_FACTOR
         self.theta, fall = preconditioned_lbfgs(
             energy.with_gradient(np.float32 if is_single else float),
             precondition,
@@ -102,7 +103,7 @@ class NewtonSteps:
             after = energy.value(trial, energy.residuals(trial))
             if after < before:
                 self.theta, self.damping = trial, self.damping / 4
-                if self.is_rough and after > before - 0.5:
+                if self.is_approximate and after > before - 0.5:
                     return False
                 return after < before * (1 - 1e-5) or self.damping > 1
             self.damping = growth * self.damping + 1 + 1e-12 * curvature.trace
@@ -140,8 +141,12 @@ class NewtonSteps:
             return times(times(free * gradient / root, 0), 1) / root
 
         self.damping *= 0.3
-        least_gain = self.is_rough * max(1, _LEAST_GAIN * energy.observations.size)
-        return self._descend(energy, precondition, _ITERATIONS * n_steps, least_gain)
+        least_gain = self.is_approximate * max(
+            1, _MIN_GAIN_PER_OBSERVATION * energy.observations.size
+        )
+        return self._descend(
+            energy, precondition, _LBFGS_ITERATIONS_PER_STEP * n_steps, least_gain
+        )
 
 
 def preconditioned_lbfgs(

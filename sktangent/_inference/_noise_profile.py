@@ -15,10 +15,10 @@ from ._posterior import Posterior
 from ._ridge import RidgeFit
 
 # Noise below this share of an output's deviation is taken to be even.
-_LEAST_NOISE = 3e-3
-_FEWEST_FREEDOMS, _N_WAVES, _MOST_LEVERAGES = 12, 24, 12
-# A profile must lead even noise by so many standard errors, on rows that it left out.
-_LEAST_LEAD = 2.5
+_MIN_NOISE = 3e-3
+_MIN_FREEDOMS, _N_WAVES, _MAX_LEVERAGES = 12, 24, 12
+# A profile must beat even noise clearly, on rows that it left out.
+_MIN_T_STATISTIC = 2.5
 # The variance stays within these multiples of its mean.
 _FACTORS = 1e-4, 1e2
 _UNTIED = 0.9
@@ -44,18 +44,19 @@ class NoiseProfile(NamedTuple):
 
         The fit has `seen` observations, which had these `weights` before any profile.
         """
-        if (fit.noise < _LEAST_NOISE**2).all():
+        if (fit.noise < _MIN_NOISE**2).all():
             return None
         rows = seen.sample(max(PROFILE_SIZE, 60 * seen.size // seen.n_rows))
         seen, weights = seen.take(rows), weights[rows]
         mean, d = fit.mean(seen.functional), seen.x.shape[1]
-        # Leverages are dear, and only a row's sum counts, so some stand for the rest.
-        (x, v, _), end = seen.functional, 1 + _MOST_LEVERAGES
-        variances = fit.variance(Functional(x, v[:, :_MOST_LEVERAGES]))
+        # Leverages are expensive, and only a row's sum counts, so some stand for the
+        # rest.
+        (x, v, _), end = seen.functional, 1 + _MAX_LEVERAGES
+        variances = fit.variance(Functional(x, v[:, :_MAX_LEVERAGES]))
         leverages = np.empty(mean.shape)
         leverages[:, :end] = variances * (seen.weights / fit.noise)[:, :end]
-        leverages[:, end:] = leverages[:, 1:end].sum(axis=1)[:, None] / _MOST_LEVERAGES
-        counts = seen.is_measured & (fit.noise >= _LEAST_NOISE**2)
+        leverages[:, end:] = leverages[:, 1:end].sum(axis=1)[:, None] / _MAX_LEVERAGES
+        counts = seen.is_measured & (fit.noise >= _MIN_NOISE**2)
         freedoms = (1 - leverages).clip(0) * counts
         squares = (mean - seen.targets) ** 2 * weights / fit.noise * counts
         waves = np.random.default_rng(0).normal(0, 1, (d + 2, _N_WAVES))
@@ -124,7 +125,7 @@ def _lead(
     logs: Array, squares: Array, freedoms: Array, rival: Array | int = 0
 ) -> float:
     """Return by how many standard errors some log variances beat others."""
-    if freedoms.sum() < _FEWEST_FREEDOMS:
+    if freedoms.sum() < _MIN_FREEDOMS:
         return 0.0
     gains = _costs(0 * logs + rival, squares, freedoms) - _costs(
         logs, squares, freedoms
@@ -137,7 +138,7 @@ def _fitted(
 ) -> Array:
     """Return a gamma regression's coefficients, or zeros unless it clearly helps."""
     none, rows = np.zeros(features.shape[1]), freedoms > 1e-3
-    if not freedoms.sum() >= _FEWEST_FREEDOMS:
+    if not freedoms.sum() >= _MIN_FREEDOMS:
         return none
     x, squares, freedoms = features[rows, :-1], squares[rows], freedoms[rows]
     offset = np.broadcast_to(offset, rows.shape)[rows]
@@ -149,6 +150,6 @@ def _fitted(
         fit = RidgeFit.of(x, working[:, None], freedoms)
         logs = fit(x)[:, 0]
     unseen = working - fit.left_out[:, 0]
-    if _lead(offset + unseen, squares, freedoms, offset) < _LEAST_LEAD:
+    if _lead(offset + unseen, squares, freedoms, offset) < _MIN_T_STATISTIC:
         return none
     return np.append(fit.matrix, fit.bias)

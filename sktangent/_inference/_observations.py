@@ -11,7 +11,7 @@ from scipy import linalg
 from .._data._problem import Balance, Problem
 from .._utils._memory import check_fits, row_chunks
 from ..engine._layer import Array
-from ._budget import KEPT, KEPT_ROWS, MOST_KEPT
+from ._budget import KEPT_ROWS, KEPT_SIZE, MAX_KEPT_SIZE
 from ._functionals import Functional, all_axes, are_axes
 
 
@@ -211,7 +211,7 @@ class Observations(NamedTuple):
 
     def thinned(self) -> Observations:
         """Return a sample for the error bars, weighted to stand for all."""
-        size = min(max(KEPT, KEPT_ROWS * self.size // self.n_rows), MOST_KEPT)
+        size = min(max(KEPT_SIZE, KEPT_ROWS * self.size // self.n_rows), MAX_KEPT_SIZE)
         if (some := self.sampled(size)) is self:
             return self
         return some._replace(weights=some.weights * (self.n_rows / some.n_rows))

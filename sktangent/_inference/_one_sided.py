@@ -27,11 +27,11 @@ from ._posterior import MeanNetwork, Responsive
 _STEP = 0.02
 # An observation holds by this share of the usual failure, to cover the rows around it.
 _MARGIN = 0.1
-# So much of the search lies on each pair of the box's faces, where errors are largest.
-_ON_FACES = 0.3
+# Errors are largest on the box's faces.
+_SHARE_ON_FACES = 0.3
 _RIDGE = 1e-7
-# The worst failure may be so many times the worst that a search has found.
-_SAFETY = 1.5
+# A search seldom finds the worst failure.
+_SAFETY_FACTOR = 1.5
 
 
 class Condition(NamedTuple):
@@ -107,7 +107,7 @@ class OneSided:
         """Return random rows of the box."""
         low, high = self.rows.min(axis=0), self.rows.max(axis=0)
         shares = rng.uniform(-0.5, 0.5, (count, len(low)))
-        shares /= 1 - _ON_FACES * rng.uniform(0, 2, (count, 1))
+        shares /= 1 - _SHARE_ON_FACES * rng.uniform(0, 2, (count, 1))
         x = low + (shares + 0.5).clip(0, 1) * (high - low)
         return np.where(self.is_switch, rng.choice(self.rows, count), x)
 
@@ -198,7 +198,9 @@ class OneSided:
             is_last = not rounds_left or len(factors) > ONE_SIDED_SITES[1]
             if is_last or room.min() >= 0:
                 x, room = self._searched(mended, ONE_SIDED_ROWS[1], rng)
-            lacking = np.nan_to_num(-_SAFETY * room.min(axis=0), nan=np.inf).clip(0)
+            lacking = np.nan_to_num(
+                -_SAFETY_FACTOR * room.min(axis=0), nan=np.inf
+            ).clip(0)
             if best is None or lacking.sum() < best.lacking.sum():
                 best = Solution(sites, factors, lacking)
             if is_last or not lacking.any() or not np.isfinite(room).all():

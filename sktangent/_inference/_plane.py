@@ -12,8 +12,8 @@ from ._modes import filled
 from ._observations import Observations
 from ._ridge import RidgeFit
 
-# Ridge regression sees up to so many values, and as many derivatives.
-_MOST_EQUATIONS = 5000
+# Ridge regression sees a sample of the values, and one of the derivatives.
+_MAX_EQUATIONS = 5000
 
 
 def mean_gradient(seen: Observations) -> Array:
@@ -27,19 +27,19 @@ def mean_gradient(seen: Observations) -> Array:
 
 def plane_cost(n: int, d: int) -> float:
     """Return about how many multiplications `plane_of` takes."""
-    sides = min(n, _MOST_EQUATIONS), d
+    sides = min(n, _MAX_EQUATIONS), d
     return 20 * math.prod(sides) * min(sides)
 
 
 def plane_of(seen: Observations) -> RidgeFit:
     """Return the mean gradient, mended by a ridge regression. Outputs share weights."""
     plane, rows = mean_gradient(seen), np.flatnonzero(seen.has_value[:, 0])
-    rows = rows[:: math.ceil(len(rows) / _MOST_EQUATIONS)]
+    rows = rows[:: math.ceil(len(rows) / _MAX_EQUATIONS)]
     x, y, weights = seen.x[rows], seen.values[rows], seen.weights[rows, 0, 0]
     centre, level = (np.average(a, axis=0, weights=weights) for a in (x, y))
     left, right = x - centre, y - level
     if not seen.is_jacobian:
-        at = [some[:_MOST_EQUATIONS] for some in np.nonzero(seen.is_measured[:, 1:, 0])]
+        at = [some[:_MAX_EQUATIONS] for some in np.nonzero(seen.is_measured[:, 1:, 0])]
         left = np.vstack([left, seen.functional.broadcast().v[at[0], at[1]]])
         right = np.vstack([right, seen.targets[at[0], 1 + at[1]]])
         weights = np.append(weights, np.full(len(left) - len(x), weights.mean()))
@@ -50,7 +50,7 @@ def plane_of(seen: Observations) -> RidgeFit:
 
 def plane_parameters(problem: Problem, kept: Array) -> Array:
     """Return the θ of the plane through some rows."""
-    step = math.ceil(problem.has_value[kept].sum() / _MOST_EQUATIONS)
+    step = math.ceil(problem.has_value[kept].sum() / _MAX_EQUATIONS)
     rows = problem.subset(kept[:: max(step, 1)])
     seen = filled(Observations.of(rows))
     plane = plane_of(seen).matrix * ~rows.source.is_idle[:, None]

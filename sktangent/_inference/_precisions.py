@@ -17,7 +17,7 @@ from ..engine._layer import Array
 from ._ridge import RidgeFit
 
 # The smoother's random projections, and the rows and outputs that it is fitted to.
-_N_PROJECTIONS, _MOST_ROWS, _MOST_OUTPUTS = 64, 2000, 16
+_N_PROJECTIONS, _MAX_ROWS, _MAX_OUTPUTS = 64, 2000, 16
 # The chance that is left to luck.
 _CHANCE = 0.01
 # The median of a normal variable's square.
@@ -30,7 +30,7 @@ def _unseen_squares(problem: Problem, weights: Array) -> Array:
     d = source.n_inputs
     waves = rng.normal(0, 1 / math.sqrt(d), (d, _N_PROJECTIONS)).astype(source.dtype)
     phases = rng.uniform(0, 2 * math.pi, _N_PROJECTIONS)
-    outputs = rng.permutation(len(source.outputs.scale))[:_MOST_OUTPUTS]
+    outputs = rng.permutation(len(source.outputs.scale))[:_MAX_OUTPUTS]
 
     def table(rows: Array) -> tuple[Array, Array]:
         x, y = source.values(problem.index[rows])
@@ -38,7 +38,7 @@ def _unseen_squares(problem: Problem, weights: Array) -> Array:
         return features / math.sqrt(_N_PROJECTIONS), y[:, outputs]
 
     order = np.argsort(-weights, kind="stable")
-    heaviest, *others = np.split(order, range(_MOST_ROWS, len(order), _MOST_ROWS))
+    heaviest, *others = np.split(order, range(_MAX_ROWS, len(order), _MAX_ROWS))
     fit = RidgeFit.of(*table(heaviest), weights[heaviest])
     parts = [fit.left_out, *(y - fit(x) for x, y in map(table, others))]
     return (np.vstack(parts) ** 2).mean(axis=1)[order.argsort()]

@@ -13,7 +13,7 @@ from ..engine._network import Network
 from ..engine._warps import Warp
 from ._likelihood import FIXED
 
-_BIAS_DEVIATION, _BEND_DEVIATION = 0.7, 0.5
+_BIAS_DEVIATION, _CURVATURE_DEVIATION = 0.7, 0.5
 
 
 class WeightPrior(NamedTuple):
@@ -36,7 +36,9 @@ class WeightPrior(NamedTuple):
             layout.slots, layout.split(prior), layout.split(groups), strict=True
         ):
             layer, shape = network.layers[slot.layer], slot.shape
-            deviation = _BEND_DEVIATION if isinstance(layer, Warp) else _BIAS_DEVIATION
+            deviation = (
+                _CURVATURE_DEVIATION if isinstance(layer, Warp) else _BIAS_DEVIATION
+            )
             precision[...] = math.prod(shape[:-1]) if shape[1:] else deviation**-2
             group[...] = count
             if len(shape) == 2 and not has_inputs:

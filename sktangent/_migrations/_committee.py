@@ -16,6 +16,7 @@ Observed: TypeAlias = list[Any]
 # Where the warps of format 3 stopped bending.
 _LIMITS = [30.0, 0.05, 1.5, 0.0]
 _KERNELS = {"smooth": "rbf", "rough": "matern52"}
+_RENAMED = {"bends": "curvatures", "output_bend": "output_curvature"}
 # The unit in which a discrepancy takes its source as one more input.
 _SOURCE_UNIT = 1e-6
 
@@ -38,7 +39,7 @@ def _plain_kernel(profile: str, shares: Any, level: float, **logs: Any) -> Plain
     return {
         "profile": profile,
         "ranges": [*[none] * 4, _LIMITS],
-        "at": at | {"bends": none, "output_bend": none},
+        "at": at | {"curvatures": none, "output_curvature": none},
         "trend_shares": shares,
         "level": level,
     }
@@ -63,6 +64,7 @@ def _process(member: Plain, seen: Observed) -> Plain:
     each = member["hyperparameters"]
     for j, (at, table) in enumerate(zip(each, member["expansions"], strict=True)):
         own = slice(j, j + 1) if each[1:] else slice(None)
+        at = {_RENAMED.get(name, name): value for name, value in at.items()}
         kernel = {
             "profile": _KERNELS[member["kernel"]],
             "ranges": [low, high, least[own], most[own], _LIMITS],
@@ -129,7 +131,8 @@ def _corrected(member: Plain, seen: Observed) -> Plain:
 
 
 def _reduced(member: Plain, seen: Observed) -> Plain:
-    return {key: member[key] for key in ("misfit", "spreads", "floor")} | {
+    return {key: member[key] for key in ("spreads", "floor")} | {
+        "nugget": member["misfit"],
         "kind": "mapped",
         "metric": member["metric"] and [*member["metric"], _LIMITS],
         "inner": _member(*member["inner"]),

@@ -16,10 +16,10 @@ from ..engine._layer import Array
 from ._raw_map import RawMap
 
 _HIDDEN = 0.15
-# A weight is drawn towards its prior as if by so many cells.
+# A column with few hidden cells keeps a weight near its prior.
 _PRIOR_CELLS = 10
 # The network was trained on the hidden cells, which flatters it.
-_MOST_WEIGHT = 0.5
+_MAX_WEIGHT = 0.5
 
 
 class HeldOutCells(NamedTuple):
@@ -64,7 +64,7 @@ class Filler(NamedTuple):
         steps = held_out.hidden * (predictor.value(held_out.guessed) - held_out.guessed)
         scale, counts = self.guesser.scale, held_out.hidden.sum(axis=0)
         weight = _blend_weight(steps / scale, held_out.errors / scale, counts, 0)
-        return self._replace(network_weight=weight.clip(0, _MOST_WEIGHT))
+        return self._replace(network_weight=weight.clip(0, _MAX_WEIGHT))
 
     def guess(self, X: Array, predictor: RawMap | None = None) -> Array:
         """Return a copy of the rows with no NaN. Each row is filled on its own."""

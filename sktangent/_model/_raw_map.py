@@ -18,7 +18,7 @@ from ..engine._layer import Array, Parameters
 from ._probe import check_for_hessian, has_own_layers
 
 # With an offset of more units than this, float32 would lose an output's last digits.
-_MOST_OFFSET = 1000
+_MAX_OFFSET = 1000
 
 
 class RawMap(NamedTuple):
@@ -37,7 +37,7 @@ class RawMap(NamedTuple):
         is_wide = (
             self.dtype.char == "f"
             and outputs is not None
-            and max(map(abs, (outputs.offset / outputs.scale).tolist())) > _MOST_OFFSET
+            and max(map(abs, (outputs.offset / outputs.scale).tolist())) > _MAX_OFFSET
         )
         return self._over_rows(X, 1, shape, self._value, is_wide)
 

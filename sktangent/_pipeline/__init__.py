@@ -22,7 +22,7 @@ from .._surrogate._frames import TableForm
 from .._tangents import Tangents, as_directions, as_tangents, sets_of
 from .._utils._matching import check_row_order
 from .._utils._tables import as_table, unmasked
-from .._utils._wrappers import thawed
+from .._utils._wrappers import unfrozen
 from ..engine._layer import Array
 from ._answers import derivative, hessian, in_chunks, row_size
 from ._directions import along, at_rows
@@ -234,7 +234,7 @@ class TangentPipeline(Stored, Pipeline):
         if isinstance(last, TangentPipeline):
             more, last = last._chain(return_std)
             return links + more, last
-        if return_std and not isinstance(thawed(last), TangentSurrogate):
+        if return_std and not isinstance(unfrozen(last), TangentSurrogate):
             raise ValueError(
                 f"return_std=True needs error bars, and {type(last).__name__} has "
                 "none. End the pipeline with a TangentSurrogate."

@@ -103,7 +103,7 @@ def hessian(links: Sequence[Link], last: Any, X: Any) -> Array:
         X, Z = as_table(X), link.transform(X)
         A = Push().across(link, X, _axes(live), width_of(Z))
         passed.append((link, X, live, A))
-        X, live = Z, moved_cells(A) | _stirred(link, X, live)
+        X, live = Z, moved_cells(A) | _mixed_axes(link, X, live)
     found = last.predict_hessian(X)
     n, width = len(found), found.shape[-1]
     H = found.reshape(n, -1, width, width).astype(float)
@@ -127,7 +127,7 @@ def _axes(cells: Array) -> Columnwise:
     return along(cells[0])._replace(slope=cells.astype(float))
 
 
-def _stirred(link: Link, X: Any, cells: Array) -> Array:
+def _mixed_axes(link: Link, X: Any, cells: Array) -> Array:
     """Return the mask of outputs that follow some cells, if only to second order."""
     probe = Probe(link.on_rows, X, np.flatnonzero(cells.any(axis=0)))
     spread = link.noted("spread", X.shape[1])

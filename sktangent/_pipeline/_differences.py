@@ -268,8 +268,8 @@ def _one_by_one(
         x = probe.x[i, j, None]
         found = slopes(values_at, x, size[i, j, None], _of(reach, i), None, schedule)
         jacobian[rows[some], j] = found
-        if (is_rough := np.isnan(found)).any():
-            at = is_rough.any(axis=1).argmax()
+        if (is_approximate := np.isnan(found)).any():
+            at = is_approximate.any(axis=1).argmax()
             raise NotDifferentiableError(
                 f"it has a kink or a jump at {x[at, 0]:g} in column "
                 f"{column_label(probe.X, int(j[at]))}"

@@ -17,7 +17,7 @@ from .._estimator._fitted import FittedNetwork
 from .._tangents import Tangents, with_row_weights
 from .._utils._tables import as_table
 from .._utils._warning import warn
-from .._utils._wrappers import is_skipped, thawed
+from .._utils._wrappers import is_skipped, unfrozen
 from ._differences import numbers
 from ._links import Link, Note, kind_of, spare
 from ._survey import report, sample, survey
@@ -105,11 +105,11 @@ class FitObserver:
                 step, self.notes[name] = before, self.earlier[name]
             else:
                 Z, step = fit(step) if Z is None else (Z, before)
-                self.notes[name] = survey(Link(name, thawed(step)), few)
+                self.notes[name] = survey(Link(name, unfrozen(step)), few)
                 self.notes[name]["settings"] = _settings(step)
                 report(name, self.notes[name])
             if self.sets:
-                link = Link(name, thawed(step), self.notes[name])
+                link = Link(name, unfrozen(step), self.notes[name])
                 self.stages.append(_stage(link, as_table(X), as_table(Z), params))
             return Z, step
 
@@ -120,7 +120,7 @@ class FitObserver:
     ) -> Any:
         """Return a step's output in the earlier fit's coordinates, or warn."""
         then, now = self.earlier.get(name, {}).get("settings"), _settings(step)
-        link = _with_metadata(Link(name, thawed(step)), X, params)
+        link = _with_metadata(Link(name, unfrozen(step)), X, params)
         if then is not None and then != now:
             changed = sorted(key for key in then | now if then.get(key) != now.get(key))
             cause = f"its {', '.join(changed)} changed"
@@ -147,7 +147,7 @@ class FitObserver:
 
 def _settings(step: Any) -> dict[str, str]:
     """Return a step's class and parameters, in words that survive pickling."""
-    parameters: dict[str, Any] = getattr(thawed(step), "get_params", dict)()
+    parameters: dict[str, Any] = getattr(unfrozen(step), "get_params", dict)()
     return {"class": kind_of(step)} | {
         key: str(value)
         if isinstance(value, str | int | float | np.number | None)

@@ -13,7 +13,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion
 
 from .._utils._tables import column_labels, is_frame, take_columns, take_rows
-from .._utils._wrappers import is_skipped, thawed
+from .._utils._wrappers import is_skipped, unfrozen
 from ..engine._layer import Array
 
 # What a fit found out about a step, as plain data: see `survey`. It may be empty.
@@ -81,13 +81,13 @@ def spare(X: Any) -> Any:
 
 def link_of(name: str, step: Any, notes: Note) -> Link:
     """Return a step with its note, unless that was made for another kind of step."""
-    step, note = thawed(step), notes.get(name, NOTHING)
+    step, note = unfrozen(step), notes.get(name, NOTHING)
     return Link(name, step, note if note.get("kind") == kind_of(step) else NOTHING)
 
 
 def kind_of(step: Any) -> str:
     """Return the name of a step's class."""
-    return type(thawed(step)).__name__
+    return type(unfrozen(step)).__name__
 
 
 def links_of(steps: Sequence[tuple[str, Any]], notes: Note) -> list[Link]:

@@ -1,4 +1,4 @@
-"""Judge how much of the given derivatives a step loses.
+"""Scorer how much of the given derivatives a step loses.
 
 If y changes along a direction that leaves a step's output the same, then y is no
 function of that output, and the targets are not derivatives of the best such function.
@@ -21,7 +21,7 @@ from ._survey import sample
 # The share of the derivatives' sum of squares that any step may lose.
 TOLERATED = 1e-3
 # Noise has at most this share of the power along an average direction.
-_MOST_NOISE = 0.15
+_MAX_NOISE = 0.15
 
 
 class RefusedLoss(NamedTuple):
@@ -72,7 +72,7 @@ def lost_parts(
 def judged(
     before: Directions, after: Directions, Z: Any, sampled: GivenPartials
 ) -> RefusedLoss | AcceptedLoss | None:
-    """Judge a step, given the raw axes before and after it, and all its input Z."""
+    """Scorer a step, given the raw axes before and after it, and all its input Z."""
     partials = sampled.partials
     is_unknown, g = np.isnan(partials), np.nan_to_num(partials)
     if isinstance(after, Columnwise):
@@ -140,7 +140,7 @@ def _is_harmless(
     lost, g = lost[~is_blind], g[~is_blind]
     if (share := _share(lost, g)) <= TOLERATED:
         return True
-    if share > _MOST_NOISE * n_lost.mean() / g.shape[1]:
+    if share > _MAX_NOISE * n_lost.mean() / g.shape[1]:
         return False
     rows, first = np.unique(sampled.rows[~is_blind], axis=0, return_index=True)
     lost = lost[first] / np.sqrt((g**2).sum(axis=(0, 1)) + np.finfo(float).tiny)

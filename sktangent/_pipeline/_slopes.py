@@ -14,7 +14,7 @@ STENCIL = np.array([0.0, 1, 2, -1, -2])[:, None, None]
 _AGREEMENT = 1e-7
 _NOISY_AGREEMENT = 1e-3
 _ONE_SIDED_AGREEMENT = 1e-2
-_MOST_NOISE = 1e-9
+_MAX_NOISE = 1e-9
 
 
 class StepSizes(NamedTuple):
@@ -84,7 +84,7 @@ def slopes(
         # Stop once noise takes over. A bend finer than the step is far larger.
         with np.errstate(all="ignore"):
             own = np.abs(difference.f) + np.abs(best[live] * x[live][:, pick])
-            is_close = mismatch[live] * step[:, pick] <= _MOST_NOISE * own
+            is_close = mismatch[live] * step[:, pick] <= _MAX_NOISE * own
         is_close &= mismatch[live] <= _NOISY_AGREEMENT * np.abs(best[live])
         is_clear &= ~(np.isnan(old) & is_close & (now > mismatch[live]))
         slope[live] = np.where(is_clear & ~agrees, new, old)

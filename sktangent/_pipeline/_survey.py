@@ -18,18 +18,18 @@ from ._directions import Columnwise, along, compact, in_full
 from ._links import Link, Note, kind_of, links_of, parts_of
 from ._pushforward import DISCRETE, UNIONS, Push, is_affine, width_of
 
-_MOST_ROWS, _CHECKED_ROWS = 256, 8
+_MAX_ROWS, _CHECKED_ROWS = 256, 8
 # The limits of an affine step's stored matrix.
-_MOST_FEATURES, _LARGEST_MATRIX = 2000, 250_000
+_MAX_FEATURES, _LARGEST_MATRIX = 2000, 250_000
 
 
 def sample(X: Any) -> Any:
     """Return a copy of enough rows for a survey, or None if X is no table."""
     if isinstance(X, list | tuple):  # Texts would make a huge array.
-        X = [X[i] for i in some_rows(len(X), _MOST_ROWS)]
+        X = [X[i] for i in some_rows(len(X), _MAX_ROWS)]
     with contextlib.suppress(TypeError, ValueError):  # Such as rows of several lengths.
         if len((X := as_table(X)).shape) == 2:
-            most = np.clip(1_000_000 // max(X.shape[1], 1), _CHECKED_ROWS, _MOST_ROWS)
+            most = np.clip(1_000_000 // max(X.shape[1], 1), _CHECKED_ROWS, _MAX_ROWS)
             return take_rows(X, some_rows(X.shape[0], most))
     return None
 
@@ -125,7 +125,7 @@ def _rule_differs(link: Link, X: Any, spread: Array) -> bool | None:
 def _affine_map(link: Link, X: Any, spread: Array) -> dict[str, Array]:
     """Return a step's matrix and offset, if it has them. Long steps make them exact."""
     d, width = len(spread), width_of(link.transform(take_rows(X, slice(1))))
-    if d > _MOST_FEATURES or d * width > _LARGEST_MATRIX:
+    if d > _MAX_FEATURES or d * width > _LARGEST_MATRIX:
         return {}
     probe = Probe(link.on_rows, X, np.arange(d))
     start = probe.x[0]

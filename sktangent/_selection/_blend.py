@@ -102,6 +102,6 @@ def blend_of(
         outputs, partial(loss, rows), trials.weights[rows], resolution
     )
     shares = dict(zip(members, weights, strict=True))
-    misfit = usual.head.n_outputs * STUDENT_ERROR**2 / 2
-    blend = Blend(context, shares, trials, misfit=misfit)
+    extra_loss = usual.head.n_outputs * STUDENT_ERROR**2 / 2
+    blend = Blend(context, shares, trials, extra_loss=extra_loss)
     return blend if _networks(shares) and trials.run([blend], n_folds) else None

@@ -21,13 +21,13 @@ from ._blend import blend_of
 from ._context import BUDGET, Context, Learner
 from ._evidence import by_evidence
 from ._halving import Trials
-from ._judge import Judge
 from ._linear import linear_model
 from ._networks import Training, limit_length, small_network, usual_network
 from ._paired import lead_in_loss
 from ._plan import Plan
 from ._request import Earlier, Request, first_of
 from ._rules import usual_solver
+from ._scorer import Scorer
 from ._steps import with_default_steps
 
 # Each gives the candidates of one kind. Without folds, the first candidate is taken.
@@ -37,13 +37,13 @@ PROPOSERS: Sequence[Callable[[Context], Sequence[Learner]]] = (
     small_network,
     linear_model,
 )
-# On so few rows, even values alone are worth a measure of their noise.
-_FEW_ROWS = 120
+# On few rows, even values alone are worth a measure of their noise.
+_MAX_ROWS_FOR_PILOT_NOISE = 120
 # To drop what the user knows takes this lead. Slopes that the screening doubts have the
 # second, as do those of labels, which say nothing of how sure their rows are.
 _DISBELIEF, _SUSPICION = 1.5, -1.0
 # An error below this share of a deviation is no reason to drop it.
-_LEAST_ERROR = 3e-3
+_MIN_ERROR = 3e-3
 # The shares of an invariance that are tried once it has lost.
 _WEAKER = 0.1, 0.01
 # Without tangents, a candidate that costs over this share of the budget is tried only
@@ -73,7 +73,7 @@ def choose(
     if head.task is Task.VALUES and not request.is_partial:
         weighs = head.is_normal and not is_fixed
         measures = weighs and request.effort == 1
-        measures &= bool(problem.terms) or len(problem) <= _FEW_ROWS
+        measures &= bool(problem.terms) or len(problem) <= _MAX_ROWS_FOR_PILOT_NOISE
         scope = Scope(request.outliers, weighs, request.mu is None, measures)
         rescale = None if earlier else head.scale
         problem, screening, findings = screened(problem, scope, rescale)
@@ -98,15 +98,15 @@ def choose(
     if not folds:
         return _proposed(context)[0].plan() or plan, findings
     folds = folds[: max(round(request.effort * len(folds)), 2)]
-    judge = Judge(rows, context.architecture, folds)
-    lead = partial(lead_in_loss, resolution=judge.resolution)
-    trials = Trials(folds, judge.losses, judge.weights, lead, BUDGET)
-    winner, chosen = _winner(context, trials, judge)
+    scorer = Scorer(rows, context.architecture, folds)
+    lead = partial(lead_in_loss, resolution=scorer.resolution)
+    trials = Trials(folds, scorer.losses, scorer.weights, lead, BUDGET)
+    winner, chosen = _winner(context, trials, scorer)
     if chosen:
         findings = findings._replace(
-            temperature=judge.temperature(winner, trials),
-            shifts=judge.shifts(winner, trials),
-            is_constant=judge.is_constant(winner, trials),
+            temperature=scorer.temperature(winner, trials),
+            shifts=scorer.shifts(winner, trials),
+            is_constant=scorer.is_constant(winner, trials),
         )
         weights = getattr(winner, "members", {winner: 1.0})
         return chosen._replace(trials=trials.results(weights)), findings
@@ -136,14 +136,14 @@ def _doubts(context: Context) -> list[Learner]:
     kinds += [Term.INVARIANCE] * source.is_invariant
     is_doubted = context.screening and context.screening.is_doubted.any()
     is_suspect = bool(is_doubted) or head.task is Task.CLASSES
-    misfit = head.n_outputs * _LEAST_ERROR**2 / 2
+    extra_loss = head.n_outputs * _MIN_ERROR**2 / 2
     for some in [(kind,) for kind in kinds] + [(*kinds,)] * (len(kinds) > 1):
         rows, validation = context.rows.without(*some), context.validation
         validation = validation and validation.without(*some)
         lesser = replace(context, problem=rows, rows=rows, validation=validation)
         lesser = replace(lesser, screening=None, dropped=some)
         handicap = _SUSPICION if is_suspect and some == (Term.TARGETS,) else _DISBELIEF
-        marks: Any = {"family": "doubt", "handicap": handicap, "misfit": misfit}
+        marks: Any = {"family": "doubt", "handicap": handicap, "extra_loss": extra_loss}
         found += [
             replace(one, is_baseline=False, **marks)
             for one in _proposed(lesser)
@@ -153,7 +153,7 @@ def _doubts(context: Context) -> list[Learner]:
 
 
 def _winner(
-    context: Context, trials: Trials[Any], judge: Judge
+    context: Context, trials: Trials[Any], scorer: Scorer
 ) -> tuple[Any, Plan | None]:
     """Return the best candidate and its plan, which one that drops pairs has not."""
     first, *rest = _proposed(context)
@@ -163,7 +163,7 @@ def _winner(
     if first.family == "evidence" and is_expensive and not context.rows.terms:
         trials.budget = max(trials.budget, rest[0].cost())
         noise = 2 * trials.losses(trials.race(rest)[0], 1).mean()
-        candidates = candidates if noise <= _LOW_NOISE * judge.spread else rest
+        candidates = candidates if noise <= _LOW_NOISE * scorer.spread else rest
     while True:
         trials.budget = max(trials.budget, 2.5 * candidates[0].cost())
         alive = trials.race(candidates)
@@ -171,7 +171,7 @@ def _winner(
             usual = usual_network(context)[0]
             weaker = [usual.with_invariance(share, share) for share in _WEAKER]
             alive = trials.race([alive[0], *weaker])
-        if blend := blend_of(trials, alive, judge.training_losses, judge.resolution):
+        if blend := blend_of(trials, alive, scorer.training_losses, scorer.resolution):
             # It averages the folds' networks, so it stands for those.
             alive = [*(one for one in alive if not isinstance(one, Training)), blend]
         for one in trials.ranked(alive, min(map(trials.n_folds, alive))):

@@ -68,7 +68,7 @@ class Evidence(Learner):
         tested, held = self._first_fold or (None, np.arange(0))
         start = context.earlier.state.theta if context.earlier else tested
         mode = search.mode(np.arange(n), start, search.lengths[0])
-        if tested and search.strays(mode.theta, tested.theta, held):
+        if tested and search.departs(mode.theta, tested.theta, held):
             return None
         run = search.at_mode(context.settings(GAUSS_NEWTON, self.architecture), mode, n)
         state = State(mode.theta.astype(context.rows.source.dtype), GaussNewtonState())

@@ -15,11 +15,11 @@ from joblib import Parallel, delayed
 from ..engine._layer import Array
 from ._paired import Lead, lead_in_loss
 
-# The leads, in standard errors, at which others drop out: behind any leader, and behind
-# one that has a handicap or has been judged on fewer than so many rows.
-_BEHIND, _DECISIVE, _FEWEST_ROWS = 1.5, 3.0, 8
-# Halving leaves so many, which a blend needs.
-_FEWEST_LEFT = 3
+# It takes a decisive lead to drop others if the leader has a handicap, or has been
+# judged on few rows.
+_T_TO_DROP, _T_DECISIVE, _MIN_ROWS = 1.5, 3.0, 8
+# A blend needs several.
+_MIN_SURVIVORS = 3
 
 
 class Forecast(NamedTuple):
@@ -37,12 +37,12 @@ class Forecast(NamedTuple):
 class Candidate(ABC):
     """A way to fit. It must lead by its `handicap`, in standard errors.
 
-    Its `misfit` is a loss that the folds do not show. The best of each `family` has its
-    neighbours tried. Halving spares the best that `is_baseline`.
+    Its `extra_loss` is a loss that the folds do not show. The best of each `family` has
+    its neighbours tried. Halving spares the best that `is_baseline`.
     """
 
     handicap: float = 0.0
-    misfit: float = 0.0
+    extra_loss: float = 0.0
     family: str = ""
     is_baseline: bool = False
 
@@ -72,7 +72,7 @@ def _timed(one: Candidate, held: Array) -> tuple[Forecast | None, float]:
 
 
 def _halved(ranked: Sequence[C]) -> list[C]:
-    count = max(math.ceil(len(ranked) / 2), _FEWEST_LEFT)
+    count = max(math.ceil(len(ranked) / 2), _MIN_SURVIVORS)
     baselines = [one for one in ranked if one.is_baseline]
     return [*dict.fromkeys([*ranked[:count], *baselines[:1]])]
 
@@ -147,7 +147,7 @@ class Trials(Generic[C]):
 
     def _is_ahead(self, one: C, rival: C, n_folds: int, margin: float = 0.0) -> bool:
         """Compare two. Whether to learn derivatives at all is for the values to say."""
-        both = [self.losses(some, n_folds) + some.misfit for some in (one, rival)]
+        both = [self.losses(some, n_folds) + some.extra_loss for some in (one, rival)]
         own, other = (losses[: min(map(len, both))] for losses in both)
         weights = self.weights[self.rows(n_folds)]
         if (needed := margin + one.handicap - rival.handicap) >= 0:
@@ -163,13 +163,13 @@ class Trials(Generic[C]):
         return found
 
     def _is_early(self, n_folds: int) -> bool:
-        return len(self.rows(n_folds)) < _FEWEST_ROWS and n_folds < len(self.folds)
+        return len(self.rows(n_folds)) < _MIN_ROWS and n_folds < len(self.folds)
 
     def _survivors(self, some: Sequence[C], n_folds: int) -> list[C]:
         """Return those that are not behind, in their ranks."""
         ranked, is_early = self.ranked(some, n_folds), self._is_early(n_folds)
         leader = ranked[0]
-        margin = _DECISIVE if is_early or leader.handicap > 0 else _BEHIND
+        margin = _T_DECISIVE if is_early or leader.handicap > 0 else _T_TO_DROP
         return [
             one
             for one in ranked

@@ -29,15 +29,15 @@ from ._steps import free_fields, stepped
 
 # The first λ·n for noisy data, and for clean values and clean labels.
 NOISY_DECAY, _CLEAN_DECAYS = 2.0, {Task.VALUES: 0.016, Task.CLASSES: 0.1}
-# The same beside a shrinkage, which drops an input whose gradient has less than this t
-# statistic. Few rows count as so many more batches, or they would lose all inputs.
-_SPARSE_DECAY, _LEAST_T, _PRIOR_BATCHES = 0.5, 0.65, 12
+# The same beside a shrinkage, which drops an input whose gradient has a small t
+# statistic. Without a prior, few rows would lose all inputs.
+_SPARSE_DECAY, _MIN_GRADIENT_T, _PRIOR_BATCHES = 0.5, 0.65, 12
 # Ramps start well tuned, and would end the usual network before its λ is found.
 _RAMPS_HANDICAP = 0.25
-# A neighbour has so many times more or less of λ with any shrinkage, and of μ.
+# From a candidate to its neighbours.
 _DECAY_RATIO, _SHRINKAGE_RATIO, _MU_RATIO = 5.0, 1.4, 10.0
-# Neighbours keep λ·n in this range, and μ within so many steps of its first guess.
-_DECAYS, _MOST_MU_STEPS = (1e-5, 2e3), 2
+# The bounds of the neighbours: on λ·n, and on μ's steps from its first guess.
+_DECAY_RANGE, _MAX_MU_STEPS = (1e-5, 2e3), 2
 # The lead that it takes to change an invariance that the user has stated.
 _DOUBT = 1.0
 # A trial of this share of the usual length shows what length gains. The final run is
@@ -121,15 +121,15 @@ class Training(Learner):
             replace(self.but(mu=run.mu * _MU_RATIO**step), n_steps=self.n_steps + step)
             for step in (1, -1)
             if request.mu is None and Term.TARGETS in source.terms
-            if abs(self.n_steps + step) <= _MOST_MU_STEPS
+            if abs(self.n_steps + step) <= _MAX_MU_STEPS
         ]
         if request.mu is None and source.movers:
-            # Steps leave the decay little to do, and each trial of them is dear.
+            # Steps leave the decay little to do, and each trial of them is expensive.
             is_safe = all(field._is_global for field in source.movers)
             return found + [self.with_invariance(4, 1)] * (
                 is_safe and source.step_scale == 1
             )
-        (low, high), n = _DECAYS, self.context.problem.n_values
+        (low, high), n = _DECAY_RANGE, self.context.problem.n_values
         for step in 1, -1:
             alpha = run.alpha * _DECAY_RATIO**step
             shrinkage = run.shrinkage * _SHRINKAGE_RATIO**step
@@ -209,7 +209,7 @@ def small_network(context: Context) -> list[Training]:
         encoding = with_ramps(problem, str(request.step_activation), usual.shape)
         # An adaptive step is the gradient over its noise, so its mean is a t.
         n_batches = problem.n_values / run.batch_size + _PRIOR_BATCHES
-        shrinkage = _LEAST_T * math.sqrt(net.sizes[0] / n_batches)
+        shrinkage = _MIN_GRADIENT_T * math.sqrt(net.sizes[0] / n_batches)
         run = run.but(architecture=replace(net, encoding=encoding), shrinkage=shrinkage)
         source = source.encoded(encoding, source.means)
     run = at_decay(context, run, _SPARSE_DECAY if is_table else NOISY_DECAY)

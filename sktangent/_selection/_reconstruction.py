@@ -26,17 +26,17 @@ from ._request import Request
 
 # Rates and decays suit a residual of this share of the data. Below it they shrink.
 _USUAL_RESIDUAL = 0.3
-_LEAST_RATE = 1e-5
+_MIN_RATE = 1e-5
 # A residual must exceed rounding by this factor for a run to gain on it.
 _RESOLVED = 1000
-_N_FOLDS, _MOST_FOLD_ROWS, _FEWEST_ROWS = 5, 1000, 15
+_N_FOLDS, _MAX_FOLD_ROWS, _MIN_ROWS = 5, 1000, 15
 # One small fold can miss all the rows at which a curved surface fails.
 _ENOUGH_ROWS = 60
 # Up to this share of the rows are outliers, if they have this many times the squared
 # distance of every other.
 _FAR_SHARE, _ISOLATED = 0.01, 2.5
-# PCA is the promise, so a trained network must lead by so many standard errors.
-_HANDICAP = 2.0
+# PCA is the promise, so a trained network must lead it clearly, in standard errors.
+_HANDICAP = 3.0
 # The steps of a short and of a long run of SOAP. Adam takes twice as many.
 _SHORT_STEPS, _LONG_STEPS = 600, 3000
 
@@ -61,7 +61,7 @@ def for_residual(settings: Settings, request: Request, residual: float) -> Setti
     if request.alpha is None:
         shrinking = min(residual / _USUAL_RESIDUAL, 1) ** 2
         settings = settings.but(alpha=settings.alpha * shrinking)
-    rate = min(settings.rate, max(_USUAL_RESIDUAL * residual, _LEAST_RATE))
+    rate = min(settings.rate, max(_USUAL_RESIDUAL * residual, _MIN_RATE))
     return settings.but(rate=request.rate or rate)
 
 
@@ -130,8 +130,8 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     problem, settings, drawn = plan.problem, plan.settings, plan.start.theta
     # Neither a unit far up its ramp nor an unused unit of the code would learn a bend.
     code, d = settings.architecture.sizes[-1], settings.architecture.n_features
-    can_bend = code < min(d, len(problem)) and not any(path.level for path in paths)
-    if not (can_bend or is_open(settings, request)):
+    can_curve = code < min(d, len(problem)) and not any(path.level for path in paths)
+    if not (can_curve or is_open(settings, request)):
         return plan
     linear = _Run(problem, settings.but(is_finished=True), paths, drawn)
     pca, distances = linear.start(problem), row_errors(problem, settings, None)
@@ -141,7 +141,7 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     if not is_open(settings, request):
         return plan
     finished = plan._replace(settings=plan.settings.but(is_finished=True))
-    if len(problem) < _FEWEST_ROWS or residual <= 10 * resolution(drawn.dtype):
+    if len(problem) < _MIN_ROWS or residual <= 10 * resolution(drawn.dtype):
         return finished
     if not (folds := _folds(problem, distances, settings.seed)):
         return finished
@@ -155,7 +155,7 @@ def from_pca(plan: Plan, request: Request) -> Plan:
         _Run(
             rows, run, start, linear.drawn, longer, handicap=_HANDICAP, family="trained"
         )
-        for start in [paths] * can_bend + [None]
+        for start in [paths] * can_curve + [None]
     ]
     linear.is_baseline = True
     # The long run is tried at any size: the user would wait as long for a plain MLP.
@@ -190,7 +190,7 @@ def with_whole_code(plan: Plan) -> Plan:
     if not (is_unused := ~matrix.any(axis=0)).any():
         return plan
     rng = np.random.default_rng(plan.settings.seed)
-    matrix[:, is_unused] = _LEAST_RATE * rng.normal(size=(len(matrix), is_unused.sum()))
+    matrix[:, is_unused] = _MIN_RATE * rng.normal(size=(len(matrix), is_unused.sum()))
     return plan._replace(start=plan.start._replace(theta=theta))
 
 
@@ -220,6 +220,6 @@ def _folds(problem: Problem, distances: Array, seed: int) -> list[Array]:
     groups = np.where(
         np.isin(splitter.groups, splitter.groups[order[:count]]), -1, splitter.groups
     )
-    n_parts = max(_N_FOLDS, math.ceil(len(problem) / _MOST_FOLD_ROWS))
+    n_parts = max(_N_FOLDS, math.ceil(len(problem) / _MAX_FOLD_ROWS))
     splitter = splitter._replace(groups=groups, levels=-distances)
     return splitter.folds(n_parts, np.random.default_rng(seed), _N_FOLDS)

@@ -21,9 +21,8 @@ from ._request import Choices, Earlier, Request, first_of
 _NEWTON_WIDTH, _SMALL_WIDTH, _SHAPED_WIDTH = 20, 32, 30
 # "auto" decays by this over the number of rows.
 _DECAY = 0.1
-# A stream repeats rows, so it is taken to have no more than so many, or than its
-# largest batch.
-_FEW_ROWS = 50
+# A stream repeats rows, so its count says little beyond this and its largest batch.
+_STREAM_DISTINCT_ROWS = 50
 
 
 def usual_architecture(
@@ -146,10 +145,14 @@ def stream_choices(
 
     It had seen `n_before` rows, and with this batch of `n_batch` has seen `n_seen`.
     """
-    alpha = _DECAY / max(n_batch, min(n_seen, _FEW_ROWS))
+    alpha = _DECAY / max(n_batch, min(n_seen, _STREAM_DISTINCT_ROWS))
     if choices.alpha is not None and choices.alpha > 2 * alpha:
         choices = choices._replace(alpha=alpha)
-    return choices._replace(contraction=None) if n_before < _FEW_ROWS else choices
+    return (
+        choices._replace(contraction=None)
+        if n_before < _STREAM_DISTINCT_ROWS
+        else choices
+    )
 
 
 def settings_before_validation(
@@ -190,7 +193,9 @@ def settings_before_validation(
         settings = settings.but(max_iter=1, tol=None)
         if anneals:  # The end is unknown, so no cosine can aim at it.
             n_steps = earlier.state.n_steps if earlier and request.rate is None else 0
-            return settings.but(schedule="constant", fading=math.sqrt(1 + n_steps / 40))
+            return settings.but(
+                schedule="constant", rate_divisor=math.sqrt(1 + n_steps / 40)
+            )
     # While a cosine is high the loss stalls, and its fall comes at the end.
     if anneals and not (request.held_out or request.patience) and request.tol is None:
         return settings.but(tol=None)

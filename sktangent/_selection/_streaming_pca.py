@@ -14,8 +14,8 @@ from ._reconstruction import for_residual, is_open, paths_to_pca, row_errors
 from ._request import Request
 from ._rules import by_rule
 
-# So many rows of a batch are enough to compare the two.
-_MOST_ROWS = 256
+# The comparison must cost less than the epoch.
+_MAX_COMPARED_ROWS = 256
 
 
 class StreamingPCA(NamedTuple):
@@ -59,7 +59,7 @@ def beside_pca(
         return at_pca(network, paths, sketch.principal(problem, count), drawn)
 
     if before:
-        rows = problem.subset(some_rows(len(problem), _MOST_ROWS))
+        rows = problem.subset(some_rows(len(problem), _MAX_COMPARED_ROWS))
         unit = problem.source.scaling.outputs.scale[0] ** 2
         own += unit * row_errors(rows, settings, plan.start.theta).sum()
         linear += unit * row_errors(rows, settings, at(sketch)).sum()

@@ -20,16 +20,10 @@ from .._utils._checks import check_flag, check_number
 from .._utils._matching import column_order, plain_labels_of
 from .._utils._tables import as_table, is_frame, take_columns, take_rows
 from .._utils._threads import one_scipy_thread
-from ._asking import (
-    checked_goal,
-    checked_input_constraints,
-    checked_ranges,
-    warn_if_off_the_runs,
-)
 from ._fitted import FittedSurrogate
 from ._fitting import cold_fit, warm_fit
 from ._frames import TableForm
-from ._goals._planner import MOST_POINTS, History
+from ._goals._planner import MAX_POINTS, History
 from ._goals._space import Space
 from ._held_out import held_out_record
 from ._input import known_noise, validated, without_placeholders
@@ -40,6 +34,12 @@ from ._recipes._recipe import Recipe
 from ._result import Fit, warn_of_jumps
 from ._resuming import is_same_job, outline
 from ._runs import Request
+from ._suggest_arguments import (
+    checked_goal,
+    checked_input_constraints,
+    checked_ranges,
+    warn_if_off_the_runs,
+)
 from ._symmetry import Symmetry
 
 if TYPE_CHECKING:
@@ -369,7 +369,7 @@ class TangentSurrogate(FittedSurrogate):
         space = Space(ranges, limits, self._categories, logarithms)
         is_idle = pending is None or not len(as_table(pending))
         waiting = X[:0] if is_idle else self._asked_rows(pending, "pending")
-        n_points = check_number(n_points, "n_points", 1, MOST_POINTS + 1, integer=True)
+        n_points = check_number(n_points, "n_points", 1, MAX_POINTS + 1, integer=True)
         planner = kind(
             self._predictor.after_logarithms(),
             History(logarithms.value(X), counts, logarithms.value(waiting)),

@@ -9,7 +9,7 @@ from scipy.special import ndtri, softmax, stdtr, stdtrit
 
 from .._inference._breaks import Breaks
 from .._inference._functionals import Functional, split
-from .._inference._likelihood import LEAST_NOISE
+from .._inference._likelihood import MIN_NOISE
 from .._inference._observations import Observations
 from .._utils._memory import some_rows
 from ..engine._layer import Array
@@ -20,31 +20,31 @@ from ._members import Member
 _FREEDOM = 3
 # The log of a factor has Student's prior: near zero, unless the rows say otherwise.
 _LOGS, _PRIOR_SCALE, _PRIOR_FREEDOM = np.linspace(-3, 9, 121), 0.25, 3
-_NOISE_FACTORS, _MOST_ERRORS = np.geomspace(0.3, 1.5, 10), 2000
+_NOISE_FACTORS, _MAX_ERRORS = np.geomspace(0.3, 1.5, 10), 2000
 # What a row's values say of its derivatives' bars counts this much.
 _BORROWED = 0.5
-# Noise with a variance below this, in scaled units, is taken for the model's misfit.
+# Noise with a variance below this, in scaled units, is taken for the model's nugget.
 _MISFIT = 1e-7
-# The other outputs count as so many rows of an output's own.
+# An output with few held-out rows borrows from the others.
 _POOLED_ROWS = 3
 # Under noise, at least this share of an error is the model's: rows cannot show its
 # bias.
-LEAST_SHARE = 0.15
+MIN_SHARE = 0.15
 # One more observation narrows the bars by this factor at most.
-_MOST_NARROWING = 2.5
+_MAX_NARROWING = 2.5
 # Without held-out derivatives, their bars are widened by this.
 _UNTESTED = 2.0
 
 
 class Calibration(NamedTuple):
-    """A variance is the model's plus its `misfit`, times the `widening` squared.
+    """A variance is the model's plus its `nugget`, times the `std_scale` squared.
 
     Both are (2, m), for the values and then the derivatives. `breaks` add to it, and so
     does a step along an input that `is_constant` in the runs: no curvature is known.
     """
 
-    widening: Array
-    misfit: Array
+    std_scale: Array
+    nugget: Array
     is_constant: Array
     breaks: Breaks
 
@@ -59,7 +59,7 @@ class Calibration(NamedTuple):
     ) -> Calibration:
         """Return the factors at which ±1.96 bars hold 95% of a new row's errors.
 
-        A `share` of each output's noise is taken for the model's misfit.
+        A `share` of each output's noise is taken for the model's nugget.
         """
 
         def misfit_in(noise: Array, share: Array | float = share) -> Array:
@@ -80,12 +80,12 @@ class Calibration(NamedTuple):
         both = values, slopes + _BORROWED * values
         factors = np.c_[[*map(_factor, both)]] * np.sqrt(sizes)
         factors *= few_runs_factor(split(seen.counts).values)
-        # No factor narrows a bar to less than the model's misfit at its own exact runs.
+        # No factor narrows a bar to less than the model's nugget at its own exact runs.
         least = of_kinds(misfit_in(noise, 0)) / factors**2
-        misfit = np.maximum(of_kinds(misfit_in(noise)), least)
-        return cls(factors, misfit, np.ptp(seen.x, axis=0) == 0, breaks)
+        nugget = np.maximum(of_kinds(misfit_in(noise)), least)
+        return cls(factors, nugget, np.ptp(seen.x, axis=0) == 0, breaks)
 
-    def with_doubt_of_luck(
+    def with_sampling_error(
         self, held: HeldOut, spread: Array, n_added: Array
     ) -> Calibration:
         """Return it wider, if the last `n_added` observations narrowed the bars far.
@@ -93,9 +93,9 @@ class Calibration(NamedTuple):
         `spread` is the final mean variance. Three values may lie on a line by luck.
         """
         before = split(held.variances).values.sum(axis=0) / max(len(held.rows), 1)
-        least = before * _MOST_NARROWING ** (-2.0 * n_added)
-        factors = np.sqrt(least / (spread + self.misfit[0] + 1e-300)).clip(1)
-        return self._replace(widening=self.widening * factors)
+        least = before * _MAX_NARROWING ** (-2.0 * n_added)
+        factors = np.sqrt(least / (spread + self.nugget[0] + 1e-300)).clip(1)
+        return self._replace(std_scale=self.std_scale * factors)
 
     @classmethod
     def plain(cls, seen: Observations) -> Calibration:
@@ -107,19 +107,19 @@ class Calibration(NamedTuple):
         self, variances: Array, f: Functional, is_held_out: bool = False
     ) -> Array:
         """Return the calibrated variances of a functional."""
-        widening, misfit = self.widening[f.kinds], self.misfit[f.kinds]
+        std_scale, nugget = self.std_scale[f.kinds], self.nugget[f.kinds]
         lengths, steps = (
             f.squared_lengths(),
             (f.x[:, self.is_constant] ** 2).sum(axis=1),
         )
-        found = widening**2 * (variances + misfit * lengths[..., None])
+        found = std_scale**2 * (variances + nugget * lengths[..., None])
         # A slope may change by as much as itself while it moves y by one deviation.
         found = found + (np.c_[steps**2 / 4, steps][:, f.kinds] * lengths)[..., None]
-        return found + self.breaks.variance(f, widening.shape[1], is_held_out)
+        return found + self.breaks.variance(f, std_scale.shape[1], is_held_out)
 
 
 def few_runs_factor(counts: Array) -> Array:
-    """Return the widening for a scale of y that is known from so many runs only."""
+    """Return the bars' factor for a scale of y that is known from so many runs only."""
     return stdtrit((counts - 1).clip(1), 0.975) / ndtri(0.975)
 
 
@@ -152,7 +152,7 @@ def sized(
     member: Member, held: HeldOut, seen: Observations, directions: Array
 ) -> tuple[Member, HeldOut]:
     """Return a member and its unseen rows, with the noise and bars that those show."""
-    if member.knows_its_error:
+    if member.has_own_variance:
         return member, held
     if not len(held.rows):
         return member.sized(np.ones((2, seen.n_outputs)), member.noise + 1), held
@@ -162,7 +162,7 @@ def sized(
     residuals = member.mean(some.functional) - some.targets
     totals = by_kind(some.weights * held.errors**2, known)
     noises = by_kind(some.weights * residuals * held.errors, known).clip(0, totals)
-    errors = np.maximum(totals - noises, LEAST_SHARE * totals)
+    errors = np.maximum(totals - noises, MIN_SHARE * totals)
     gains = errors / by_kind(held.variances, known).clip(1e-200)
     gains[1] = np.where(
         split(known).derivatives.any(axis=(0, 1)), gains[1], _UNTESTED**2 * gains[0]
@@ -171,7 +171,7 @@ def sized(
     own = member.noise + 1e-100
     usual = own[1 + directions].sum(axis=0) / max(len(directions), 1)
     # An output that no run moves, such as a field's fixed boundary, has no error.
-    least = np.where(totals[0] > 0, LEAST_NOISE**2 / 100, 1e-100)
+    least = np.where(totals[0] > 0, MIN_NOISE**2 / 100, 1e-100)
     noise = np.vstack([noises[:1], own[1:] * noises[1] / usual.clip(1e-200)]) + least
     scaled = noise[np.append(0, 1 + directions)] / np.where(
         some.weights, some.weights, 1
@@ -185,7 +185,7 @@ def _log_likelihoods(known: Array, *tables: Array) -> Array:
 
     The noise gets a factor of its own, or a slight error in it would decide.
     """
-    some = some_rows(int(known.sum()), _MOST_ERRORS)
+    some = some_rows(int(known.sum()), _MAX_ERRORS)
     squares, variances, noises = (table[known][some] for table in tables)
     found = []
     for factor in _NOISE_FACTORS:

@@ -101,7 +101,7 @@ class Committee(Member):
         if self.members[1:]:
             total = total + self._apart(f, output).T @ self._apart(g, output)
         left, right = (
-            self.calibration.widening[np.tile(some.kinds, len(some.x)), output]
+            self.calibration.std_scale[np.tile(some.kinds, len(some.x)), output]
             for some in (f, g)
         )
         total = left[:, None] * total * right
@@ -133,11 +133,11 @@ class Committee(Member):
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Committee:
-        widening, misfit, is_constant = plain["calibration"]
+        std_scale, nugget, is_constant = plain["calibration"]
         return cls(
             [*map(restored, plain["members"])],
             plain["weights"],
-            Calibration(widening, misfit, is_constant, Breaks(*plain["breaks"])),
+            Calibration(std_scale, nugget, is_constant, Breaks(*plain["breaks"])),
             LocalFeatures(*plain["features"]),
             Observations(*plain["observations"]),
             plain["directions"],

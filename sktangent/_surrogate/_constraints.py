@@ -24,10 +24,10 @@ from ._committee import Committee
 
 # One-sided observations leave this share of a variance that exact ones would remove.
 _LEFT = 0.6
-# Draws are blends of so many functions that keep the constraints, of so many anchors.
-_N_FEASIBLE, _N_ANCHORS = 16, 120
-# The loose process has this variance of noise, and sees so many runs.
-_LOOSE_NOISE, _LOOSE_ROWS = 0.03, 100
+# Each function that keeps the constraints costs a search, so draws are blends of a few.
+_N_FEASIBLE_DRAWS, _N_ANCHORS = 16, 120
+# The loose process follows the runs only roughly, so that it can always give way.
+_LOOSE_NOISE_VARIANCE, _LOOSE_ROWS = 0.03, 100
 
 
 class _Members(NamedTuple):
@@ -116,7 +116,7 @@ class Correction:
             known = (
                 (self._stages[0].posterior.covariance(f, sites, j) @ root) ** 2
             ).sum(1)
-            known *= self.committee.calibration.widening[0, j] ** 2
+            known *= self.committee.calibration.std_scale[0, j] ** 2
             share -= (1 - _LEFT) * (known / variances).clip(0, 1)
         return np.maximum(share, summed(self.networks, f, j)[:, 0] ** 2 / variances)
 
@@ -126,8 +126,8 @@ class Correction:
         rng, stage, found = np.random.default_rng(0), self._stages[0], []
         values = np.tile(Condition(0, 0, 1), (_N_ANCHORS, 1))
         anchors = Sites(stage.drawn(_N_ANCHORS, rng), values)
-        normal = rng.standard_normal((_N_FEASIBLE // 2, _N_ANCHORS))
-        normal *= self.committee.calibration.widening[0, self.output]
+        normal = rng.standard_normal((_N_FEASIBLE_DRAWS // 2, _N_ANCHORS))
+        normal *= self.committee.calibration.std_scale[0, self.output]
         root = _inverse_root(stage.covariance(anchors), 1e-4)
         for seed, factors in enumerate(np.vstack([normal, -normal]) @ root.T):
             terms = [*self.networks, *stage.response(anchors, factors)]
@@ -143,7 +143,7 @@ class Correction:
             summed(terms, f, self.output)[:, 0]
             for terms in (self.networks, *self._feasible)
         )
-        shares = rng.uniform(size=(count, _N_FEASIBLE)) ** 40
+        shares = rng.uniform(size=(count, _N_FEASIBLE_DRAWS)) ** 40
         return (np.array(parts) - mean).T @ (shares.T / shares.sum(axis=1))
 
     def to_plain(self) -> list[Any]:
@@ -163,7 +163,7 @@ def _loose_process(seen: Observations) -> GaussianProcess:
     """Return a rough process of mean zero, which the runs hold only loosely."""
     x, m = seen.x[some_rows(seen.n_rows, _LOOSE_ROWS)], seen.n_outputs
     runs, d = Observations.of_values(x, np.zeros((len(x), m))), x.shape[1]
-    kernel = Kernel.isotropic("matern52", d, np.array([_LOOSE_NOISE]), 1.0)
+    kernel = Kernel.isotropic("matern52", d, np.array([_LOOSE_NOISE_VARIANCE]), 1.0)
     at = kernel.at._replace(
         stretches=np.full(d, -math.log(2 * d) / 2), trend=np.empty(0)
     )

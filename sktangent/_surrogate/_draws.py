@@ -22,11 +22,11 @@ from ._predictor import Predictor
 
 _N_ANCHORS, _N_WAVES, _BLOCK = 400, 128, 2500
 # A smaller eigenvalue of the anchors' correlations may be rounding.
-_LEAST_EIGENVALUE = 3e-3
+_MIN_EIGENVALUE = 3e-3
 # Of more outputs than this, all share one's correlations between rows.
 _SEPARATE = 8
-# The errors of so many held-out rows tell how those outputs err together.
-_MOST_PATTERNS = 40
+# Held-out rows tell how those outputs err together.
+_MAX_ERROR_PATTERNS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class Draws:
         """
         if (m := len(self.model.outputs.scale)) <= _SEPARATE:
             return [(j, slice(j, j + 1), np.ones((1, 1))) for j in range(m)]
-        errors = self.errors[:_MOST_PATTERNS] / self.model.outputs.scale
+        errors = self.errors[:_MAX_ERROR_PATTERNS] / self.model.outputs.scale
         patterns = np.vstack([errors, np.full(m, 1e-100)])
         sizes = np.linalg.norm(patterns, axis=0)
         return [(int(np.argsort(sizes)[-1 - m // 10]), slice(m), patterns / sizes)]
@@ -84,7 +84,7 @@ class Draws:
             sizes = np.sqrt(covariance.diagonal().clip(1e-200))
             values, axes = np.linalg.eigh(covariance / sizes / sizes[:, None])
             # The symmetric root does not depend on the signs of the axes.
-            shrunk = values.clip(0) ** 1.5 / (values**2 + _LEAST_EIGENVALUE**2)
+            shrunk = values.clip(0) ** 1.5 / (values**2 + _MIN_EIGENVALUE**2)
             root = (axes * shrunk) @ axes.T / sizes[:, None]
             shape = self.count * len(patterns), len(sizes) + 2 * _N_WAVES
             normal = np.random.default_rng([self.seed, output]).standard_normal(shape)

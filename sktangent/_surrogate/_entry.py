@@ -19,7 +19,7 @@ from ._recipes._recipe import Recipe, Task
 from ._recipes._siblings import unbiased
 
 # The most multiplications of one recipe's fit to a fold.
-MOST_COST = 4e10
+MAX_COST = 4e10
 _BREAKDOWNS = FloatingPointError, np.linalg.LinAlgError
 
 
@@ -28,7 +28,7 @@ def fitted(recipe: Recipe, task: Task, starts: Sequence[Member] = ()) -> Member 
     try:
         with np.errstate(over="ignore", invalid="ignore"), one_scipy_thread():
             member = recipe.fitted(task, [one.core for one in starts])
-            if member.knows_its_error and not task.embedding:
+            if member.has_own_variance and not task.embedding:
                 member = unbiased(member, task.seen)
             some = task.seen.take(slice(8)).values_alone().functional
             size = member.mean(some).sum() + member.noise.sum()
@@ -49,7 +49,7 @@ class FoldFit(NamedTuple):
 
     member: dict[str, Any]
     spread: Array
-    knows_its_error: bool
+    has_own_variance: bool
 
 
 @dataclass(eq=False)
@@ -82,7 +82,7 @@ class Entry(Candidate):
     def like(self, recipes: Sequence[Recipe]) -> list[Entry]:
         """Return the entries of those other recipes that can be afforded."""
         found = [replace(self, recipe=one) for one in recipes]
-        return [one for one in found if one.cost() <= MOST_COST]
+        return [one for one in found if one.cost() <= MAX_COST]
 
     @cached_property
     def _neighbours(self) -> list[Entry]:
@@ -104,5 +104,5 @@ class Entry(Candidate):
         except _BREAKDOWNS:
             return None
         tables = np.stack(found[1:], axis=1)
-        model = FoldFit(stored(member), spread, member.knows_its_error)
+        model = FoldFit(stored(member), spread, member.has_own_variance)
         return Forecast(tables, None, model) if np.abs(tables).max() < 1e100 else None

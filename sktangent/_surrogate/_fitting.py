@@ -29,7 +29,7 @@ from ._result import Fit, finished, in_raw_units
 from ._resuming import new_rows, surprise_of
 from ._runs import Request, Runs
 
-# So many outputs choose the logarithms.
+# A few outputs choose the logarithms for all.
 _LOGARITHM_OUTPUTS = 8
 
 
@@ -42,7 +42,7 @@ def _refitted(
         if (new := fitted(recipe, task, [old])) is None:
             return None
         members.append(
-            new if new.knows_its_error else new.sized(old.size_factors, old.noise)
+            new if new.has_own_variance else new.sized(old.size_factors, old.noise)
         )
     return replace(committee, members=members)
 
@@ -55,7 +55,7 @@ def _profiled(
     profile = None
     # A profile would not keep a symmetry, and a known noise needs none.
     is_open = not committee.embedding and bool(np.isnan(runs.known).all())
-    is_open &= plain.n_outputs <= _budget.MOST_SEPARATE
+    is_open &= plain.n_outputs <= _budget.MAX_SEARCHED_OUTPUTS
     for _ in range(is_open * (1 + (plain.size <= _budget.PROFILE_SIZE))):
         tested = seen.along(runs.directions)
         with one_scipy_thread():
@@ -106,7 +106,7 @@ def cold_fit(raw: Data, request: Request) -> Fit:
         held = held._replace(
             noises=np.maximum(before, committee.noise) / np.where(own, own, 1)
         )
-    # What a step in front has dropped is misfit, and few runs cannot tell that from
+    # What a step in front has dropped is nugget, and few runs cannot tell that from
     # noise.
     noise = split(committee.noise).values + 1e-300
     lost = lost_variance(data.tangents) / scaling.outputs.scale**2
@@ -122,10 +122,10 @@ def cold_fit(raw: Data, request: Request) -> Fit:
     )
     n_added = seen.counts.sum(axis=0) / max(len(folds), 1)
     # Bars that unseen rows have sized say little of what the last rows have added.
-    is_sized = committee.mixed(not one.knows_its_error for one in members) > 0.5
+    is_sized = committee.mixed(not one.has_own_variance for one in members) > 0.5
     n_added = np.where(is_sized, n_added.clip(max=1), n_added)
     spread = spread_of(committee, race.probes)
-    calibration = calibration.with_doubt_of_luck(held, spread, n_added)
+    calibration = calibration.with_sampling_error(held, spread, n_added)
     committee = replace(runs.with_features(committee, seen), calibration=calibration)
     model = Predictor(logarithms, scaling.inputs, committee, scaling.outputs, profile)
     means = seen.values[held.rows] + split(held.errors).values
@@ -160,7 +160,7 @@ def warm_fit(
         return None
     found = runs.committee([*found.members], found.weights, weighted)
     calibration = committee.calibration._replace(
-        widening=committee.calibration.widening * surprise,
+        std_scale=committee.calibration.std_scale * surprise,
         breaks=runs.breaks(weighted, found),
     )
     found = replace(runs.with_features(found, weighted), calibration=calibration)

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from .._data._problem import Problem
 from .._data._splitter import Splitter
-from .._inference._budget import FOLD_ROWS
+from .._inference._budget import MAX_FOLD_ROWS
 from .._inference._functionals import split
 from .._inference._observations import Observations
 from .._inference._posterior import Posterior
@@ -19,16 +19,16 @@ from ..engine._layer import Array
 
 _N_FOLDS = 5
 # The log score is Student's, with this freedom. No error counts as less than this.
-_FREEDOM, _LEAST_ERROR = 8, 1e-7
+_FREEDOM, _MIN_ERROR = 8, 1e-7
 # A row's derivatives count this much beside its values.
 _OF_DERIVATIVES = 0.5
 # Before any rows, two models' log scores of one are taken to differ by this deviation.
 _USUAL_GAP, _PRIOR_ROWS = 1.5, 2
 # An unseen row's error is the model's too, however precise the row is.
-MOST_WEIGHT = 10.0
-# A fit has broken down if it misses its own rows by so many times as much as a fit
-# without them did, and by this share of the outputs' deviation.
-BROKEN, _LEAST_MISS = 2.5, 0.01
+MAX_WEIGHT = 10.0
+# A fit has broken down if it misses its own rows by far more than a fit without them
+# did, and by a share of the outputs' deviation.
+BREAKDOWN_RATIO, _MIN_MISS = 2.5, 0.01
 
 
 def groups_of(problem: Problem) -> Array:
@@ -42,7 +42,7 @@ def folds_of(seen: Observations, seed: int, groups: Array) -> list[Array]:
     # A row goes with the scarcest output that it has, as of an expensive simulator.
     scarcity = np.where(has_value, has_value.sum(axis=0), np.inf).min(axis=1)
     labels = np.where(seen.weights.any(axis=(1, 2)), groups, -1)
-    count = max(_N_FOLDS, math.ceil(seen.n_rows / FOLD_ROWS))
+    count = max(_N_FOLDS, math.ceil(seen.n_rows / MAX_FOLD_ROWS))
     splitter = Splitter(labels, np.unique(scarcity, return_inverse=True)[1])
     left = has_value.sum(axis=0)
     folds = splitter.folds(count, rng, _N_FOLDS) if seen.n_rows > 2 else []
@@ -90,8 +90,8 @@ class HeldOut(NamedTuple):
         if not len(self.rows):
             return False
         return bool(
-            np.log(self.share_left(fit, seen, _LEAST_MISS)).mean()
-            > 2 * math.log(BROKEN)
+            np.log(self.share_left(fit, seen, _MIN_MISS)).mean()
+            > 2 * math.log(BREAKDOWN_RATIO)
         )
 
     def log_scores(
@@ -103,11 +103,11 @@ class HeldOut(NamedTuple):
         size of the errors, as the calibration will do. Also return each score's share:
         each output counts alike, however few rows have it.
         """
-        weights = (seen.weights * seen.is_measured)[self.rows].clip(max=MOST_WEIGHT)
+        weights = (seen.weights * seen.is_measured)[self.rows].clip(max=MAX_WEIGHT)
         squares, variances, counts = (
             np.array([values, slopes.sum(axis=1)])
             for values, slopes in (
-                split(weights * (self.errors**2 + _LEAST_ERROR**2)),
+                split(weights * (self.errors**2 + _MIN_ERROR**2)),
                 split(weights * (self.variances + self.noises)),
                 split(weights > 0),
             )

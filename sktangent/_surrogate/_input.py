@@ -37,8 +37,8 @@ from .._utils._warning import warn
 from ..engine._layer import Array
 from ._predictor import Predictor
 
-_MOST_FEATURES, _MOST_OUTPUTS = 10_000, 100_000
-_MOST_OBSERVATIONS = 200_000_000
+_MAX_FEATURES, _MAX_OUTPUTS = 10_000, 100_000
+_MAX_OBSERVATIONS = 200_000_000
 
 
 def validated(
@@ -107,10 +107,10 @@ def without_placeholders(
 
 def _check_size(n: int, d: int, m: int, per_row: int) -> None:
     for count, most, what in [
-        (d, _MOST_FEATURES, "features in X"),
-        (m, _MOST_OUTPUTS, "outputs in y"),
-        (n * per_row, _MOST_OBSERVATIONS, "values and derivatives"),
-        (n * d, _MOST_OBSERVATIONS, "cells in X"),
+        (d, _MAX_FEATURES, "features in X"),
+        (m, _MAX_OUTPUTS, "outputs in y"),
+        (n * per_row, _MAX_OBSERVATIONS, "values and derivatives"),
+        (n * d, _MAX_OBSERVATIONS, "cells in X"),
     ]:
         if count > most:
             raise ValueError(

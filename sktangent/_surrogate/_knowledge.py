@@ -20,17 +20,18 @@ from .._inference._one_sided import Condition
 from .._utils._memory import some_rows
 from .._utils._threads import one_scipy_thread
 from ..engine._layer import Array
-from ._asking import checked_limits, checked_pair
 from ._constraints import Correction
 from ._result import Fit
+from ._suggest_arguments import checked_limits, checked_pair
 
 # A slope or a bend, in scaled units, is a contradiction from this size on.
-_LEAST_SLOPE = 0.02
-# So is a value that is out of bounds by so many deviations of the noise, and this much.
-_NOISES, _LEAST_EXCESS = 4.0, 1e-3
-_MOST_ROWS = 1000
-# The search for a failed constraint covers so many features, outputs and numbers a run.
-_MOST_SHAPED = 128, 64, 1100
+_MIN_SLOPE = 0.02
+# So is a value that is out of bounds by more than noise explains.
+_MIN_NOISE_DEVIATIONS, _MIN_EXCESS = 4.0, 1e-3
+_MAX_ROWS = 1000
+# The features, outputs and numbers a run that a search for failed constraints can
+# cover.
+_MAX_SHAPED_SIZES = 128, 64, 1100
 
 
 class Knowledge(NamedTuple):
@@ -58,7 +59,10 @@ class Knowledge(NamedTuple):
                         "encode it as a number."
                     )
         k = sum(some.shape[1] for some in raw.tangents)
-        if shape and np.greater([raw.X.shape[1], m, m * (1 + k)], _MOST_SHAPED).any():
+        if (
+            shape
+            and np.greater([raw.X.shape[1], m, m * (1 + k)], _MAX_SHAPED_SIZES).any()
+        ):
             raise ValueError(
                 "The surrogate cannot hold monotonic_cst or convex_cst with this many "
                 "inputs or outputs. Use TangentMLPRegressor, which guarantees them."
@@ -99,7 +103,10 @@ class Knowledge(NamedTuple):
         if is_bounded:
             # Noise may well carry single runs past a bound.
             excess = np.abs(values - values.clip(*bounds)) * fit.counts
-            is_out = excess > _NOISES * fit.errors["noise_"] + _LEAST_EXCESS * scale
+            is_out = (
+                excess
+                > _MIN_NOISE_DEVIATIONS * fit.errors["noise_"] + _MIN_EXCESS * scale
+            )
             for j in np.flatnonzero(is_out.any(axis=0)).tolist():
                 found.append(
                     Contradiction(
@@ -111,11 +118,11 @@ class Knowledge(NamedTuple):
             x = model.inputs.apply(
                 fit.data.X[index := np.flatnonzero(fit.counts.any(axis=1))]
             )
-            some = some_rows(len(x), _MOST_ROWS)
+            some = some_rows(len(x), _MAX_ROWS)
             rows = x[np.unique([*some, *x.argmin(axis=0), *x.argmax(axis=0)])]
             with one_scipy_thread():
                 found += contradictions(
-                    committee, x[some], index[some], self.shape, _LEAST_SLOPE
+                    committee, x[some], index[some], self.shape, _MIN_SLOPE
                 )
                 for j in range(len(scale)):
                     if conditions := self._conditions(j, (bounds - offset) / scale):

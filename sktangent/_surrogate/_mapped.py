@@ -21,15 +21,15 @@ from ._members import Member, restored, stored
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# The misfit is measured on as many runs as have so many entries, within these bounds.
-_MISFIT_SIZE, _MISFIT_ROWS = 1e6, (5, 200)
+# The nugget is measured on a sample of the runs.
+_NUGGET_ENTRIES, _NUGGET_ROWS = 1e6, (5, 200)
 
 
 @dataclass(frozen=True, eq=False)
 class MappedMember(Member):
     """An `inner` model of some `modes`, in the coordinates of a `metric` if it has one.
 
-    `misfit` is each warped output's variance that the two have dropped. Behind a metric
+    `nugget` is each warped output's variance that the two have dropped. Behind a metric
     a partial's variance is the value's, but at least `floor`, times its `spreads`
     squared. `gains`, (2, m or 1), multiply the variances of values and of derivatives.
     """
@@ -38,7 +38,7 @@ class MappedMember(Member):
     metric: Metric | None
     inner: Member
     modes: Modes
-    misfit: Array
+    nugget: Array
     spreads: Array
     floor: float
     gains: Array
@@ -52,19 +52,19 @@ class MappedMember(Member):
         spreads: Array,
         floor: float = 0.0,
     ) -> MappedMember:
-        """Return the member, with what it misses at its own runs as its misfit."""
-        zeros, count = np.zeros(runs.n_outputs), _MISFIT_SIZE / runs.counts.size
+        """Return the member, with what it misses at its own runs as its nugget."""
+        zeros, count = np.zeros(runs.n_outputs), _NUGGET_ENTRIES / runs.counts.size
         found = cls(*maps, zeros, spreads, floor, np.ones((2, 1)), zeros[None])
-        runs = runs.take(some_rows(runs.n_rows, int(np.clip(count, *_MISFIT_ROWS))))
+        runs = runs.take(some_rows(runs.n_rows, int(np.clip(count, *_NUGGET_ROWS))))
         squares = (found.mean(runs.functional) - runs.targets) ** 2
         variances = (squares * runs.weights).sum(axis=0) / runs.counts.clip(1)
         slopes = maps[2].slopes_at(runs.values) * runs.has_value
-        misfit = (split(squares).values * slopes**2).sum(0) / runs.counts[0].clip(1)
-        return replace(found, misfit=misfit, variances=variances)
+        nugget = (split(squares).values * slopes**2).sum(0) / runs.counts[0].clip(1)
+        return replace(found, nugget=nugget, variances=variances)
 
     @property
     def n_outputs(self) -> int:
-        return len(self.misfit)
+        return len(self.nugget)
 
     @cached_property
     def networks(self) -> list[MeanNetwork]:
@@ -83,7 +83,7 @@ class MappedMember(Member):
         return self.variances
 
     @property
-    def knows_its_error(self) -> bool:
+    def has_own_variance(self) -> bool:
         return False
 
     @property
@@ -99,15 +99,15 @@ class MappedMember(Member):
         x = metric.apply(f.x) if metric else f.x
         own = self.inner.variance(Functional.values(x) if metric else f) @ basis**2
         slopes = np.ones((1, self.n_outputs))
-        if self.modes.bends.any():
+        if self.modes.curvatures.any():
             slopes = self.modes.slopes(
                 split(self.inner.mean(Functional.values(x))).values
             )
         gains = self.size_factors[f.kinds, outputs]
-        factors, misfit = slopes[:, None, outputs] ** 2 * gains, self.misfit[outputs]
+        factors, nugget = slopes[:, None, outputs] ** 2 * gains, self.nugget[outputs]
         if not metric:
             return own * factors, (
-                own + misfit * f.squared_lengths()[..., None]
+                own + nugget * f.squared_lengths()[..., None]
             ) * factors
         sizes = (metric.slopes(f.x) * self.spreads) ** 2
         lengths = np.pad(
@@ -115,7 +115,7 @@ class MappedMember(Member):
         )
         factors = factors * lengths[:, f.span, None]
         least = self.floor * (basis**2).sum(axis=0) * f.kinds[:, None]
-        return own * factors, np.maximum(own + misfit, least) * factors
+        return own * factors, np.maximum(own + nugget, least) * factors
 
     def variance(self, f: Functional) -> Array:
         return self._parts(f, slice(None))[1]

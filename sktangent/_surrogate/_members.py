@@ -26,7 +26,7 @@ _KINDS: dict[str, type[Member]] = {}
 class Member(FittedPosterior):
     """One model in a committee. Its `kind` names it in a stored model.
 
-    Unless it `knows_its_error`, unseen rows set its noise and the size of its bars.
+    Unless it `has_own_variance`, unseen rows set its noise and the size of its bars.
     """
 
     kind: ClassVar[str]
@@ -50,7 +50,7 @@ class Member(FittedPosterior):
         return np.ones((2, self.n_outputs))
 
     @property
-    def knows_its_error(self) -> bool:
+    def has_own_variance(self) -> bool:
         """Whether its noise and its variances come of a model of all observations."""
         return True
 
@@ -126,8 +126,8 @@ class StackedMember(Member):
         return np.hstack([part.noise for part in self.parts])
 
     @property
-    def knows_its_error(self) -> bool:
-        return self.parts[0].knows_its_error
+    def has_own_variance(self) -> bool:
+        return self.parts[0].has_own_variance
 
     @property
     def size_factors(self) -> Array:

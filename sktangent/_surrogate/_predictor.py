@@ -131,10 +131,13 @@ class Predictor:
         d = X.shape[1]
         found = self._summed(RawMap.hessian, X, d, d)
         if self.logarithms.floors.any():
-            slopes, bends = self.logarithms.slopes(X)[:, None], self.logarithms.bends(X)
+            slopes, curvatures = (
+                self.logarithms.slopes(X)[:, None],
+                self.logarithms.curvatures(X),
+            )
             found *= slopes[..., None] * slopes[..., None, :]
             inner = self._summed(RawMap.jacobian, X, d)
-            found[..., range(d), range(d)] += inner * bends[:, None]
+            found[..., range(d), range(d)] += inner * curvatures[:, None]
         return self._flattened(X, found)
 
     def derivative(self, X: Array, v: Array) -> Array:

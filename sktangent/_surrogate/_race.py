@@ -14,9 +14,9 @@ from .._estimator._watching import progress_bar
 from .._inference._functionals import Functional, split
 from .._selection._halving import Trials
 from ..engine._layer import Array
-from ._calibration import LEAST_SHARE
-from ._entry import MOST_COST, Entry, fitted, spread_of
-from ._held_out import BROKEN, HeldOut, lead_in_score
+from ._calibration import MIN_SHARE
+from ._entry import MAX_COST, Entry, fitted, spread_of
+from ._held_out import BREAKDOWN_RATIO, HeldOut, lead_in_score
 from ._members import Member, restored
 from ._recipes import first_recipes
 from ._recipes._network import networks_for
@@ -25,18 +25,17 @@ from ._weights import Record, weights_of
 
 # The multiplications of all folds after the first ones, and of one recipe's settings.
 _BUDGET, _TUNING_BUDGET = 2e10, 2.5e10
-# After so many of a recipe's settings, the others are chosen if its log score is within
-# this of the best. Another setting must gain this.
-_FIRST_STEPS, _HOPEFUL, _LEAST_GAIN = 6, 1.5, 0.015
-# So many held-out rows are enough for a calibration.
-_ENOUGH_ROWS = 20
+# A recipe that is still far behind after its first settings is tuned no further.
+_N_FIRST_SETTINGS, _MAX_SCORE_GAP, _MIN_SCORE_GAIN = 6, 1.5, 0.015
+# Each further fold costs a fit of every finalist.
+_CALIBRATION_ROWS = 20
 # A family without a weight is still fitted to all rows if its fold costs less than
 # this, and its log score is within 1 + this / rows of the best.
 _CHEAP, _GAP_ROWS = 3e9, 10
 # An error follows this power of the change in a member's own bars.
 _FOLLOWING = 0.7
-# The probes have about so many cells and outputs, within these bounds on their rows.
-_PROBE_SIZE, _N_PROBES = 1500, (20, 150)
+# Every candidate gives error bars at the probes, so those are few.
+_PROBE_CELLS, _PROBE_ROWS = 1500, (20, 150)
 NONE_FITTED = (
     "No member could be fitted: the numbers overflowed. Look in y, tangents and "
     "sample_weight for entries of an absurd size."
@@ -74,7 +73,7 @@ class Race:
 
     def __post_init__(self) -> None:
         self.tested = seen = self.task.seen.along(self.directions)
-        count = int(np.clip(_PROBE_SIZE / sum(self.task.shape[1:]), *_N_PROBES))
+        count = int(np.clip(_PROBE_CELLS / sum(self.task.shape[1:]), *_PROBE_ROWS))
         rows = seen.probes(count).x, seen.scattered(count).x
         self.probes = Functional.values(np.vstack(rows))
         alike, n_jobs = np.ones(seen.n_rows), self.options.n_jobs
@@ -105,11 +104,13 @@ class Race:
             before, spread = spread + noise, spread_of(final, self.probes)
             ratios = (spread + split(final.noise).values + 1e-14) / (before + 1e-14)
             # It errs no less on new rows than it does on its own.
-            least = held.share_left(final, self.tested, 1e-7).clip(max=BROKEN**2)
+            least = held.share_left(final, self.tested, 1e-7).clip(
+                max=BREAKDOWN_RATIO**2
+            )
             shares = np.maximum(ratios.clip(1e-8, 1e10) ** _FOLLOWING, least)
             held = held._replace(errors=held.errors * np.sqrt(shares))
-        if not fits[0].knows_its_error:
-            own = np.maximum(squares - noise, LEAST_SHARE * squares)
+        if not fits[0].has_own_variance:
+            own = np.maximum(squares - noise, MIN_SHARE * squares)
             # Its noise is what it misses of its own rows, which the folds may not show.
             spread = spread * own / (variances + 1e-300) + (noise - squares).clip(0)
         return Record(held, spread)
@@ -122,7 +123,7 @@ class Race:
             Entry(one, task, self.directions, self.probes, not count) for one in recipes
         ]
         *found, plane = entries
-        most = max(MOST_COST, min((one.cost() for one in found), default=0))
+        most = max(MAX_COST, min((one.cost() for one in found), default=0))
         found = [one for one in found if one.cost() <= most]
         if count:
             found += [
@@ -163,12 +164,12 @@ class Race:
 
         for step in itertools.count():
             recipes = best.recipe.rivals(self.task, step)
-            is_behind = trials.losses(best, 1).mean() > least + _HOPEFUL
-            if recipes is None or (is_behind and step >= _FIRST_STEPS):
+            is_behind = trials.losses(best, 1).mean() > least + _MAX_SCORE_GAP
+            if recipes is None or (is_behind and step >= _N_FIRST_SETTINGS):
                 break
             if rivals := tried([best.recipe, *recipes]):
                 losses = np.array([self._tuning_losses(one, n_folds) for one in rivals])
-                losses[0] -= _LEAST_GAIN
+                losses[0] -= _MIN_SCORE_GAIN
                 chosen = best.recipe.best_of([one.recipe for one in rivals], losses)
                 best = [*tried([chosen]), best][0]
         return best
@@ -245,7 +246,7 @@ class Race:
         trials.budget = _BUDGET / 2
         while (
             n_folds
-            and len(trials.rows(n_folds)) < _ENOUGH_ROWS
+            and len(trials.rows(n_folds)) < _CALIBRATION_ROWS
             and trials.run(alive, n_folds + 1)
         ):
             n_folds += 1

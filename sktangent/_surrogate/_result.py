@@ -18,8 +18,8 @@ from ._predictor import Predictor
 from ._recipes._recipe import Recipe
 from ._runs import Runs, mean_weights
 
-# The expected error comes from rows with about so many cells and outputs.
-_PROBE_SIZE = 2e5
+# The expected error is the mean error bar of a sample of rows.
+_PROBE_CELLS = 2e5
 
 
 class Fit(NamedTuple):
@@ -59,7 +59,7 @@ def finished(
     committee, seen = model.committee, runs.task.seen
     noises = committee.mixed(member.noise for member in committee.members)
     noises[0] = np.where(np.isnan(runs.known), noises[0], runs.known)
-    count = int(np.clip(_PROBE_SIZE / sum(runs.task.shape[1:]), 20, 300))
+    count = int(np.clip(_PROBE_CELLS / sum(runs.task.shape[1:]), 20, 300))
     with one_scipy_thread():
         variances = split(
             committee.variance(committee.observations.scattered(count))

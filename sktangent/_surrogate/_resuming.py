@@ -15,13 +15,13 @@ from ._committee import Committee
 from ._held_out import HeldOut
 
 # A warm start holds a new race once the rows have grown by this factor.
-_MOST_GROWTH = 1.3
+_MAX_GROWTH = 1.3
 # Or if a new value, or derivative, is missed by so many of its error bars and by this
 # share of the output's deviation.
-_MOST_SURPRISE, _LEAST_MISS = np.array([5.0, 8.0]), 1e-4
+_MAX_SURPRISE, _MIN_MISS = np.array([5.0, 8.0]), 1e-4
 # Or if a new row lies beyond the others by this share of their range.
-_MOST_REACH = 0.5
-# The earlier calibration counts as so many new rows.
+_MAX_REACH = 0.5
+# The weight of the earlier calibration, beside the new rows.
 _PRIOR_ROWS = 10
 
 
@@ -40,7 +40,7 @@ def is_same_job(now: dict[str, Any], then: dict[str, Any]) -> bool:
     """Tell from two outlines whether the last race's winners may still be right."""
     growth = now["n_rows"] / then["n_rows"]
     is_alike = all(now[key] == then[key] for key in ("form", "levels"))
-    return bool(is_alike and 1 <= growth <= _MOST_GROWTH)
+    return bool(is_alike and 1 <= growth <= _MAX_GROWTH)
 
 
 def new_rows(X: Array, old: Array) -> Array:
@@ -62,14 +62,12 @@ def surprise_of(model: Committee, seen: Observations, new: HeldOut) -> Array | N
     table = np.c_[seen.x, np.where(seen.has_value, seen.values, np.nan)]
     kept = np.delete(table, new.rows, axis=0)
     low, high = np.nanmin(kept, axis=0), np.nanmax(kept, axis=0)
-    if (
-        np.abs(table - table.clip(low, high)) > _MOST_REACH * (high - low) + 1e-9
-    ).any():
+    if (np.abs(table - table.clip(low, high)) > _MAX_REACH * (high - low) + 1e-9).any():
         return None
     known, kinds = seen.is_measured[new.rows], seen.functional.kinds
     misses, bars = np.abs(new.errors) * known, np.sqrt(new.variances + new.noises)
-    if (misses > _MOST_SURPRISE[kinds, None] * bars + _LEAST_MISS).any():
+    if (misses > _MAX_SURPRISE[kinds, None] * bars + _MIN_MISS).any():
         return None
-    squares = split(misses / np.hypot(bars, _LEAST_MISS)).values ** 2
+    squares = split(misses / np.hypot(bars, _MIN_MISS)).values ** 2
     counts = split(known).values.sum(axis=0)
     return np.sqrt((_PRIOR_ROWS + squares.sum(axis=0)) / (_PRIOR_ROWS + counts)).clip(1)

@@ -11,7 +11,7 @@ from .._data._problem import Problem
 from .._inference import _budget
 from .._inference._breaks import Breaks, off_plateau
 from .._inference._functionals import Functional, split
-from .._inference._likelihood import LEAST_NOISE, NormalLikelihood
+from .._inference._likelihood import MIN_NOISE, NormalLikelihood
 from .._inference._observations import Observations
 from .._inference._screening._findings import Findings, screened
 from .._inference._screening._screen import FIRST_NOISE, Scope, Screening
@@ -25,10 +25,10 @@ from ._race import Options
 from ._recipes._recipe import Task
 from ._symmetry import Symmetry
 
-# A real run is missed if it lies so many deviations of its noise from the mean.
-_MISSED = 4.0
-# A value that is set aside may be real, unless it is missed by so many deviations.
-_MOST_DOUBTED = 300.0
+# A real run that lies further from the mean, in its noise, needs a local feature.
+_MISSED_DEVIATIONS = 4.0
+# A value that is set aside may be real, unless it is missed by more.
+_MAX_REAL_DEVIATIONS = 300.0
 
 
 class Request(NamedTuple):
@@ -78,7 +78,7 @@ class Runs(NamedTuple):
             is_doubted[1 : 1 + count] &= findings.mended == 1
         seen.weights[:, is_doubted] = 0
         count = np.clip(
-            _budget.TESTED_SIZE // seen.values.size, 2, _budget.TESTED_SLOPES
+            _budget.TESTED_SIZE // seen.values.size, 2, _budget.TESTED_SLOPES_PER_ROW
         )
         directions = seen.leading_directions(count)
         if len(seen.is_target) <= count:
@@ -93,7 +93,7 @@ class Runs(NamedTuple):
         known = (request.noise / outputs.scale) ** 2 * mean_weights(seen)[0]
         precisions, is_fixed = likelihood.precisions.copy(), likelihood.is_fixed
         is_fixed[0] |= (is_known := ~np.isnan(known))
-        precisions[0, is_known] = 1 / known[is_known].clip(LEAST_NOISE**2)
+        precisions[0, is_known] = 1 / known[is_known].clip(MIN_NOISE**2)
         zeros = -inputs.offset / inputs.scale, -outputs.offset / outputs.scale
         is_shared = bool(split(screening.shared_noise).derivatives.any())
         options, likelihood = request.options, NormalLikelihood.of(precisions, is_fixed)
@@ -113,7 +113,9 @@ class Runs(NamedTuple):
                 task, embedding=Embedding.of(request.symmetry, inputs, seen.x)
             )
         is_kept = np.isin(given.index, problem.index)
-        is_aside = screening.wild[:, 0] & ~screening.is_certain & findings.is_dropped
+        is_aside = (
+            screening.outlying[:, 0] & ~screening.is_certain & findings.is_dropped
+        )
         rows = given.index[has := is_aside.any(axis=1)]
         x, y = problem.source.values(rows)
         doubts = x, np.where(is_aside[has], y, np.nan)
@@ -159,14 +161,16 @@ class Runs(NamedTuple):
         rows = np.flatnonzero((self.real | is_known).any(axis=1))
         real, some = np.zeros(seen.targets.shape, bool), seen.take(rows)
         variances = 1 / self.screening.first_noise
-        variances[0, is_known] = self.known[is_known] + LEAST_NOISE**2 / _MISSED**2
+        variances[0, is_known] = (
+            self.known[is_known] + MIN_NOISE**2 / _MISSED_DEVIATIONS**2
+        )
         squares = (committee.mean(some.functional) - some.targets) ** 2 * some.weights
-        real[rows] = some.is_measured & (squares > _MISSED**2 * variances)
+        real[rows] = some.is_measured & (squares > _MISSED_DEVIATIONS**2 * variances)
         real[:, 1:] &= self.real[:, None]
         real[:, 0] &= self.real | is_known
         x, y = self.doubts
         misses = np.nan_to_num(y - split(committee.mean(Functional.values(x))).values)
-        misses *= np.abs(misses) < _MOST_DOUBTED
+        misses *= np.abs(misses) < _MAX_REAL_DEVIATIONS
         x, misses = x[is_open := misses.any(axis=1)], misses[is_open]
         some = seen.take(rows := np.flatnonzero(real.any(axis=(1, 2))))
         wanted = some.targets - committee.mean(some.functional)

@@ -18,12 +18,12 @@ from .._utils._memory import some_rows
 from .._utils._warning import listed, warn
 from ..engine._layer import Array
 
-_MOST_ELEMENTS, _MOST_FEATURES = 200, 200
+_MAX_ELEMENTS, _MAX_FEATURES = 200, 200
 # Maps are the same if they differ by less, over their largest entry.
 _SAME = 1e-9
-# A run contradicts a map if its image is predicted so many deviations from its value,
-# and by this share of the output's deviation. So many runs are tested.
-_FAR, _LEAST_MISS, _MOST_TESTED = 6.0, 0.1, 300
+# A run contradicts a map if its image is predicted far from its value: in error bars,
+# and as a share of the output's deviation.
+_MIN_DEVIATIONS, _MIN_MISS, _MAX_TESTED_RUNS = 6.0, 0.1, 300
 
 
 class Symmetry(NamedTuple):
@@ -46,9 +46,9 @@ class Symmetry(NamedTuple):
         maps = _maps(surrogate.symmetry, d)
         if not (periods.any() or maps):
             return None
-        if width > _MOST_FEATURES:
+        if width > _MAX_FEATURES:
             raise ValueError(
-                f"periodic_features and symmetry take up to {_MOST_FEATURES} features "
+                f"periodic_features and symmetry take up to {_MAX_FEATURES} features "
                 f"and levels, and X has {width}. Pass the invariances as tangents."
             )
         generators = np.tile(np.eye(width), (len(maps), 1, 1))
@@ -73,7 +73,7 @@ class Symmetry(NamedTuple):
         self, seen: Observations, index: Array, inputs: Scale, labels: list[Any] | None
     ) -> None:
         """Warn of runs whose images a fit without the symmetry predicts otherwise."""
-        pilot, rows = Pilot(seen), some_rows(seen.n_rows, _MOST_TESTED)
+        pilot, rows = Pilot(seen), some_rows(seen.n_rows, _MAX_TESTED_RUNS)
         raw, own = (
             seen.x[rows] * inputs.scale + inputs.offset,
             pilot.observations.take(rows),
@@ -91,7 +91,7 @@ class Symmetry(NamedTuple):
             for f in (Functional.values(inputs.apply(X)) for X in tables):
                 misses = split(pilot.posterior.mean(f)).values - own.values
                 variances = split(pilot.posterior.variance(f)).values + noise
-                is_far = misses**2 > _FAR**2 * variances + _LEAST_MISS**2
+                is_far = misses**2 > _MIN_DEVIATIONS**2 * variances + _MIN_MISS**2
                 is_wrong |= (is_far & own.has_value).any(axis=1)
             if is_wrong.any():
                 shown = listed([str(row) for row in np.sort(index[rows[is_wrong]])])
@@ -159,17 +159,17 @@ def _check_periods_are_kept(symmetry: Symmetry) -> None:
 
 def _closure(generators: Array) -> Array:
     found = np.eye(generators.shape[1])[None]
-    for done in range(_MOST_ELEMENTS):
+    for done in range(_MAX_ELEMENTS):
         if done == len(found):
             return found
         for one in found[done] @ generators:
             if np.abs(found - one).max(axis=(1, 2)).min() > _SAME * np.abs(one).max():
                 found = np.vstack([found, one[None]])
-        if len(found) > _MOST_ELEMENTS:
+        if len(found) > _MAX_ELEMENTS:
             break
     else:
         return found
     raise ValueError(
-        f"symmetry generates a group of over {_MOST_ELEMENTS} maps. Give fewer, and "
+        f"symmetry generates a group of over {_MAX_ELEMENTS} maps. Give fewer, and "
         "write a rotation's entries in full precision."
     )

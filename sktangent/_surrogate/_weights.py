@@ -12,13 +12,13 @@ from .._inference._functionals import split
 from .._inference._observations import Observations
 from .._selection._paired import blend_weights
 from ..engine._layer import Array
-from ._held_out import MOST_WEIGHT, HeldOut
+from ._held_out import MAX_WEIGHT, HeldOut
 
-# Bayes's weights would leave one member. These are those of so many rows, at most.
-_TEMPER = 6
-# A member stays if it has this share of the largest weight, and is among so many.
-_LEAST_WEIGHT, _MOST_MEMBERS = 0.07, 4
-_FEWEST_TO_BLEND = 4
+# Bayes's weights from all rows would leave one member.
+_TEMPERED_ROWS = 6
+# Each member slows every prediction.
+_MIN_WEIGHT_SHARE, _MAX_MEMBERS = 0.07, 4
+_MIN_TO_BLEND = 4
 
 
 class Record(NamedTuple):
@@ -33,8 +33,8 @@ class Record(NamedTuple):
 
 def _blended(records: Sequence[Record], seen: Observations, weights: Array) -> Array:
     """Return the weights, moved towards any blend that errs less on the values."""
-    shares = split(seen.weights[records[0].held.rows]).values.clip(max=MOST_WEIGHT)
-    if (is_tested := shares.any(axis=1)).sum() < _FEWEST_TO_BLEND:
+    shares = split(seen.weights[records[0].held.rows]).values.clip(max=MAX_WEIGHT)
+    if (is_tested := shares.any(axis=1)).sum() < _MIN_TO_BLEND:
         return weights
     each = []
     for held, spread in records:
@@ -52,12 +52,13 @@ def weights_of(records: Sequence[Record], seen: Observations) -> Array:
     """Return the weights, (members, m). Half of an output's score is that of all."""
     losses = np.array([held.output_losses(seen, spread) for held, spread in records])
     losses = (losses + losses.mean(axis=1, keepdims=True)) / 2
-    count = min(len(records[0].held.rows), _TEMPER)
+    count = min(len(records[0].held.rows), _TEMPERED_ROWS)
     weights = _blended(records, seen, softmax(-count * losses, axis=0))
     sizes = weights.max(axis=1) * weights.mean(axis=1) ** 0.5
-    is_kept = np.c_[(-sizes).argsort().argsort() < _MOST_MEMBERS]
+    is_kept = np.c_[(-sizes).argsort().argsort() < _MAX_MEMBERS]
     weights = weights * is_kept
     weights = (
-        weights * (weights >= _LEAST_WEIGHT * weights.max(axis=0)) + 1e-300 * is_kept
+        weights * (weights >= _MIN_WEIGHT_SHARE * weights.max(axis=0))
+        + 1e-300 * is_kept
     )
     return (weights / weights.sum(axis=0)).round(12)

@@ -17,8 +17,8 @@ from ._settings import Settings
 _SYNTHETIC_ROWS, _EPOCHS, _SPREAD = 6000, 12, 0.3
 # The teacher has no noise, so the decay only clears weights that nothing uses.
 _DECAY = 1e-6
-# The student's rows are kept whole, up to so many cells.
-_MOST_CELLS = 2e7
+# The student's rows are kept whole.
+_MAX_CELLS = 2e7
 # About how far a student misses its teacher, in units of an output's deviation.
 STUDENT_ERROR = 0.02
 
@@ -31,7 +31,7 @@ def can_distil(problem: Problem) -> bool:
     """Tell whether values near the rows say all of a teacher, and fit in memory."""
     source = problem.source
     is_plain = not (source.terms or source.is_live or source.is_sparse)
-    is_small = _n_rows(problem) * source.n_inputs <= _MOST_CELLS
+    is_small = _n_rows(problem) * source.n_inputs <= _MAX_CELLS
     return is_plain and is_small and source.standardize
 
 

@@ -26,14 +26,15 @@ from ._train import train
 from ._trial import on_rows, trial_of
 
 # The rounds, the steps in each, and the steps after the last. Up to EXACT_STEPS a round
-# is cheap, and lowers the noise of exact data threefold. Beyond, its curvature is dear.
-_CHEAP, _DEAR = (12, 6, 3), (4, 14, 1)
+# is cheap, and lowers the noise of exact data threefold. Beyond, its curvature is
+# expensive.
+_CHEAP, _EXPENSIVE = (12, 6, 3), (4, 14, 1)
 # A given η starts the search with this share of a trial of SOAP. A longer run ends at
 # a coarser network than the search would find.
 _FIRST_STEPS = 0.25
 # Two networks are apart if they differ by this many held-out errors, and by this share
 # of the deviation.
-_STRAY, _LEAST_STRAY = 3.0, 0.1
+_STRAY, _MIN_STRAY = 3.0, 0.1
 
 
 @dataclass(eq=False)
@@ -67,7 +68,7 @@ class EvidenceSearch:
     @property
     def lengths(self) -> tuple[int, int, int]:
         """The rounds of a whole search, the steps in each, and those that end it."""
-        n_rounds, n_steps, n_last = _CHEAP if self._size <= EXACT_STEPS else _DEAR
+        n_rounds, n_steps, n_last = _CHEAP if self._size <= EXACT_STEPS else _EXPENSIVE
         return int(self.effort * n_rounds), n_steps, n_last
 
     def cost(self, n_rounds: int) -> float:
@@ -143,7 +144,7 @@ class EvidenceSearch:
         except FloatingPointError:
             raise diverged(self.run) from None
 
-    def strays(self, theta: Array, tested: Array, held: Array) -> bool:
+    def departs(self, theta: Array, tested: Array, held: Array) -> bool:
         """Tell whether a network is far from one that was tested, between the rows.
 
         One row that fits no smooth function can be enough to make it swing there.
@@ -153,7 +154,7 @@ class EvidenceSearch:
             self.observations.take(held),
         )
         errors = network.value(network.unpack(tested), unseen.x) - unseen.values
-        limit = max(_STRAY**2 * np.mean(errors**2 * unseen.has_value), _LEAST_STRAY**2)
+        limit = max(_STRAY**2 * np.mean(errors**2 * unseen.has_value), _MIN_STRAY**2)
         probes = self.observations.probes()
         gaps = probes.of(network, theta) - probes.of(network, tested)
         return bool(np.mean(gaps**2) > limit)

@@ -20,7 +20,7 @@ from ._settings import Settings
 from ._state import GaussNewtonState, State
 
 # The prior is the damping's metric, so it cannot vanish.
-_LEAST_PRECISION, _FLAT_PRECISION = 1e-14, 1e-3
+_MIN_PRECISION, _FLAT_PRECISION = 1e-14, 1e-3
 
 
 def _energy(network: Network, settings: Settings, observations: Observations) -> Energy:
@@ -35,7 +35,7 @@ def _energy(network: Network, settings: Settings, observations: Observations) ->
     if settings.has_free_intercept:
         intercept = prior[-observations.n_outputs :]
         intercept[:] = intercept.clip(max=_FLAT_PRECISION)
-    fixed = WeightPrior.fixed(prior.clip(_LEAST_PRECISION))
+    fixed = WeightPrior.fixed(prior.clip(_MIN_PRECISION))
     return Energy(network, observations, NormalLikelihood.of(noise), fixed)
 
 

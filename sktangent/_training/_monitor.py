@@ -55,11 +55,11 @@ class Monitor:
         self.validation_losses: list[float] = []
         self.is_stopped = False
         self.failure: str | None = None
-        self.rate = settings.rate / settings.fading
+        self.rate = settings.rate / settings.rate_divisor
         self.best = theta
         self._mark, self._stalled = math.inf, 0
         if validation is not None:
-            self._judge = objective_for(validation, settings, theta)
+            self._scorer = objective_for(validation, settings, theta)
             self._held_out = chunks_of(validation, settings)
 
     def report(self, values: list[float]) -> bool:
@@ -71,7 +71,7 @@ class Monitor:
         contraction = self._sum(values, Term.CONTRACTION)
         self.history.append(Terms(values[0], tangent, contraction, values[-1], loss))
         if self.validation is not None:
-            held, _ = evaluate(self._judge, self._held_out(), len(self.validation))
+            held, _ = evaluate(self._scorer, self._held_out(), len(self.validation))
             loss = validation_loss = held[0] + self._sum(held, Term.TARGETS)
             if loss < min(self.validation_losses, default=math.inf):
                 self.best = self.theta.copy()

@@ -14,12 +14,12 @@ from ._solvers import Solver
 class Settings:
     """Everything that a run needs. Nothing in it is left to choose.
 
-    `tol` is None if the run goes on to `max_iter`. `fading` divides the rate, after
-    the steps of earlier runs. `is_fisher` picks the norm of an invariance. If it
+    `tol` is None if the run goes on to `max_iter`. `rate_divisor` divides the rate,
+    after the steps of earlier runs. `is_fisher` picks the norm of an invariance. If it
     `has_free_intercept`, λ spares the output's bias. If it `fits_logits`, the targets
     are what the loss would get, and the error is squared. `is_gentle` asks for the
-    start of a full-batch solver. If it `is_finished`, the start is only measured.
-    After each step, an input's weights shorten by the `shrinkage` times the rate.
+    start of a full-batch solver. If it `is_finished`, the start is only measured. After
+    each step, an input's weights shorten by the `shrinkage` times the rate.
     """
 
     architecture: Architecture
@@ -39,7 +39,7 @@ class Settings:
     balance: Balance = field(default_factory=Balance)
     rate: float = 1e-3
     schedule: str = "cosine"
-    fading: float = 1.0
+    rate_divisor: float = 1.0
     momentum: float = 0.9
     batch_size: int = 32
     tol: float | None = None

@@ -143,11 +143,11 @@ class SOAP(Optimizer):
     def _refresh(self, side: _Side) -> None:
         """Take one step of QR iteration, with the strongest directions first."""
         basis, gram, _, first, second = side
-        _, fading, shift = self.numbers
+        _, rate_divisor, shift = self.numbers
         if not 0 < (trace := np.trace(gram)) < np.inf:
             return
         images = basis @ gram / trace
         order = np.argsort(-(images * basis).sum(axis=1), kind="stable")
         new = np.linalg.qr((images + shift * basis)[order].T)[0].T
         first[:], second[:] = new @ basis.T @ first, second[order]
-        basis[:], gram[:] = new, fading * gram
+        basis[:], gram[:] = new, rate_divisor * gram

@@ -16,17 +16,17 @@ from ._solvers import LBFGS, SOAP
 
 # The work of a step besides its sweep: in one program, and where Python takes part.
 _COMPILED_STEP, _PYTHON_STEP = 2e5, 5e6
-# A trial takes at least so many steps and epochs of Adam, and half as many of SOAP. One
-# whose rows move goes on gaining, and takes this share of the long run.
-_STEPS, _EPOCHS, _MOVING_SHARE = 800, 80, 0.6
-# One that would cost more than this is cut, to no less than so many steps and epochs.
-_MOST_COST, _LEAST_STEPS, _LEAST_EPOCHS = 1.5e10, 320, 4
+# The least length of a trial; SOAP takes half. One whose rows move goes on gaining, and
+# takes a share of the long run.
+_ADAM_STEPS, _ADAM_EPOCHS, _MOVING_SHARE = 800, 80, 0.6
+# A more expensive trial is cut, but not to where it would learn nothing.
+_MAX_COST, _MIN_STEPS, _MIN_EPOCHS = 1.5e10, 320, 4
 # Enough for L-BFGS to overfit, if it is going to, and the stall that ends it.
 _LBFGS_STEPS, _LBFGS_PATIENCE = 500, 100
-# An epoch has a cost of its own, so it visits few rows several times, up to so many.
-_EPOCH_ROWS = 1000
-# A field is asked once for all trials if the rows have up to so many cells.
-_STORED_CELLS = 1e6
+# An epoch has a cost of its own, so it visits few rows several times.
+_MIN_EPOCH_ROWS = 1000
+# A field is asked once for all trials, if its directions fit in memory.
+_MAX_STORED_CELLS = 1e6
 
 
 def run_cost(problem: Problem, settings: Settings) -> float:
@@ -54,7 +54,7 @@ def run_cost(problem: Problem, settings: Settings) -> float:
 def quickly_read(rows: Problem, architecture: Architecture) -> Problem:
     """Return the rows as a trial reads them: with stored fields, in float32."""
     source = rows.source
-    is_small = math.prod(source.X.shape) <= _STORED_CELLS
+    is_small = math.prod(source.X.shape) <= _MAX_STORED_CELLS
     if source.fields and is_small and not source.movers:
         source = source.with_stored_fields()
     if source.standardize and not (source.is_live or architecture.input_layers):
@@ -69,21 +69,23 @@ def trial_of(rows: Problem, run: Settings, effort: float, most: float) -> Settin
     """
     length: float = _LBFGS_STEPS
     if run.solver.takes_batches:
-        length = max(_STEPS // math.ceil(len(rows) / run.batch_size), _EPOCHS)
+        length = max(_ADAM_STEPS // math.ceil(len(rows) / run.batch_size), _ADAM_EPOCHS)
         length /= 1 + (run.solver is SOAP)
         length = max(length, _MOVING_SHARE * run.max_iter * bool(rows.source.movers))
     else:
         run = run.but(solver=LBFGS, patience=_LBFGS_PATIENCE)
     run = run.but(max_iter=math.ceil(min(effort * length, most)))
-    least = max(_LEAST_STEPS / math.ceil(len(rows) / run.batch_size), _LEAST_EPOCHS)
-    length = max(run.max_iter * _MOST_COST / run_cost(rows, run), least)
+    least = max(_MIN_STEPS / math.ceil(len(rows) / run.batch_size), _MIN_EPOCHS)
+    length = max(run.max_iter * _MAX_COST / run_cost(rows, run), least)
     return run.but(max_iter=min(math.ceil(length), run.max_iter))
 
 
 def on_rows(rows: Problem, kept: Array, run: Settings) -> tuple[Problem, Settings]:
     """Return the same run on some rows, in fewer and longer epochs if that is alike."""
     is_plain = run.solver.takes_batches and run.tol is None and run.schedule == "cosine"
-    n_passes = min(math.ceil(_EPOCH_ROWS / len(kept)), run.max_iter) if is_plain else 1
+    n_passes = (
+        min(math.ceil(_MIN_EPOCH_ROWS / len(kept)), run.max_iter) if is_plain else 1
+    )
     size, max_iter = min(run.batch_size, len(kept)), math.ceil(run.max_iter / n_passes)
     repeated = rows.subset(np.tile(kept, n_passes) if n_passes > 1 else kept)
     return repeated, run.but(batch_size=size, max_iter=max_iter)

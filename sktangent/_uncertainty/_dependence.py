@@ -13,10 +13,10 @@ from .._utils._matching import matched
 from .._utils._tables import as_floats, is_frame
 from ..engine._layer import Array
 
-# A typed correlation may be off by so much.
+# A typed correlation has few digits.
 _ROUNDING = 1e-6
-# A distribution that has no quantiles stands as a table of about so many numbers.
-_TABLE_SIZE = 4_000_000
+# A distribution that has no quantiles stands as a table of its samples.
+_SAMPLE_CELLS = 4_000_000
 
 
 class Copula(NamedTuple):
@@ -89,7 +89,7 @@ def as_marginals(normal: Any) -> tuple[list[Any], Array]:
 
 def sampled(distribution: Any, d: int, rng: np.random.Generator) -> Array:
     """Return a large table of a multivariate distribution's samples."""
-    count = _TABLE_SIZE // max(d, 4)
+    count = _SAMPLE_CELLS // max(d, 4)
     try:
         found = np.asarray(distribution.rvs(size=count, random_state=rng), float)
     except TypeError:

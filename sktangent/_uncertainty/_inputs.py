@@ -12,10 +12,10 @@ from scipy.special import ndtr
 from sklearn.utils.validation import check_is_fitted
 
 from .._surrogate import TangentSurrogate
-from .._surrogate._asking import by_feature
 from .._surrogate._distribution import Distribution
 from .._surrogate._fitted import categories_of, predictor_of, rows_for, runs_of
 from .._surrogate._frames import LIBRARIES, TableForm
+from .._surrogate._suggest_arguments import by_feature
 from .._utils._matching import matched
 from .._utils._tables import is_frame, take_rows
 from .._utils._warning import listed, warn

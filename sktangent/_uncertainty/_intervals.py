@@ -12,7 +12,7 @@ from ._result import Interval
 
 N_SCRAMBLINGS, N_DRAWS = 8, 200
 # The most numbers that a table of samples holds.
-MOST_NUMBERS = 30_000_000
+MAX_NUMBERS = 30_000_000
 # The error bars hold row by row. A sum over rows also needs the errors' correlations,
 # which held-out rows have not tested, so the draws' scatter is widened by this.
 _TAILS = 1.4

@@ -29,10 +29,9 @@ from ._sampler import Particles, posterior_sample
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_N_PARTICLES, _MOST_INPUTS = 1024, 100
-# So many held-out rows show how the outputs err together. Independent errors count as
-# so many more.
-_MOST_PATTERNS, _PRIOR_ROWS = 20, 2
+_N_PARTICLES, _MAX_INPUTS = 1024, 100
+# Held-out rows show how the outputs err together. The prior is that they do not.
+_MAX_ERROR_PATTERNS, _PRIOR_ROWS = 20, 2
 # The data are unexplained if the best inputs would fit so badly with less chance.
 _UNEXPLAINED = 1e-3
 _SHOWN_FEATURES = 6
@@ -84,7 +83,7 @@ class _Likelihood(NamedTuple):
 
 def _patterns(errors: Array) -> Array:
     """Return held-out errors as the root of their correlation, shrunk towards none."""
-    errors = errors[errors.any(axis=1)][:_MOST_PATTERNS]
+    errors = errors[errors.any(axis=1)][:_MAX_ERROR_PATTERNS]
     sizes = np.linalg.norm(errors, axis=0) + 1e-300
     return errors / sizes * np.sqrt(len(errors) / (len(errors) + _PRIOR_ROWS))
 
@@ -228,9 +227,9 @@ def calibrate(
     predictor, k = predictor_of(space.surrogate), space.n_sides
     names, m = output_labels_of(space.surrogate), len(predictor.outputs.scale)
     outputs, values, variances = _measurements(observed, noise, names, m)
-    if k > _MOST_INPUTS:
+    if k > _MAX_INPUTS:
         raise ValueError(
-            f"inputs varies {k} features, and calibrate takes up to {_MOST_INPUTS}. "
+            f"inputs varies {k} features, and calibrate takes up to {_MAX_INPUTS}. "
             "Fix those that propagate_uncertainty shows to matter least."
         )
     patterns = _patterns(held_out_errors(space.surrogate)[:, outputs])

@@ -15,20 +15,18 @@ from .._utils._memory import row_chunks
 from .._utils._warning import warn
 from ..engine._layer import Array
 from ._inputs import UncertainInputs
-from ._intervals import MOST_NUMBERS, N_DRAWS, N_SCRAMBLINGS, interval_of, sobol_points
+from ._intervals import MAX_NUMBERS, N_DRAWS, N_SCRAMBLINGS, interval_of, sobol_points
 from ._result import Interval
 
-# A scrambling has so many rows, and more while so few of all lie on the rarer side.
-# With still fewer there is a warning.
-_ROWS, _ENOUGH, _FEWEST = (2**14, 2**17), 1000, 20
-# The draws see so many rows from each band of distances to the limits.
-_BAND = 500
-# The search for design points takes so many starts and steps, within so many
-# deviations.
-_N_STARTS, _N_STEPS, _FARTHEST = 200, 25, 7.0
-# Up to so many design points are kept, if so far apart. They get this share of the
-# samples.
-_MOST_POINTS, _APART, _NEAR_SHARE = 20, 1.0, 0.8
+# A probability is as precise as the count on its rarer side. Below the least there is a
+# warning.
+_SCRAMBLING_ROWS, _WANTED_RARE_ROWS, _MIN_RARE_ROWS = (2**14, 2**17), 1000, 20
+# Draws are expensive, so they see a sample from each band of distances to the limits.
+_ROWS_PER_BAND = 500
+# The search for design points. Further out, quantiles lose their digits.
+_N_STARTS, _N_STEPS, _MAX_DEVIATIONS = 200, 25, 7.0
+# The other samples come from the inputs' own distribution, which bounds the weights.
+_MAX_DESIGN_POINTS, _MIN_DISTANCE, _NEAR_SHARE = 20, 1.0, 0.8
 
 
 class _Limits(NamedTuple):
@@ -82,13 +80,13 @@ class _Limits(NamedTuple):
             squares = (slopes**2).sum(axis=1) + 1e-200
             step = slopes * (((slopes * z).sum(axis=1) - room) / squares)[:, None] - z
             step /= np.linalg.norm(step, axis=1, keepdims=True).clip(2)
-            z = (z + step).clip(-_FARTHEST, _FARTHEST)
+            z = (z + step).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
         z = z[np.abs(room) < 0.1 * np.sqrt(squares)]
         z = z[np.argsort((z**2).sum(axis=1))]
         found: list[Array] = []
-        while len(z) and len(found) < _MOST_POINTS:
+        while len(z) and len(found) < _MAX_DESIGN_POINTS:
             found.append(z[0])
-            z = z[np.linalg.norm(z - z[0], axis=1) > _APART]
+            z = z[np.linalg.norm(z - z[0], axis=1) > _MIN_DISTANCE]
         return np.reshape(found, (-1, z.shape[1]))
 
 
@@ -123,11 +121,13 @@ def probability_of(
     limits, k = _Limits(space, model, [j for j, *_ in bounds], low, high), space.n_sides
     centres, is_mostly_inside = np.empty((0, k)), True
     for attempt, count in enumerate(
-        np.minimum(_ROWS, MOST_NUMBERS / (len(model.outputs.scale) / 3 + 8 * k))
+        np.minimum(
+            _SCRAMBLING_ROWS, MAX_NUMBERS / (len(model.outputs.scale) / 3 + 8 * k)
+        )
     ):
         if attempt and space.has_quantiles and np.isfinite([low, high]).any():
             centres = limits.design_points(rng)
-        count = min(count, _ROWS[0]) if len(centres) else count
+        count = min(count, _SCRAMBLING_ROWS[0]) if len(centres) else count
         points = [sobol_points(k, max(count, 256), rng) for _ in range(N_SCRAMBLINGS)]
         weights = np.ones((N_SCRAMBLINGS, len(points[0])))
         for i in range(N_SCRAMBLINGS * bool(len(centres))):
@@ -136,7 +136,9 @@ def probability_of(
         is_mostly_inside = (
             is_mostly_inside if attempt else bool(np.mean(margins >= 0) > 0.5)
         )
-        if (n_rare := (is_rare := (margins >= 0) != is_mostly_inside).sum()) >= _ENOUGH:
+        if (
+            n_rare := (is_rare := (margins >= 0) != is_mostly_inside).sum()
+        ) >= _WANTED_RARE_ROWS:
             break
     # Draws can change the verdict only near a limit, so far rows are thinned.
     order, shifts, flat = (
@@ -144,14 +146,16 @@ def probability_of(
         np.zeros(N_DRAWS),
         np.vstack(points),
     )
-    edges = _BAND * 3 ** np.arange(math.ceil(math.log(len(order) / _BAND, 3)))
+    edges = _ROWS_PER_BAND * 3 ** np.arange(
+        math.ceil(math.log(len(order) / _ROWS_PER_BAND, 3))
+    )
     for band in np.split(order, edges):
-        some = rng.permutation(band)[:_BAND]
+        some = rng.permutation(band)[:_ROWS_PER_BAND]
         drawn = limits.margins_of(draws.at(space.rows(flat[some]))) >= 0
         changes = 1.0 * (drawn != is_mostly_inside) - is_rare.ravel()[some, None]
         shifts += weights.ravel()[some] @ changes / len(some) * len(band) / len(order)
     estimate, least, most = interval_of((is_rare * weights).mean(axis=1), shifts, rng)
-    if n_rare < _FEWEST:
+    if n_rare < _MIN_RARE_ROWS:
         warn(
             f"Only {n_rare} of {len(order):,} samples lie on the rarer side of limits, "
             "so that probability is too small to estimate. Its interval is a bound."

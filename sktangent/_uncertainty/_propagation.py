@@ -15,12 +15,12 @@ from scipy import stats
 from sklearn.utils import check_random_state
 
 from .._estimator._fitted import output_labels_of
-from .._surrogate._asking import checked_limits
 from .._surrogate._fitted import draws_of, predictor_of
+from .._surrogate._suggest_arguments import checked_limits
 from .._utils._memory import check_fits
 from ..engine._layer import Array
 from ._inputs import UncertainInputs
-from ._intervals import MOST_NUMBERS, N_DRAWS, N_SCRAMBLINGS, interval_of, sobol_points
+from ._intervals import MAX_NUMBERS, N_DRAWS, N_SCRAMBLINGS, interval_of, sobol_points
 from ._probability import probability_of
 from ._result import Interval, Uncertainty
 
@@ -110,11 +110,11 @@ def propagate_uncertainty(
     def with_mean(rows: Array) -> Array:
         return np.dstack([predictor.value(rows), draws.at(rows)])
 
-    n_rows = min(max(_ROWS, 256 * k), MOST_NUMBERS / (m + len(space.labels)))
+    n_rows = min(max(_ROWS, 256 * k), MAX_NUMBERS / (m + len(space.labels)))
     sampled = [
         _statistics(design(predictor.value, n_rows)) for _ in range(N_SCRAMBLINGS)
     ]
-    drawn = _statistics(design(with_mean, min(_DRAWN_ROWS, MOST_NUMBERS / m / N_DRAWS)))
+    drawn = _statistics(design(with_mean, min(_DRAWN_ROWS, MAX_NUMBERS / m / N_DRAWS)))
     found = np.array(
         interval_of(np.stack(sampled, -1), drawn[..., 1:] - drawn[..., :1], rng)
     )

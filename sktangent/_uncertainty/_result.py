@@ -16,7 +16,7 @@ from ..engine._layer import Array
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# A table or a picture has so many outputs, and so many of the most influential inputs.
+# A table or a picture has room for the most influential inputs only.
 _SHOWN_OUTPUTS, _SHOWN_FEATURES = 10, 15
 
 

@@ -14,11 +14,10 @@ from scipy.special import softmax
 
 from ..engine._layer import Array
 
-# Each stage keeps this share of the particles' effective number, and makes so many
-# moves.
-_KEPT, _N_MOVES, _N_LAST_MOVES, _MOST_STAGES = 0.6, 3, 12, 40
+# Each stage keeps a share of the particles' effective number, and then moves them.
+_EFFECTIVE_SHARE, _N_MOVES, _N_LAST_MOVES, _MAX_STAGES = 0.6, 3, 12, 40
 # A move goes at least this share of the way.
-_LEAST_STEP = 0.02
+_MIN_STEP = 0.02
 
 
 class Particles(NamedTuple):
@@ -64,7 +63,7 @@ def _moved(
     rng: np.random.Generator,
 ) -> Particles:
     """Take one step of Metropolis and Hastings."""
-    steps = _LEAST_STEP ** (rng.uniform(size=len(old.z)) ** 2)
+    steps = _MIN_STEP ** (rng.uniform(size=len(old.z)) ** 2)
     mean, root = old.proposal(power, steps)
     noise = rng.standard_normal((*mean.shape, 1))
     new = at(mean + np.linalg.solve(root.swapaxes(1, 2), noise)[..., 0])
@@ -82,7 +81,7 @@ def _moved(
 def _next_power(logs: Array, power: float) -> float:
     def surplus(log_rise: float) -> float:
         weights = softmax(np.exp(log_rise) * logs)
-        return 1 / (weights @ weights) - _KEPT * len(logs)
+        return 1 / (weights @ weights) - _EFFECTIVE_SHARE * len(logs)
 
     most = np.log(1 - power)
     return 1.0 if surplus(most) > 0 else power + np.exp(brentq(surplus, -700, most))
@@ -93,7 +92,7 @@ def posterior_sample(
 ) -> Particles:
     """Carry points of the prior to the posterior, by raising the likelihood's power."""
     particles, power = at(z), 0.0
-    for stages_left in reversed(range(_MOST_STAGES)):
+    for stages_left in reversed(range(_MAX_STAGES)):
         logs, before = particles.log_likelihoods, power
         power = _next_power(logs, power) if stages_left else 1.0
         places = (np.arange(len(z)) + rng.uniform()) / len(z)

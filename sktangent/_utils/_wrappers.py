@@ -13,14 +13,14 @@ def is_skipped(step: Any) -> bool:
     return step is None or isinstance(step, str)
 
 
-def thawed(step: Any) -> Any:
+def unfrozen(step: Any) -> Any:
     """Return the estimator that does a frozen one's work."""
-    return thawed(step.estimator) if isinstance(step, FrozenEstimator) else step
+    return unfrozen(step.estimator) if isinstance(step, FrozenEstimator) else step
 
 
 def unwrapped(model: Any) -> Any:
     """Return the estimator that predicts for a frozen one, or for a fitted search."""
-    model = thawed(model)
+    model = unfrozen(model)
     return (
         unwrapped(model.best_estimator_) if hasattr(model, "best_estimator_") else model
     )

@@ -15,8 +15,8 @@ from ._layer import Array, Layer, Parameters, Shape
 from ._layout import ParameterLayout
 from ._warps import Warp
 
-# A Hessian is found for so many of its entries at a time.
-_AXES_BLOCK = 1 << 20
+# A Hessian is found in blocks, to bound the memory.
+_HESSIAN_BLOCK_ENTRIES = 1 << 20
 
 
 class Network:
@@ -182,7 +182,10 @@ class Network:
         (n, d), (m,) = x.shape, self.shapes[-1]
         if cut := self._basis_position():
             return self._hessian_past(cut, parameters, x)
-        found, step = np.empty((n, m, d, d), x.dtype), max(_AXES_BLOCK // (n * d), 1)
+        found, step = (
+            np.empty((n, m, d, d), x.dtype),
+            max(_HESSIAN_BLOCK_ENTRIES // (n * d), 1),
+        )
         for start in range(0, d, step):
             axes = np.eye(min(step, d - start), d, start, x.dtype)
             z, v, tape = x.repeat(len(axes), axis=0), np.tile(axes, (n, 1)), []

@@ -10,8 +10,8 @@ import numpy as np
 
 from ._layer import Array, Layer, Parameters, Shape
 
-# Smaller bends would lose their digits in the divisions by c.
-_LEAST_BEND = 1e-5
+# Smaller curvatures would lose their digits in the divisions by c.
+_MIN_CURVATURE = 1e-5
 
 
 class WarpLimits(NamedTuple):
@@ -22,7 +22,7 @@ class WarpLimits(NamedTuple):
     log slope has then grown by `most_growth`.
     """
 
-    most_bend: float = 14.0
+    max_curvature: float = 14.0
     least_argument: float = 0.5
     reach: float = 1.0
     most_growth: float = 1.5
@@ -97,7 +97,7 @@ class Bend(Warp):
         """Return |c|, its derivative, the steeper end, and the way from it."""
         sign = np.where(c < 0, -1.0, 1.0)
         anchor = np.where(c < 0, self.high, self.low)
-        size = np.abs(c).clip(_LEAST_BEND, most := self.limits.most_bend)
+        size = np.abs(c).clip(_MIN_CURVATURE, most := self.limits.max_curvature)
         return size, sign * (size < most), anchor, sign * (self.high - self.low)
 
 
@@ -106,7 +106,13 @@ class LogWarp(Bend):
 
     @property
     def numbers(self) -> tuple[float, ...]:
-        return 1, _LEAST_BEND, self.limits.most_bend, self.limits.least_argument - 1, 0
+        return (
+            1,
+            _MIN_CURVATURE,
+            self.limits.max_curvature,
+            self.limits.least_argument - 1,
+            0,
+        )
 
     def jet(self, c: Array, x: Array) -> WarpJet:
         c, sign, anchor, span = self.frame(c)
@@ -115,13 +121,14 @@ class LogWarp(Bend):
         held = np.maximum(rise, least := self.limits.least_argument - 1)
         slope = 1 / (1 + held)
         log = np.log1p(held) + (rise - held) * slope
-        bend = -slope * slope * (rise > least)
+        curvature = -slope * slope * (rise > least)
         return WarpJet(
             anchor + log * (span / c),
             slope * (growth / c),
-            bend * (growth**2 / (c * span)),
+            curvature * (growth**2 / (c * span)),
             (slope * t * (1 + growth) - log / c) * (sign * span / c),
-            ((slope + bend * rise) * (1 + growth) - slope * (growth / c)) * (sign / c),
+            ((slope + curvature * rise) * (1 + growth) - slope * (growth / c))
+            * (sign / c),
         )
 
 
@@ -130,7 +137,7 @@ class ExpWarp(Bend):
 
     @property
     def numbers(self) -> tuple[float, ...]:
-        return 0, _LEAST_BEND, self.limits.most_bend, *self.limits[2:]
+        return 0, _MIN_CURVATURE, self.limits.max_curvature, *self.limits[2:]
 
     def jet(self, c: Array, x: Array) -> WarpJet:
         c, sign, anchor, span = self.frame(c)

@@ -1,4 +1,4 @@
-"""Tables as they come: skew, wild cells, categories and gaps."""
+"""Tables as they come: skew, outlying cells, categories and gaps."""
 
 import pickle
 from functools import cache

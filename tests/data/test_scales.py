@@ -105,7 +105,7 @@ VALUES = 5000 + 100 * y
 STARTS = {
     "one row": (X[:1], VALUES[:1]),
     "a huddle": (X[0] + 1e-3 * X[:20], VALUES[0] + y[:20]),
-    "wild rows": (100 * X[:3], 100 * VALUES[:3]),
+    "outlying rows": (100 * X[:3], 100 * VALUES[:3]),
 }
 
 

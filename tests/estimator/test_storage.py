@@ -133,8 +133,8 @@ def test_a_released_model_resumes_as_its_release_did(version, name):
     expected = stored(version, "resumed")[0][name]
     is_single = name == "autoencoder"
     found = resumed(name, stored(version, name)[0])
-    is_rough = is_single or name in ("newton", "surrogate")
-    assert_all_close(found, expected, rtol=1e-3 if is_rough else 1e-6)
+    is_approximate = is_single or name in ("newton", "surrogate")
+    assert_all_close(found, expected, rtol=1e-3 if is_approximate else 1e-6)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")

@@ -96,7 +96,7 @@ def test_rough_freedoms_are_right_in_sums_of_many():
     A = np.random.default_rng(0).normal(size=(600, 60)) * np.geomspace(1e-3, 1, 60)
     A[:200] *= 3
     leverages = np.diag(A @ np.linalg.solve(A.T @ A + np.eye(60), A.T))
-    found = 1 - Curvature(A).rough_freedoms()
+    found = 1 - Curvature(A).approximate_freedoms()
     assert not np.allclose(found, leverages)
     sums = [some.reshape(3, -1).sum(axis=1) for some in (found, leverages)]
     assert_allclose(*sums, rtol=0.1)

@@ -12,7 +12,7 @@ from sktangent._inference._observations import Observations
 from sktangent._inference._process import GaussianProcess
 from sktangent._inference._process._cholesky import Factorization
 from sktangent._inference._process._conjugate_gradients import by_conjugate_gradients
-from sktangent._inference._process._first_bends import first_bends
+from sktangent._inference._process._first_curvatures import first_curvatures
 from sktangent._inference._process._kernel import Hyperparameters, Kernel
 from sktangent._inference._process._scoring import scored
 from sktangent._inference._ranges import WarpRanges
@@ -48,7 +48,7 @@ def test_the_evidences_gradient(profile, m):
 
 @each_kernel
 def test_the_covariances_diagonal_holds_the_variances(profile):
-    at = POINT._replace(output_bend=np.empty(0))
+    at = POINT._replace(output_curvature=np.empty(0))
     process = GaussianProcess.of(kernel(profile, at), TABLE)
     fs = [Functional(x + 1, v, has_values=False), Functional(x[:2] / 2, v[:1])]
     for f in fs:
@@ -60,7 +60,7 @@ def test_the_covariances_diagonal_holds_the_variances(profile):
 
 def test_without_warps_and_derivatives_it_is_scikit_learns():
     values, new, none = TABLE.values_alone(), rng.normal(size=(5, 2)), np.empty(0)
-    at = POINT._replace(bends=none, output_bend=none, noises=np.array([-3]))
+    at = POINT._replace(curvatures=none, output_curvature=none, noises=np.array([-3]))
     ours = GaussianProcess.of(kernel("rbf", at), values)
     radial = ConstantKernel(np.exp(0.2)) * RBF(np.exp([-0.1, 0.3]))
     theirs = GaussianProcessRegressor(
@@ -88,7 +88,7 @@ def test_the_information_is_that_of_the_covariances_differences(profile):
     changes = [(covariance(point + h) - covariance(point - h)) / 2e-6 for h in steps]
     columns = np.array(changes) @ found.alpha[:, 0]
     expected = columns @ np.linalg.solve(covariance(point), columns.T) / 2
-    # The output's bend moves no covariance.
+    # The output's curvature moves no covariance.
     rest = np.ix_(*[np.delete(np.arange(len(point)), 4)] * 2)
     assert_allclose(found.information()[rest], expected[rest], rtol=1e-5, atol=1e-6)
 
@@ -143,6 +143,6 @@ def test_the_first_bends_straighten_a_power_law():
     # Behind the logarithm, the slopes at a range's ends differ as those ends do.
     low, high, least, most, _ = WarpRanges.of(seen)
     expected = np.log([*high[:2] / low[:2], 1, *most / least])
-    assert_allclose(first_bends(seen, 0, True), expected, atol=0.3)
+    assert_allclose(first_curvatures(seen, 0, True), expected, atol=0.3)
     noise = seen._replace(targets=np.random.default_rng(0).normal(size=targets.shape))
-    assert not first_bends(noise, 0, True).any()
+    assert not first_curvatures(noise, 0, True).any()

@@ -87,7 +87,7 @@ def test_outliers_can_be_only_named_or_not_looked_for(model):
     with pytest.warns(UserWarning, match="kept.*row 4, the value.*outliers='drop'"):
         fit(model.set_params(outliers="warn"), X, values, JACOBIAN)
     assert_array_equal(model.outliers_, [4])
-    # The wild value pulls the fit up, wherever that goes.
+    # The outlying value pulls the fit up, wherever that goes.
     assert (model.predict(X) - y).mean() > 0.5
     fit(model.set_params(outliers="keep"), X, values, JACOBIAN)
     assert not model.outliers_.size

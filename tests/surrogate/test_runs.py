@@ -132,7 +132,7 @@ def test_the_logarithms_have_their_inverse_and_derivatives(seed):
     found = numerical_jacobian(logarithms.value, X).sum(axis=2)
     assert_allclose(logarithms.slopes(X), found, rtol=1e-4)
     found = numerical_jacobian(logarithms.slopes, X).sum(axis=2)
-    assert_allclose(logarithms.bends(X), found, rtol=1e-4, atol=1e-8)
+    assert_allclose(logarithms.curvatures(X), found, rtol=1e-4, atol=1e-8)
 
 
 def test_unknown_partials_do_not_cost_the_processes():

@@ -100,7 +100,7 @@ def test_the_widening_is_the_factor_that_the_errors_have(of_values, of_slopes):
     seen, sizes = table(X, X[:, 0], X), np.array([of_values, of_slopes, of_slopes])
     errors = (sizes * rng.standard_normal((1500, 3)))[:, :, None]
     held = HeldOut(np.arange(1500), errors, 1 + 0 * errors, 1e-5 + 0 * errors)
-    found = Calibration.of(held, seen, held.noises[0], 0, Breaks.none(2)).widening
+    found = Calibration.of(held, seen, held.noises[0], 0, Breaks.none(2)).std_scale
     # The derivatives borrow from the values, and no bar is narrowed.
     assert 0.6 < found.max() / max(sizes.max(), 1) < 1.5
     assert np.sign(round(np.log(found[0, 0] / found[1, 0]), 1)) == np.sign(
@@ -273,8 +273,8 @@ def test_no_factor_narrows_a_bar_below_the_misfit_at_exact_runs(monkeypatch):
     monkeypatch.setattr("sktangent._surrogate._calibration._factor", lambda _: 1e-3)
     X = square(20)
     model = fit(quick(), X, np.exp(X).sum(axis=1), np.exp(X))
-    misfit = min(model.noise_[0], 2e-4 * np.exp(X).sum(axis=1).std())
-    assert model.predict(X, return_std=True)[1].min() > misfit / 2
+    nugget = min(model.noise_[0], 2e-4 * np.exp(X).sum(axis=1).std())
+    assert model.predict(X, return_std=True)[1].min() > nugget / 2
 
 
 @pytest.mark.parametrize("seed", range(3))

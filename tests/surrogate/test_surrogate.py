@@ -122,10 +122,12 @@ def test_directional_derivatives_help():
 
 
 def test_a_weight_is_a_precision():
-    is_rough = np.arange(60) % 2 == 0
+    is_approximate = np.arange(60) % 2 == 0
     rows, values, _ = surface(60)
-    values += np.where(is_rough, 0.3, 0.003) * np.random.default_rng(0).normal(size=60)
-    model = quick().fit(rows, values, sample_weight=np.where(is_rough, 1, 1e4))
+    values += np.where(is_approximate, 0.3, 0.003) * np.random.default_rng(0).normal(
+        size=60
+    )
+    model = quick().fit(rows, values, sample_weight=np.where(is_approximate, 1, 1e4))
     assert relative_error(model, X_TEST, Y_TEST) < 0.03
 
 

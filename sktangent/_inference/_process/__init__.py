@@ -101,7 +101,7 @@ class GaussianProcess(FittedPosterior):
         half, prior = forward_solve(found.lower, cross.T), kernel.diagonal(rows)
         variances = prior - np.einsum("ij,ij->j", half, half).reshape(prior.shape)
         variances = np.maximum(variances, 1e-15 * prior)[..., None] / self._gains
-        if not kernel.bends_output:
+        if not kernel.warps_output:
             return variances[:, f.span] * np.ones(self.observations.n_outputs)
         z = (cross @ found.alpha).reshape(variances.shape)
         jet = kernel.output_jet(z[:, :1], is_inverse=True)

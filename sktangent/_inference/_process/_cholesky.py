@@ -26,10 +26,10 @@ class Factorization:
     def __init__(self, kernel: Kernel, observations: Observations) -> None:
         self.kernel, self.observations, at = kernel, observations, kernel.at
         targets, self.weights = observations.targets, observations.weights[:, :, 0]
-        self.rows, self.bent = kernel.warped_and_bent(observations.functional)
+        self.rows, self.bent = kernel.warped_with_derivatives(observations.functional)
         self.known = known = np.flatnonzero(self.weights)
         has_value = self.weights[:, :1] > 0
-        stand_in = kernel.ranges.least if kernel.bends_output else 0
+        stand_in = kernel.ranges.least if kernel.warps_output else 0
         self.output = kernel.output_jet(np.where(has_value, targets[:, 0], stand_in))
         z = np.hstack(
             [self.output.f[:, None], self.output.f_x[:, None] * targets[:, 1:]]
@@ -100,17 +100,17 @@ class Factorization:
         pulled = W @ entries
         of_trend = groups @ (pulled * entries).sum(axis=0) / 2
         of_amplitude = kernel.amplitude * np.vdot(W, self.covariance.matrix) / 2
-        (of_bends, of_output), W = np.empty((2, 0)), W.reshape(shape + shape)
+        (of_curvatures, of_output), W = np.empty((2, 0)), W.reshape(shape + shape)
         if kernel.group is None:
             of_rows = WarpedRows(*self.covariance.adjoint(W)).entries
             of_rows *= kernel.amplitude / 2
             of_stretches = (of_rows * entries).sum(axis=0)
             if bent := self.bent:
                 of_all = of_rows + pulled * groups.sum(axis=0)
-                of_bends = (of_all * bent.entries).sum(axis=0)
+                of_curvatures = (of_all * bent.entries).sum(axis=0)
         else:
             of_stretches = kernel.amplitude / 2 * self.covariance.stretch_gradient(W)
-        if kernel.bends_output:
+        if kernel.warps_output:
             alpha, output = self.table(self.alpha * self.gains), self.output
             of_slope = (
                 np.count_nonzero(self.weights, axis=1, keepdims=True) / output.f_x
@@ -121,7 +121,7 @@ class Factorization:
             ) @ self.shares
             of_output = of_output.sum(keepdims=True)
         rest = np.array([of_amplitude]), of_trend, of_noise
-        return Hyperparameters(of_bends, of_stretches, of_output, *rest)
+        return Hyperparameters(of_curvatures, of_stretches, of_output, *rest)
 
     def information(self) -> Array:
         """Return the average of the observed and the expected information.
@@ -142,7 +142,7 @@ class Factorization:
             radial = kernel.amplitude * along(table, *bent)
             changes.append(radial + of_trend.T.reshape(radial.shape))
         changes.append(kernel.amplitude * along(table, *self.rows))
-        if kernel.bends_output:  # It moves the data, and not their covariance.
+        if kernel.warps_output:  # It moves the data, and not their covariance.
             slopes = self.output.f_xc[:, j, None] * self.observations.targets[:, 1:, j]
             changes.append(-2 * np.c_[self.output.f_c[:, j], slopes])
         changes += [

@@ -15,7 +15,7 @@ from scipy import linalg
 from ...engine._affine import stacked_product
 from ...engine._kernels import PROFILES, half_squares
 from ...engine._layer import Array
-from .._budget import ITERATIONS
+from .._budget import CG_ITERATIONS
 from .._observations import Observations
 from .._plane import mean_gradient
 from ._cholesky import Factorization
@@ -117,7 +117,7 @@ def _conjugate_gradients(system: _System, residual: Array) -> Array:
     solve: Callable[[Array], Array] = system.preconditioned
     solution, direction = np.zeros_like(residual), solve(residual)
     first = size = np.vdot(residual, direction)
-    for _ in range(ITERATIONS):
+    for _ in range(CG_ITERATIONS):
         if not size > _TOLERANCE**2 * first:
             break
         image = system.times(direction)

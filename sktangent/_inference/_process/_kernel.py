@@ -21,13 +21,14 @@ from ._group import GroupCovariance, group_diagonal
 class Hyperparameters(NamedTuple):
     """What a search changes. All fields are vectors, and an absent warp is empty.
 
-    The inputs have `bends` and log `stretches`. The last three are the log variances of
-    the radial term, of each group of the plane's slopes, and of each channel's noise.
+    The inputs have `curvatures` and log `stretches`. The last three are the log
+    variances of the radial term, of each group of the plane's slopes, and of each
+    channel's noise.
     """
 
-    bends: Array
+    curvatures: Array
     stretches: Array
-    output_bend: Array
+    output_curvature: Array
     amplitude: Array
     trend: Array
     noises: Array
@@ -99,27 +100,29 @@ class Kernel(NamedTuple):
         return self.trend_shares * np.exp(logs)
 
     @property
-    def bends_output(self) -> bool:
+    def warps_output(self) -> bool:
         """Whether the output has a warp."""
-        return bool(len(self.at.output_bend))
+        return bool(len(self.at.output_curvature))
 
     def output_jet(self, y: Array, is_inverse: bool = False) -> WarpJet:
         """Return the outputs' warp, or its inverse, at some values."""
-        if not self.bends_output:
+        if not self.warps_output:
             return WarpJet(y, np.ones(y.shape), *[np.zeros(y.shape)] * 3)
         warp = self.ranges.output_unwarp if is_inverse else self.ranges.output_warp
-        return warp.jet(self.at.output_bend, y)
+        return warp.jet(self.at.output_curvature, y)
 
     def warped(self, f: Functional) -> WarpedRows:
         """Return a functional's rows and directions behind the warps."""
-        return self.warped_and_bent(f)[0]
+        return self.warped_with_derivatives(f)[0]
 
-    def warped_and_bent(self, f: Functional) -> tuple[WarpedRows, WarpedRows | None]:
-        """Return those, and each cell's derivative by any bend of its own input."""
+    def warped_with_derivatives(
+        self, f: Functional
+    ) -> tuple[WarpedRows, WarpedRows | None]:
+        """Return those, and each cell's derivative by any curvature of its own input."""
         stretch = np.exp(self.at.stretches)
-        if not len(self.at.bends):
+        if not len(self.at.curvatures):
             return WarpedRows(stretch * f.x, stretch * f.broadcast().v), None
-        jet, v = self.ranges.input_warp.jet(self.at.bends, f.x), stretch * f.v
+        jet, v = self.ranges.input_warp.jet(self.at.curvatures, f.x), stretch * f.v
         rows = WarpedRows(stretch * jet.f, jet.f_x[:, None] * v)
         return rows, WarpedRows(stretch * jet.f_c, jet.f_xc[:, None] * v)
 
@@ -170,13 +173,15 @@ class Kernel(NamedTuple):
                 np.vstack([g.T @ c for g in group]),
             )
             expansion = expansion._replace(a=np.tile(a, (len(group), 1)), c=c)
-        layers: list[Layer] = [self.ranges.input_warp] * bool(len(at.bends))
+        layers: list[Layer] = [self.ranges.input_warp] * bool(len(at.curvatures))
         layers += [
             Stretch(),
             KernelExpansion(PROFILES[self.profile], centres, *expansion),
         ]
-        layers += [self.ranges.output_unwarp] * self.bends_output
-        theta = np.concatenate([at.bends, at.stretches, at.output_bend.repeat(m)])
+        layers += [self.ranges.output_unwarp] * self.warps_output
+        theta = np.concatenate(
+            [at.curvatures, at.stretches, at.output_curvature.repeat(m)]
+        )
         return MeanNetwork(Network(layers, centres.shape[1:]), theta, slice(None))
 
     def to_plain(self) -> dict[str, Any]:

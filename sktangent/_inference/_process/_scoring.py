@@ -10,7 +10,7 @@ import numpy as np
 from ...engine._layer import Array
 
 # The length of a step starts here, and stays within the other two.
-_FIRST_RADIUS, _LEAST_RADIUS, _MOST_RADIUS = 2.0, 0.01, 8.0
+_FIRST_RADIUS, _MIN_RADIUS, _MAX_RADIUS = 2.0, 0.01, 8.0
 _DAMPINGS = np.geomspace(1e-3, 1e9, 60)
 
 # At a point, the loss, and a function that gives its gradient and information there.
@@ -74,10 +74,10 @@ def scored(
         if not gain > expected / 4:
             radius = length / (2 if gain > 0 else 3)
         elif gain > expected * 0.6:
-            radius = min(max(radius, 2 * length), _MOST_RADIUS)
+            radius = min(max(radius, 2 * length), _MAX_RADIUS)
         if gain > 0:
             point, value = point + step, trial
-        if n_idle > 1 or radius < _LEAST_RADIUS or not left:
+        if n_idle > 1 or radius < _MIN_RADIUS or not left:
             break
         if gain > 0:
             before, (gradient, curvature) = gradient, derivatives()

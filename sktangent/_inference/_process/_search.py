@@ -12,7 +12,7 @@ from scipy import linalg
 from scipy.optimize import minimize
 
 from ...engine._layer import Array
-from .._likelihood import LEAST_NOISE, NormalLikelihood
+from .._likelihood import MIN_NOISE, NormalLikelihood
 from .._observations import Observations
 from .._ranges import WarpRanges
 from ._cholesky import Factorization
@@ -21,12 +21,11 @@ from ._scoring import Minimum, scored
 
 # A search ends when its steps change the log evidence by less than this for each
 # observation, and this much more.
-_SETTLED, _LEAST_GAIN = 0.001, 0.1
-# Fisher's scoring takes up to so many hyperparameters. L-BFGS takes any number, and
-# needs so many times the trials.
-_MOST_SCORED, _LBFGS_TRIALS = 100, 2
-# The deviation of the mean log stretch, and of a bend.
-_STRETCH_DEVIATION, _BEND_DEVIATION = 2.0, 1.0
+_SETTLED, _MIN_GAIN = 0.001, 0.1
+# Fisher's scoring is for few hyperparameters. L-BFGS takes any number, in more trials.
+_MAX_SCORED_PARAMETERS, _LBFGS_TRIALS_FACTOR = 100, 2
+# The deviation of the mean log stretch, and of a curvature.
+_STRETCH_DEVIATION, _CURVATURE_DEVIATION = 2.0, 1.0
 
 
 class KernelPrior(NamedTuple):
@@ -48,33 +47,38 @@ class KernelPrior(NamedTuple):
         seen: Observations,
         likelihood: NormalLikelihood,
         spread: float,
-        bends_inputs: bool = False,
-        bends_output: bool = False,
+        warps_inputs: bool = False,
+        warps_output: bool = False,
     ) -> KernelPrior:
         """Centre it on no warps, a unit signal, and lengths that grow as √d.
 
         New rows are then correlated with the runs at any d (Hvarfner and others, 2024).
         """
         d, logs = seen.x.shape[1], -np.log(likelihood.precisions).mean(axis=1)
-        sizes = d * bends_inputs, d, int(bends_output), 1, 1, len(logs)
+        sizes = d * warps_inputs, d, int(warps_output), 1, 1, len(logs)
 
         def filled(*entries: Array | float) -> Hyperparameters:
             return Hyperparameters(*map(np.full, sizes, entries, [float] * 6))
 
         is_fixed, ranges = likelihood.is_fixed.all(axis=1), WarpRanges.of(seen)
-        least = np.where(is_fixed, logs, 2 * math.log(LEAST_NOISE) - 5)
-        most, bend = (
+        least = np.where(is_fixed, logs, 2 * math.log(MIN_NOISE) - 5)
+        most, curvature = (
             np.where(is_fixed, logs, logs.clip(0) + 10),
-            ranges.limits.most_bend,
+            ranges.limits.max_curvature,
         )
         at = filled(0, -math.log(1.5 * math.sqrt(d)), 0, 0, -2, logs)
         return cls(
             Kernel(profile, ranges, at, np.full((1, d), 1 / d)),
             filled(
-                _BEND_DEVIATION, _STRETCH_DEVIATION * math.sqrt(d), 1, 4, 4, math.inf
+                _CURVATURE_DEVIATION,
+                _STRETCH_DEVIATION * math.sqrt(d),
+                1,
+                4,
+                4,
+                math.inf,
             ),
-            filled(-bend, -20, -bend, -20, -30, least),
-            filled(bend, 5, bend, 16, 10, most),
+            filled(-curvature, -20, -curvature, -20, -30, least),
+            filled(curvature, 5, curvature, 16, 10, most),
             spread,
         )
 
@@ -107,7 +111,7 @@ class KernelPrior(NamedTuple):
     def curvature(self) -> Array:
         """Return its Hessian."""
         found, d = np.diag(self.deviations.packed() ** -2.0), len(self.low.stretches)
-        own = slice(start := len(self.low.bends), start + d)
+        own = slice(start := len(self.low.curvatures), start + d)
         mean = np.full((d, d), 1 / d)
         found[own, own] = found[own, own] @ mean + (np.eye(d) - mean) / self.spread**2
         return found
@@ -119,12 +123,14 @@ class KernelPrior(NamedTuple):
     def like(self, other: Kernel) -> Array:
         """Return the packed hyperparameters nearest to a kernel of other runs."""
         own, at, ranges = self.centre.at, other.at, self.centre.ranges
-        if len(at.bends):  # A warp keeps its shape, and takes the new range.
-            slopes = other.ranges.input_warp.jet(at.bends, np.array(ranges[:2])).f_x
-            at = at._replace(bends=np.log(slopes[0] / slopes[1]))
-        if other.bends_output:
+        if len(at.curvatures):  # A warp keeps its shape, and takes the new range.
+            slopes = other.ranges.input_warp.jet(
+                at.curvatures, np.array(ranges[:2])
+            ).f_x
+            at = at._replace(curvatures=np.log(slopes[0] / slopes[1]))
+        if other.warps_output:
             slopes = other.output_jet(np.array(ranges[2:4])).f_x
-            at = at._replace(output_bend=np.log(slopes[0] / slopes[1])[:1])
+            at = at._replace(output_curvature=np.log(slopes[0] / slopes[1])[:1])
         parts = [b if len(a) == len(b) else a for a, b in zip(own, at, strict=True)]
         return np.concatenate(parts).clip(self.low.packed(), self.high.packed())
 
@@ -139,8 +145,8 @@ def searched(
 ) -> Minimum:
     """Return minus the log posterior, and its point, from the best of some starts."""
     bounds = np.c_[prior.low.packed(), prior.high.packed()]
-    is_scored = len(bounds) <= _MOST_SCORED and prior.centre.group is None
-    least_gain = _SETTLED * seen.counts[:, 0].sum() + _LEAST_GAIN
+    is_scored = len(bounds) <= _MAX_SCORED_PARAMETERS and prior.centre.group is None
+    least_gain = _SETTLED * seen.counts[:, 0].sum() + _MIN_GAIN
     curvature = prior.curvature() if is_scored else 0
 
     def loss(point: Array) -> tuple[float, Any]:
@@ -175,7 +181,7 @@ def searched(
     def with_gradient(step: Array) -> tuple[float, Array]:
         value, derivatives = loss(point := step * scale)
         trials.append(Minimum(value, point))
-        if not math.isfinite(value) or len(trials) > _LBFGS_TRIALS * n_trials:
+        if not math.isfinite(value) or len(trials) > _LBFGS_TRIALS_FACTOR * n_trials:
             raise StopIteration
         return value, derivatives()[0] * scale
 

@@ -15,7 +15,7 @@ from .._observations import Observations
 from ._pilot import Pilot
 from ._screen import rms
 
-_MOST_ROWS, SPARE_ROWS = 4000, 5
+_MAX_ROWS, SPARE_ROWS = 4000, 5
 _NEIGHBOURS = 6
 _SWAP_CANDIDATES = 8
 # A column is suspect if its factor is this many standard errors outside the band.
@@ -23,22 +23,21 @@ _STANDARD_ERRORS = 4.0
 # The trapezoid rule is itself off by this much on coarsely sampled functions.
 _BAND = (0.7, 1.4)
 # A correction that explains less than this share of the changes in y is passed over.
-_LEAST_SHARE = 0.02
-_FEWEST_ROWS = 3
-# Up to so many features a pilot checks a suspect, and clears it within this share.
-_MOST_FEATURES, _LEAST_MISS = 150, 0.25
+_MIN_SHARE = 0.02
+_MIN_ROWS = 3
+# A pilot clears a suspect that it misses by less than this share.
+_MAX_PILOT_FEATURES, _MIN_MISS = 150, 0.25
 # In radians along a segment: the rule follows a slower wave, and none is much faster.
 _PHASES = 1.5, 15.0
 # The values are explained if no more than this share of their squares is left.
 _EXPLAINED = 0.25
-# From few runs, so many columns are found. Each needs a factor beyond this one, and
-# must add this to the log evidence.
-_MOST_MENDED, _FAR, _PRICE = 3, 3.0, 5.0
+# Few runs would let any number of small factors seem right.
+_MAX_MENDED_COLUMNS, _MIN_FACTOR, _MIN_EVIDENCE_GAIN = 3, 3.0, 5.0
 
 
 def tested_rows(n: int) -> Array:
     """Return the rows that the test takes."""
-    return np.sort(np.random.default_rng(0).permutation(n)[:_MOST_ROWS])
+    return np.sort(np.random.default_rng(0).permutation(n)[:_MAX_ROWS])
 
 
 def _ordinary(x: Array, y: Array, partials: Array) -> tuple[Array, ...]:
@@ -60,7 +59,7 @@ def _are_widespread(slopes: Array) -> Array:
     One run that leaves a plateau, or lies at a thin member, carries no verdict.
     """
     squares = np.nan_to_num(slopes / np.nanmax(np.abs(slopes), 0, initial=1e-300)) ** 2
-    return squares.sum(axis=0) ** 2 > _FEWEST_ROWS * (squares**2).sum(axis=0)
+    return squares.sum(axis=0) ** 2 > _MIN_ROWS * (squares**2).sum(axis=0)
 
 
 def factors_of_few_runs(x: Array, y: Array, partials: Array) -> Array:
@@ -76,19 +75,23 @@ def factors_of_few_runs(x: Array, y: Array, partials: Array) -> Array:
     terms, y = terms - terms.mean(axis=0), y - y.mean()
     lengths = np.linalg.norm(np.nan_to_num(partials) * x.std(axis=0), axis=1)
     can_tell = _are_widespread(np.c_[partials, lengths])
-    for _ in range(_MOST_MENDED * (len(y) >= SPARE_ROWS)):
+    for _ in range(_MAX_MENDED_COLUMNS * (len(y) >= SPARE_ROWS)):
         ways, miss = np.c_[terms, terms.sum(axis=1)], y - terms.sum(axis=1)
         squares = (ways**2).sum(axis=0).clip(1e-300)
         factors = 1 + (pulls := miss @ ways) / squares
         left = (miss @ miss - pulls**2 / squares).clip(1e-12 * (y @ y) + 1e-300)
         best, rival = np.argsort(left[:-1])[[0, min(1, len(mean) - 1)]]
         gains = (len(y) - 2) / 2 * np.log((miss @ miss + 1e-300) / left)
-        is_far = ((factors < 1 / _FAR) | (factors > _FAR)) & can_tell
+        is_far = ((factors < 1 / _MIN_FACTOR) | (factors > _MIN_FACTOR)) & can_tell
         is_explained = left[-1] < _EXPLAINED * (y @ y)
-        if is_far[-1] and is_explained and gains[-1] > max(_PRICE, gains[best]):
+        if (
+            is_far[-1]
+            and is_explained
+            and gains[-1] > max(_MIN_EVIDENCE_GAIN, gains[best])
+        ):
             return np.where(np.isnan(found), factors[-1], found)
         is_plain = squares[best] > _PHASES[1] ** 2 * (left[best] + y @ y / len(y) ** 2)
-        is_plain &= gains[best] > _PRICE + max(
+        is_plain &= gains[best] > _MIN_EVIDENCE_GAIN + max(
             np.log(len(mean)), gains[rival] * (rival != best)
         )
         if not (is_far[best] and is_plain):
@@ -110,7 +113,7 @@ def column_factors(x: Array, y: Array, partials: Array) -> tuple[Array, ...]:
     is_suspect = final.is_suspect & ~(np.abs(curved.factors - 1) < 0.3)
     is_suspect &= ~((curved.factors - 1) * (final.factors - 1) < 0)
     is_suspect &= _are_widespread(partials)
-    if is_suspect.any() and x.shape[1] <= _MOST_FEATURES:
+    if is_suspect.any() and x.shape[1] <= _MAX_PILOT_FEATURES:
         shown = np.where(order == np.sort(order), partials, np.nan)
         shares, frequencies, usual = _misses(x, y, shown, is_suspect)
         # A wave that turns between neighbours leaves no factor, and unexplained values.
@@ -121,7 +124,7 @@ def column_factors(x: Array, y: Array, partials: Array) -> tuple[Array, ...]:
         is_vague = np.abs(final.factors) < _STANDARD_ERRORS * final.errors
         is_vague |= final.misfit > _EXPLAINED * (segments.dy @ segments.dy)
         is_wave = (phases > _PHASES[0]) & (phases < most) & is_vague
-        is_suspect &= (shares > _LEAST_MISS) & ~is_wave
+        is_suspect &= (shares > _MIN_MISS) & ~is_wave
     is_missed = final.is_missed | (final.is_missed.any() and not partials.any())
     suspects = np.where(is_suspect, final.factors, np.nan)
     return *fit[:2], np.where(is_missed, np.inf, suspects), order
@@ -158,7 +161,7 @@ class _Fit(NamedTuple):
     def is_suspect(self) -> Array:
         low, high = _BAND
         distance = np.maximum(low - self.factors, self.factors - high)
-        matters = np.abs(self.factors - 1) * self.shares > _LEAST_SHARE
+        matters = np.abs(self.factors - 1) * self.shares > _MIN_SHARE
         return matters & (distance > _STANDARD_ERRORS * self.errors)
 
 
@@ -225,7 +228,7 @@ class _Segments:
         errors = np.sqrt(freedom * (by_row**2).sum(axis=0)) + 1e-9 * size
         # A column that the others can imitate, or that is zero, has no factor.
         is_lost = np.abs(np.einsum("ij,ji->i", inverse, design.T @ design) - 1) > 1e-3
-        least = np.maximum(_STANDARD_ERRORS * errors, _LEAST_SHARE * size)
+        least = np.maximum(_STANDARD_ERRORS * errors, _MIN_SHARE * size)
         is_missed = is_zero & (~is_lost & (np.abs(coefficients) > least))[: len(order)]
         is_lost[: len(order)] |= is_zero
         factors = np.where(is_lost, np.nan, coefficients / sizes)[: len(order)]

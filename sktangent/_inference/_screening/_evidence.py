@@ -14,9 +14,9 @@ from ...engine._layer import Array
 from .._budget import PILOT_SIZE, PILOT_TRIALS
 from .._likelihood import NormalLikelihood
 from .._observations import Observations
-from .._process._first_bends import first_bends
+from .._process._first_curvatures import first_curvatures
 from .._process._search import KernelPrior, searched
-from ._pilot import MOST_FREE, Pilot
+from ._pilot import MAX_FREE_LENGTHS, Pilot
 
 # The chance that a run has a wrong entry, and the range of the log size of a mistake.
 _WRONG, _LOG_RANGE = 0.03, 5.0
@@ -24,15 +24,16 @@ _WRONG, _LOG_RANGE = 0.03, 5.0
 
 def _log_evidence(seen: Observations, noises: Array) -> float:
     """Return that of a process with warps, at its best hyperparameters."""
-    is_free = seen.x.shape[1] <= MOST_FREE
+    is_free = seen.x.shape[1] <= MAX_FREE_LENGTHS
     has_gaps = (seen.weights.any(axis=1) & ~seen.has_value).any()
     likelihood = NormalLikelihood.of(np.exp(-noises)[:, None])
     spread = 1.5 if is_free else 0.3
     prior = KernelPrior.of("matern52", seen, likelihood, spread, is_free, not has_gaps)
     prior.low.noises[:], at = noises.min(), prior.centre.at
-    bends = first_bends(seen, 0, not has_gaps)
+    curvatures = first_curvatures(seen, 0, not has_gaps)
     bent = at._replace(
-        bends=bends[: len(at.bends)], output_bend=bends[-1:][: not has_gaps]
+        curvatures=curvatures[: len(at.curvatures)],
+        output_curvature=curvatures[-1:][: not has_gaps],
     )
     with one_scipy_thread(), np.errstate(over="ignore", invalid="ignore"):
         found = searched(prior, seen, [at.packed(), bent.packed()], 2 * PILOT_TRIALS)

@@ -21,17 +21,16 @@ from .._posterior import Posterior
 from ._columns import SPARE_ROWS, column_factors, factors_of_few_runs, tested_rows
 from ._screen import Scope, Screening, screen
 
-# So many outputs' derivatives are tested, and stand for all.
+# A wrong column is wrong for all outputs, so a few stand for them.
 _TESTED_OUTPUTS = 8
-# A table that is too large is screened on its far entries, and on other rows up to so
-# many numbers.
-_MOST_CELLS = 2e6
+# A larger table is screened on its far entries, and on a sample of the rest.
+_MAX_SCREENED_CELLS = 2e6
 # Factors within this of each other are one.
 _SAME_FACTOR = 1.4
 
 
 class Findings(NamedTuple):
-    """`wild` lists entries in the user's rows, and `doubted` (direction, output).
+    """`outlying` lists entries in the user's rows, and `doubted` (direction, output).
 
     A classifier's `temperature` and the `shifts` of quantiles are None if no rows were
     held out to measure them. Unseen rows may show that the derivatives do harm
@@ -39,7 +38,7 @@ class Findings(NamedTuple):
     doubted derivatives: `mended`, (k, m), has their factors, and ones elsewhere.
     """
 
-    wild: Sequence[Entry] = ()
+    outlying: Sequence[Entry] = ()
     doubted: Sequence[tuple[int, int]] = ()
     is_jacobian: bool = True
     temperature: float | None = None
@@ -51,13 +50,13 @@ class Findings(NamedTuple):
 
     @property
     def rows(self) -> Array:
-        """The rows with a wild entry."""
-        return np.unique([row for row, *_ in self.wild]).astype(int)
+        """The rows with an outlying entry."""
+        return np.unique([row for row, *_ in self.outlying]).astype(int)
 
     @property
     def set_aside(self) -> Sequence[Entry]:
-        """The wild entries that the fit does not learn."""
-        return self.wild if self.is_dropped else ()
+        """The outlying entries that the fit does not learn."""
+        return self.outlying if self.is_dropped else ()
 
     def message(self, features: Any, outputs: Any) -> str | None:
         """Return the one warning, given the names of X's and y's columns, or None."""
@@ -72,8 +71,8 @@ class Findings(NamedTuple):
             return f"the derivative{of} for column {column!r}"
 
         parts = []
-        if self.wild:
-            cells = [*{f"row {row}, {name(k, j)}": None for row, k, j in self.wild}]
+        if self.outlying:
+            cells = [*{f"row {row}, {name(k, j)}": None for row, k, j in self.outlying}]
             done, remedy = "set aside", "or keep them with outliers='keep'"
             if not self.is_dropped:
                 done, remedy = "kept", "or set them aside with outliers='drop'"
@@ -96,7 +95,7 @@ class Findings(NamedTuple):
                 "Held-out values are predicted better without the derivatives, so the "
                 "fit leaves them out, and mu_ is 0. Look for a wrong sign or unit."
             )
-        has_slopes = any(entry.direction is not None for entry in self.wild)
+        has_slopes = any(entry.direction is not None for entry in self.outlying)
         if self.doubted or self.is_refuted or has_slopes:
             parts.append("check_derivatives(X, y, tangents) tests whole columns.")
         if self.is_constant:
@@ -153,26 +152,26 @@ def screened(
     factors, found, marks = np.full((count - 1, gross.shape[2]), np.nan), None, gross
     if is_small:
         factors = _contradicted(problem, factors) if scope.doubts else factors
-        marks = (found := verdict(problem, (gross, codes), scope)).wild
+        marks = (found := verdict(problem, (gross, codes), scope)).outlying
     elif (is_open := (gross & ~codes).any(axis=(1, 2))).any() and source.standardize:
-        most = int(_MOST_CELLS / max(source.row_size, source.n_inputs))
+        most = int(_MAX_SCREENED_CELLS / max(source.row_size, source.n_inputs))
         if 3 * is_open.sum() <= most:
             rows = np.union1d(np.flatnonzero(is_open), some_rows(len(problem), most))
             quick = Scope(scope.outliers, False, False, False)
             some = verdict(problem.subset(rows), (gross[rows], codes[rows]), quick)
-            marks[rows] = some.wild[:, :count]
-    wild = [
+            marks[rows] = some.outlying[:, :count]
+    outlying = [
         Entry(row, place - 1 if place else None, output)
         for position in np.flatnonzero(marks.any(axis=(1, 2))).tolist()
         for row in _copies(source, problem.index[position]).tolist()
         for place, output in np.argwhere(marks[position]).tolist()
     ]
-    if found or (drops and wild):
+    if found or (drops and outlying):
         problem = under(found.trust if found else 1.0 * ~marks)
     is_jacobian = bool(source.tangents) and source.tangents[0].directions is None
-    wild.sort(key=lambda entry: entry.row)
+    outlying.sort(key=lambda entry: entry.row)
     doubted = [(k, j) for k, j in np.argwhere(~np.isnan(factors)).tolist()]
-    findings = Findings(wild, doubted, is_jacobian, None, drops)
+    findings = Findings(outlying, doubted, is_jacobian, None, drops)
     if doubted and is_any_size:
         findings = findings._replace(mended=_mending(factors))
     return _without_failed(problem, findings), found, findings

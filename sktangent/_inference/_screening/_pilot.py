@@ -19,9 +19,9 @@ from .._process._kernel import Kernel
 from .._process._search import KernelPrior, searched
 
 # Where the search of the noise starts, and its least, as shares of a deviation.
-_FIRST_NOISES, _LEAST_NOISE = (0.03, 0.4), 1e-3
-# Past so many inputs, their lengths stay close together.
-MOST_FREE = 30
+_FIRST_NOISES, _MIN_NOISE = (0.03, 0.4), 1e-3
+# A pilot has too few rows for more inputs, whose lengths then stay close together.
+MAX_FREE_LENGTHS = 30
 # Outside the sample, the rows with the largest misses get error bars of their own.
 _OWN_BARS = 200
 
@@ -58,9 +58,12 @@ def _kernel(some: Observations, earlier: Kernel | None, effort: float) -> Kernel
     )
     d, ones = some.x.shape[1], np.ones((len(some.counts), 1))
     prior = KernelPrior.of(
-        "matern52", some, NormalLikelihood.of(ones), 1.5 if d <= MOST_FREE else 0.3
+        "matern52",
+        some,
+        NormalLikelihood.of(ones),
+        1.5 if d <= MAX_FREE_LENGTHS else 0.3,
     )
-    prior.low.noises[:], at = 2 * np.log(_LEAST_NOISE), prior.centre.at
+    prior.low.noises[:], at = 2 * np.log(_MIN_NOISE), prior.centre.at
     starts = [
         at._replace(
             noises=at.noises + 2 * np.log(noise), stretches=at.stretches + shorter

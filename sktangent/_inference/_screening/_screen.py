@@ -18,26 +18,25 @@ from .._posterior import Posterior
 from ._evidence import log_odds_of_steepness
 from ._pilot import Pilot
 from ._repeats import repeat_factors
-from ._witnesses import borne_out
+from ._support import supported
 
 # Where a search for the noise starts, in units of an output's deviation.
 FIRST_NOISE = 0.02
 NOISY = 2 * FIRST_NOISE
 # The noise that the derivatives of an output with jumps are given.
 _ACROSS_JUMPS = 0.4
-# A miss is measured by its deviation, and by this share of the output's: a smaller one
-# does no harm. Up to so many of those, a miss is ordinary.
-_LEAST_DEVIATION, _ORDINARY = 0.08, 2.0
+# A miss is measured by its deviation, and by a share of the output's: a smaller one
+# does no harm.
+_MIN_DEVIATION, _ORDINARY_DEVIATIONS = 0.08, 2.0
 # A steep slope holds over a short stretch, so its miss may also be this share of it.
 _OF_SLOPE = 0.15
-# Suspects are at most this share of a channel, and so many times as surprising as the
-# rest. Luck gives one this chance in a table, at most.
-_MOST_SHARE, _LEAST_GAP, _CHANCE = 1 / 3, 3.0, 0.03
-# A pilot bends to a wild entry, so it is fitted again without the worst, so many times.
-_ROUNDS = 3
+# Suspects are a minority of their channel, and stand well apart from the rest.
+_MAX_SHARE, _MIN_SURPRISE_RATIO, _FALSE_ALARM_CHANCE = 1 / 3, 3.0, 0.03
+# An outlier pulls the pilot towards it, so that is fitted again without the worst.
+_N_REFITS = 3
 # A pilot that only looks for suspects starts with this share of its search.
 _GLANCE = 0.0
-_FEWEST_ROWS = 8
+_MIN_ROWS = 8
 
 
 class Scope(NamedTuple):
@@ -56,17 +55,17 @@ class Scope(NamedTuple):
 class Screening(NamedTuple):
     """What a screening found.
 
-    `trust` (n, 1 + k, m) multiplies the observations' weights. `wild` marks the entries
-    that are likelier wrong, and `features`, (n, m), the runs that are far from the
-    smooth part and real. `is_certain` marks the failure codes among the wild values.
-    `first_noise` has a precision for each channel. It is final where the channel
-    `is_doubted`, because its derivatives contradict the values. Where channels share
-    their noise, as on a Monte Carlo path, `shared_noise` has a precision that counts it
-    once; elsewhere it is zero.
+    `trust` (n, 1 + k, m) multiplies the observations' weights. `outlying` marks the
+    entries that are likelier wrong, and `features`, (n, m), the runs that are far from
+    the smooth part and real. `is_certain` marks the failure codes among the outlying
+    values. `first_noise` has a precision for each channel. It is final where the
+    channel `is_doubted`, because its derivatives contradict the values. Where channels
+    share their noise, as on a Monte Carlo path, `shared_noise` has a precision that
+    counts it once; elsewhere it is zero.
     """
 
     trust: Array
-    wild: Array
+    outlying: Array
     features: Array
     is_certain: Array
     first_noise: Array
@@ -129,7 +128,7 @@ def _steepness_factors(observations: Observations) -> Array:
 def _units(pilot: Pilot, share: float = 1.0) -> Array:
     """Return what each miss is measured by, with a `share` of the least deviation."""
     seen = pilot.observations
-    least = share * _LEAST_DEVIATION * rms(seen.targets, seen.weights).clip(1)
+    least = share * _MIN_DEVIATION * rms(seen.targets, seen.weights).clip(1)
     steep = _OF_SLOPE * (seen.targets - pilot.misses) * np.c_[seen.functional.kinds]
     return np.sqrt(pilot.deviations**2 + least**2 + steep**2)
 
@@ -137,7 +136,7 @@ def _units(pilot: Pilot, share: float = 1.0) -> Array:
 def _surprises(pilot: Pilot, known: Array) -> Array:
     """Return each miss over its unit, or NaN."""
     sizes = np.abs(pilot.misses) / _units(pilot)
-    return np.where(known, sizes.clip(_ORDINARY), np.nan)
+    return np.where(known, sizes.clip(_ORDINARY_DEVIATIONS), np.nan)
 
 
 def _reversed(pilot: Pilot, known: Array) -> Array:
@@ -158,7 +157,7 @@ def _reversed(pilot: Pilot, known: Array) -> Array:
     own, flipped = (
         np.linalg.norm(a * units, axis=1) for a in (misses, 2 * given - misses)
     )
-    gap = 1 + (_LEAST_GAP - 1) / counts**0.25
+    gap = 1 + (_MIN_SURPRISE_RATIO - 1) / counts**0.25
     # The gradients that point the right way show how far a right one can be missed.
     usual = np.sort(own * (own <= flipped), axis=0)[-2:][0]
     is_reversed = own > gap * np.maximum(flipped, np.maximum(usual, counts**0.25))
@@ -168,14 +167,17 @@ def _reversed(pilot: Pilot, known: Array) -> Array:
 def _suspects(pilot: Pilot, known: Array) -> tuple[Array, Array]:
     """Return the entries beyond the tail of the misses, and those worth hiding."""
     sizes, n = _surprises(pilot, known), len(known)
-    chance = _CHANCE / math.sqrt(known[0].size)
-    flat = beyond_tail(sizes.reshape(n, -1), _MOST_SHARE, _LEAST_GAP, chance)
+    chance = _FALSE_ALARM_CHANCE / math.sqrt(known[0].size)
+    flat = beyond_tail(sizes.reshape(n, -1), _MAX_SHARE, _MIN_SURPRISE_RATIO, chance)
     found = flat.reshape(sizes.shape) | _reversed(pilot, known)
-    # The pilot's noise grows to cover a wild entry, which so scores √n at the most.
+    # The pilot's noise grows to cover an outlying entry, which so scores √n at the
+    # most.
     sizes = np.nan_to_num(sizes) * (pilot.observations.weights > 0)
     least = np.sqrt(2 * np.log(known.sum(axis=0).clip(1) * math.sqrt(known[0].size)))
     is_top = sizes >= 0.7 * sizes.max(axis=0)
-    return found, found | (is_top & (sizes > np.maximum(least + 0.3, _ORDINARY + 0.5)))
+    return found, found | (
+        is_top & (sizes > np.maximum(least + 0.3, _ORDINARY_DEVIATIONS + 0.5))
+    )
 
 
 def _by_run(entries: Array, known: Array) -> Array:
@@ -206,17 +208,17 @@ def screen(
     if scope.reweighs:
         trust = _steepness_factors(seen) * repeat_factors(seen)[:, None, None]
     found = found._replace(
-        trust=trust * ~(codes & drops), wild=codes, is_doubted=doubted
+        trust=trust * ~(codes & drops), outlying=codes, is_doubted=doubted
     )
     found = found._replace(is_certain=codes[:, 0])
     known = (seen.is_measured | gross) & (trust > 0) & ~doubted & ~codes
     if earlier:
         misses = np.abs(earlier.mean(seen.functional) - seen.targets) * known
-        if misses.max() < _ORDINARY * _LEAST_GAP * _LEAST_DEVIATION:
+        if misses.max() < _ORDINARY_DEVIATIONS * _MIN_SURPRISE_RATIO * _MIN_DEVIATION:
             return found.at_noise(rms(misses, seen.weights), seen)
     seeks = scope.outliers != "keep" or scope.measures_noise
     if not seeks or (
-        seen.n_rows < _FEWEST_ROWS and not (scope.measures_noise or gross.any())
+        seen.n_rows < _MIN_ROWS and not (scope.measures_noise or gross.any())
     ):
         return found.at_noise(0 * found.first_noise, seen)
 
@@ -234,7 +236,7 @@ def screen(
     first = pilot = pilot_without(
         hidden, None, 1.0 if scope.measures_noise else _GLANCE
     )
-    for rounds_left in range(_ROUNDS, -1, -1):
+    for rounds_left in range(_N_REFITS, -1, -1):
         suspects, odd = _suspects(pilot, known)
         more = _by_run(odd, known) & ~hidden
         is_enough = 2 * (hidden | more).sum(axis=0) > known.sum(axis=0)
@@ -247,19 +249,26 @@ def screen(
         y := np.where(rest.has_value, rest.values, np.nan)
     ) > np.fmin.reduce(y)
     runs = np.stack([suspects[:, 0], suspects[:, 1:].any(axis=1)], axis=1)
-    is_real = borne_out(seen.x, pilot.misses, pilot.deviations, known, runs)
+    is_real = supported(seen.x, pilot.misses, pilot.deviations, known, runs)
     is_real |= runs & ~varies
-    wild = suspects & ~is_real[:, seen.functional.kinds] & (scope.outliers != "keep")
+    outlying = (
+        suspects & ~is_real[:, seen.functional.kinds] & (scope.outliers != "keep")
+    )
     # The other partials of such a run are wrong too, if they are missed at all.
-    wild |= _by_run(wild, known) & (_surprises(pilot, known) > _ORDINARY)
+    outlying |= _by_run(outlying, known) & (
+        _surprises(pilot, known) > _ORDINARY_DEVIATIONS
+    )
     weights = np.where(gross, 1, seen.weights) * trust * ~(doubted | codes)
-    for j in np.flatnonzero(wild.any(axis=(0, 1)))[:PILOT_OUTPUTS].tolist():
-        wild[..., j] &= (
-            log_odds_of_steepness(pilot, wild[..., j], weights[..., j : j + 1], j) < 0
+    for j in np.flatnonzero(outlying.any(axis=(0, 1)))[:PILOT_OUTPUTS].tolist():
+        outlying[..., j] &= (
+            log_odds_of_steepness(pilot, outlying[..., j], weights[..., j : j + 1], j)
+            < 0
         )
-    features = (suspects & ~(wild & drops)).max(axis=1)
+    features = (suspects & ~(outlying & drops)).max(axis=1)
     found = found._replace(
-        trust=found.trust * ~(wild & drops), wild=wild | codes, features=features
+        trust=found.trust * ~(outlying & drops),
+        outlying=outlying | codes,
+        features=features,
     )
     pilot = pilot if suspects.any() else first
     noise, count = pilot.noise, pilot.redundancy

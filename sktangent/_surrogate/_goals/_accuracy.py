@@ -10,10 +10,10 @@ from scipy import linalg
 from ...engine._layer import Array
 from ._planner import DRAWS, Planner
 
-# So many rows stand for the region.
-_REFERENCES = 400
-# Of more outputs than this, so many stand for all.
-_MOST_OUTPUTS, _FIELD_OUTPUTS = 64, 4
+# They stand for the region.
+_N_REFERENCE_ROWS = 400
+# Each output costs a plan, so a few stand for a field.
+_MAX_OUTPUTS, _FIELD_OUTPUTS = 64, 4
 
 
 class AccuracyPlanner(Planner):
@@ -22,7 +22,7 @@ class AccuracyPlanner(Planner):
     @property
     def outputs(self) -> list[int]:
         values = self.model.committee.observations.values
-        if values.shape[1] <= _MOST_OUTPUTS:
+        if values.shape[1] <= _MAX_OUTPUTS:
             return list(range(values.shape[1]))
         order = np.random.default_rng(0).permutation(values.shape[1])
         order = order[np.argsort(np.ptp(values, axis=0)[order] == 0, kind="stable")]
@@ -30,7 +30,7 @@ class AccuracyPlanner(Planner):
 
     def in_space(self, n_points: int) -> Array:
         draws = self._drawn(max(DRAWS, 4 * n_points))
-        return draws[self._chosen(draws, n_points, self._drawn(_REFERENCES))]
+        return draws[self._chosen(draws, n_points, self._drawn(_N_REFERENCE_ROWS))]
 
     def _scores(self, X: Array) -> Array:
         deviations = self.model.deviation(X) / self.model.outputs.scale
@@ -38,7 +38,7 @@ class AccuracyPlanner(Planner):
 
     def _batch(self, pool: Array, n_points: int, region: Array) -> Array:
         short = self._shortlist(pool, self._scores(pool), n_points)
-        count = int(_REFERENCES / math.sqrt(len(self.outputs)))
+        count = int(_N_REFERENCE_ROWS / math.sqrt(len(self.outputs)))
         X, references = pool[short], self.rng.permutation(region)[:count]
         forecasts = [self._forecast(X, references, j) for j in self.outputs]
         weights, chance = np.ones(len(references)), np.exp(self.log_success(X))

@@ -9,12 +9,12 @@ from ..._utils._memory import row_chunks
 from ...engine._layer import Array
 from ._planner import Planner
 
-# So many random rows stand for the space, as the boundary may be a small part of it.
-_DRAWS = 30_000
-# So many of those nearest to a limit get error bars, and so many are references.
-_SCREENED, _REFERENCES = 3000, 300
-# The bars are widened until so many rows lie within one of a limit.
-_DOUBTFUL = 30
+# The boundary may be a small part of the space.
+_N_RANDOM_ROWS = 30_000
+# Error bars are expensive, so only the rows nearest to a limit get them.
+_N_ROWS_WITH_BARS, _N_REFERENCE_ROWS = 3000, 300
+# The bars are widened until there is a choice of rows within one of a limit.
+_MIN_DOUBTFUL_ROWS = 30
 
 
 class BoundaryPlanner(Planner):
@@ -40,11 +40,13 @@ class BoundaryPlanner(Planner):
             gaps = self.good.gaps(self.model.inputs.apply(X[rows]))[:, None] + 0.01
             margins = self._margins(self.model.value(X[rows]), gaps**2 * scale)
             nearness[rows] = np.abs(margins.min(axis=1))
-        return np.sort(np.argsort(nearness)[: max(_SCREENED, 4 * self.batch_size)])
+        return np.sort(
+            np.argsort(nearness)[: max(_N_ROWS_WITH_BARS, 4 * self.batch_size)]
+        )
 
     def in_space(self, n_points: int) -> Array:
         count = min(
-            _DRAWS,
+            _N_RANDOM_ROWS,
             2000 if self.space.constraints.parts else 10**7 // len(self.space.box),
         )
         draws = self.space.drawn(count, self.rng)
@@ -62,14 +64,14 @@ class BoundaryPlanner(Planner):
     def _batch(self, pool: Array, n_points: int, region: Array) -> Array:
         margins = self._margins(*self._moments(pool))
         distances = np.abs(margins.min(axis=1))
-        unit = max(np.sort(distances)[:_DOUBTFUL][-1], 1)
+        unit = max(np.sort(distances)[:_MIN_DOUBTFUL_ROWS][-1], 1)
         scores = -((distances / unit) ** 2) / 2
         X = pool[
             short := self._shortlist(pool, scores + self.log_success(pool), n_points)
         ]
         # Each row is drawn as often as it is in doubt, so the references count alike.
         shares = np.exp(scores) / np.exp(scores).sum()
-        drawn = self.rng.choice(len(pool), _REFERENCES, p=shares)
+        drawn = self.rng.choice(len(pool), _N_REFERENCE_ROWS, p=shares)
         rows, counts = np.unique(drawn, return_counts=True)
         forecasts = [self._forecast(X, pool[rows], j) for j in self.outputs]
         # An output matters where it is the one that is about to fail.

@@ -14,14 +14,13 @@ from ...engine._layer import Array
 from .._predictor import Predictor
 from ._space import Space
 
-# A step of SLSQP costs the cube of the features. Past so many, a descent is free.
-_MOST_CONSTRAINED = 150
+# A step of SLSQP costs the cube of the features. With more, a descent is free.
+_MAX_CONSTRAINED_FEATURES = 150
 # An inequality is kept by this share of its output's deviation.
 _INSET = 1e-7
-# Of the last so many runs, those this near show noise, if they differ by this share of
-# the output's deviation.
-_MOST_PAIRED, _NEAR_PAIR, _NOISY = 300, 0.3, 0.03
-# So many of the nearest runs mend the curvature.
+# Near runs show noise if they differ by a share of the output's deviation.
+_MAX_PAIRED_RUNS, _NEAR_DISTANCE, _NOISY_SHARE = 300, 0.3, 0.03
+# The nearest runs' gradients correct the curvature.
 _N_SECANTS = 8
 
 
@@ -49,14 +48,16 @@ def shown_noises(model: Predictor, runs: Array, outputs: list[int]) -> Array:
 
     Between far runs, a misfit passes for noise.
     """
-    x = model.inputs.apply(runs := runs[-_MOST_PAIRED:])
+    x = model.inputs.apply(runs := runs[-_MAX_PAIRED_RUNS:])
     gaps, others = (a[:, -1] for a in KDTree(x).query(x, [2]))
-    if not len(near := np.flatnonzero(gaps < _NEAR_PAIR)):
+    if not len(near := np.flatnonzero(gaps < _NEAR_DISTANCE)):
         return np.zeros(len(outputs))
     (values, slopes), others = misses_at(model, runs, outputs), others[near]
     along = (slopes[near] + slopes[others]) @ (x[near] - x[others])[..., None] / 2
     defects = np.median(np.abs(values[near] - values[others] - along[..., 0]), axis=0)
-    return np.sqrt(split(model.committee.noise).values[outputs]) * (defects > _NOISY)
+    return np.sqrt(split(model.committee.noise).values[outputs]) * (
+        defects > _NOISY_SHARE
+    )
 
 
 class LocalModel(NamedTuple):
@@ -167,7 +168,7 @@ def descended(
         0 * start,
         jac=lambda u: sign * local.slopes(u * is_free)[0] * is_free,
         bounds=(box - start[:, None]) / np.where(unit, unit, np.inf)[:, None],
-        constraints=constraints if len(start) <= _MOST_CONSTRAINED else (),
+        constraints=constraints if len(start) <= _MAX_CONSTRAINED_FEATURES else (),
         tol=1e-12,
         options={"maxiter": 60},
     )

@@ -22,8 +22,8 @@ _NEGLIGIBLE = 1e-9
 _LIKELY = math.log(0.4)
 # A trust region reaches so far towards the nearest run, after a gain and after none.
 _GROWTH, _SHRINKING = 2.0, 0.6
-# A limit that is missed costs so many times what it saves.
-_PENALTY = 3.0
+# A limit that is missed must cost more than it saves.
+_PENALTY_FACTOR = 3.0
 
 
 def log_improvement(gain: Array, deviation: Array) -> Array:
@@ -78,7 +78,7 @@ class OptimumPlanner(Planner):
             slopes += misses_at(self.model, row[None], self._involved)[1][0]
             sizes = linalg.norm(slopes, axis=1) + 1e-12
             found[i] = np.clip(sizes[0] / sizes[1 + i], 1, 1e4)
-        return _PENALTY * found
+        return _PENALTY_FACTOR * found
 
     def _merits(self, values: Array) -> Array:
         """Return the scaled costs, plus a penalty for what the limits are missed by."""
@@ -92,33 +92,35 @@ class OptimumPlanner(Planner):
     def _costs(self, X: Array) -> Array:
         return self.sign * self.model.value(X)[:, self.output]
 
-    def _find_rival(self, pool: Array) -> None:
+    def _find_incumbent(self, pool: Array) -> None:
         """Let a row of the space stand in for the best run, if none is feasible."""
         if self.best == math.inf and len(pool):
             costs, is_met = self._costs(pool), self._are_met(self.model.value(pool))
             self.best = np.median(costs[is_met]) if is_met.any() else costs.max()
         if len(pending := self.runs.pending):
-            costs, _, chance = self._outlook(pending, is_new=False)
+            costs, _, chance = self._posterior_at(pending, is_new=False)
             self.best = costs[chance > _LIKELY].min(initial=self.best)
 
-    def _outlook(self, X: Array, is_new: bool = True) -> tuple[Array, Array, Array]:
+    def _posterior_at(
+        self, X: Array, is_new: bool = True
+    ) -> tuple[Array, Array, Array]:
         """Return the cost, its deviation, and the log chance of a feasible run."""
         mean, deviation = self._moments(X)
         chance = self.log_success(X) if is_new else np.zeros(len(X))
         chance += self._log_feasible(mean, deviation)
         return self.sign * mean[:, self.output], deviation[:, self.output], chance
 
-    def _promise(
+    def _expected_gain(
         self, cost: Array, deviation: Array, chance: Array, best: float
     ) -> Array:
         return chance + log_improvement(best - cost, deviation)
 
     def _scores(self, X: Array) -> Array:
-        return self._promise(*self._outlook(X), self.best)
+        return self._expected_gain(*self._posterior_at(X), self.best)
 
     def in_space(self, n_points: int) -> Array:
         space, draws = self.space, self._drawn(max(DRAWS, 4 * n_points))
-        self._find_rival(draws)
+        self._find_incumbent(draws)
         pool = np.vstack([draws, space.around(self.leaders, 0.3, self.rng)])
         ranked = pool[np.argsort(-self._scores(pool))]
         # A descent keeps the integers and levels, so each best setting gets one.
@@ -158,7 +160,7 @@ class OptimumPlanner(Planner):
         return np.vstack([found, planner.in_space(n_points - len(found))])
 
     def in_pool(self, pool: Array, n_points: int) -> Array:
-        self._find_rival(pool[self.space.contains(pool)])
+        self._find_incumbent(pool[self.space.contains(pool)])
         return super().in_pool(pool, n_points)
 
     def _local_step(self, rival: Array, least: float) -> Array:
@@ -206,7 +208,7 @@ class OptimumPlanner(Planner):
         if n_points == 1 and not len(pending):
             return np.array([scores.argmax()])
         X = pool[short := self._shortlist(pool, scores, n_points)]
-        cost, deviation, chance = self._outlook(X)
+        cost, deviation, chance = self._posterior_at(X)
         forecast, x = self._forecast(X, X[:1], self.output), self.model.inputs.apply(X)
         scale, best, taken = (
             self.model.outputs.scale[self.output],
@@ -220,7 +222,7 @@ class OptimumPlanner(Planner):
             )
             # A sure model expects nothing of any row, and would repeat its optimum.
             n_near = sum(linalg.norm(x - row, axis=1) < _APART for row in taken)
-            scores = self._promise(cost, left, chance - 1e200 * n_near, best)
+            scores = self._expected_gain(cost, left, chance - 1e200 * n_near, best)
             scores = scores.clip(-1e300)
             scores[chosen] = -np.inf
             chosen.append(one := int(scores.argmax()))

@@ -15,7 +15,7 @@ from ._planner import DRAWS, Planner
 # The volume ends this share of the front's extent beyond its worst costs.
 _MARGIN = 0.1
 # With many objectives, only the largest boxes are kept.
-_MOST_BOXES = 3000
+_MAX_BOXES = 3000
 _REACHES = 0.3, 0.1, 0.1, 0.03, 0.01
 
 
@@ -101,7 +101,7 @@ class ParetoPlanner(Planner):
     def _add(self, point: Array) -> None:
         boxes = without_dominated(self._boxes, point)
         sizes = np.diff(boxes.clip(self._best - 0.1), axis=1).prod(axis=(1, 2))
-        self._boxes = boxes[np.argsort(-sizes, kind="stable")[:_MOST_BOXES]]
+        self._boxes = boxes[np.argsort(-sizes, kind="stable")[:_MAX_BOXES]]
 
     def _scores(self, X: Array, moments: tuple[Array, Array] | None = None) -> Array:
         mean, deviation = moments or self._moments(X)

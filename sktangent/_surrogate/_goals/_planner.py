@@ -20,9 +20,9 @@ from .._predictor import Predictor
 from ._forecast import Forecast, next_observations
 from ._space import Space
 
-# A plan holds the covariance of about so many observations, and at most so many.
-_RESPONSES, _MOST_RESPONSES = 1400, 4000
-MOST_POINTS = _MOST_RESPONSES // 2
+# A plan holds the covariance of all its observations.
+_PLANNED_SIZE, _MAX_PLANNED_SIZE = 1400, 4000
+MAX_POINTS = _MAX_PLANNED_SIZE // 2
 # The number of random rows from which a search of the box starts.
 DRAWS = 1000
 # Rows closer than this, in scaled units, are one run. Within that, a second run would
@@ -98,7 +98,7 @@ class Planner(ABC):
             Nearest(self.model, rows)
             for rows in (X[~has_failed], X[has_failed], np.vstack([done, pending]))
         )
-        most = max(MOST_POINTS // max(self.batch_size, len(pending)), 1)
+        most = max(MAX_POINTS // max(self.batch_size, len(pending)), 1)
         self.width = len(
             next_observations(self.model.committee, self.outputs[0], most)[1]
         )
@@ -204,7 +204,7 @@ class Planner(ABC):
 
     def _forecast(self, X: Array, references: Array, output: int) -> Forecast:
         """Return the forecast of some candidates, after the pending runs."""
-        pending = self.runs.pending[-MOST_POINTS:]
+        pending = self.runs.pending[-MAX_POINTS:]
         forecast = Forecast(
             self.model, np.vstack([X, pending]), references, output, self.width
         )
@@ -239,7 +239,7 @@ class Planner(ABC):
 
     def _shortlist(self, pool: Array, scores: Array, n_points: int) -> Array:
         """Return the best rows, and as many that lie far from those and each other."""
-        size = int(_RESPONSES / self.width / math.sqrt(len(self.outputs)))
+        size = int(_PLANNED_SIZE / self.width / math.sqrt(len(self.outputs)))
         size, order = max(size, 2 * n_points, 20), np.argsort(-scores)
         if len(order) <= size:
             return order

@@ -16,8 +16,8 @@ from ...engine._layer import Array
 from .._distribution import Distribution
 from ._input_constraints import TOLERANCE, InputConstraints
 
-# So many times the wanted rows are drawn before any is repaired.
-_SURPLUS = 4
+# To draw more rows is cheaper than to repair some.
+_OVERSAMPLING = 4
 
 
 class Range(NamedTuple):
@@ -136,7 +136,9 @@ class Space:
 
     def drawn(self, count: int, rng: np.random.Generator) -> Array:
         """Return up to so many random feasible rows."""
-        codes = self._drawn(count * (_SURPLUS if self.constraints.parts else 1), rng)
+        codes = self._drawn(
+            count * (_OVERSAMPLING if self.constraints.parts else 1), rng
+        )
         # Repaired rows gather on the constraints, so those that need none come first.
         order = np.argsort(~self.constraints.are_met(codes, 0), kind="stable")
         if not len(found := self._repaired(codes[order[:count]])):

@@ -46,8 +46,8 @@ class EmbeddedMember(Member):
         return self.inner.noise
 
     @property
-    def knows_its_error(self) -> bool:
-        return self.inner.knows_its_error
+    def has_own_variance(self) -> bool:
+        return self.inner.has_own_variance
 
     @property
     def size_factors(self) -> Array:
@@ -106,7 +106,7 @@ class EmbeddedRecipe(Recipe):
 
     def fitted(self, task: Task, starts: Sequence[Any] = ()) -> Member:
         member = self.inner.fitted(inside := self._inside(task), starts)
-        if member.knows_its_error and inside.group is None:
+        if member.has_own_variance and inside.group is None:
             member = unbiased(member, inside.seen)
         return EmbeddedMember(self._embedding(task), member)
 

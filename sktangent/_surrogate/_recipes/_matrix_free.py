@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._data._rough_evidence import rough_evidence
+from ..._data._approximate_evidence import approximate_evidence
 from ..._inference import _budget
 from ..._inference._functionals import all_axes, split
 from ..._inference._metric import Metric, spreads
-from ..._inference._modes import Modes, bends_of, filled
+from ..._inference._modes import Modes, curvatures_of, filled
 from ..._inference._observations import Observations
 from ..._inference._plane import mean_gradient
 from ..._inference._process._conjugate_gradients import by_conjugate_gradients
@@ -29,8 +29,8 @@ from .._mapped import MappedMember
 from .._members import Member, ProcessMember
 from ._recipe import Apart, Recipe, Task
 
-# Below so many inputs, the exact process does all that this one can.
-_FEWEST_INPUTS = 12
+# With fewer, the exact process does all that this one can.
+_MIN_INPUTS = 12
 _VALUES: dict[str, Sequence[Any]] = {
     "input_warp": ["none", "exponential", "power"],
     "noise": [1e-4, 0.03, 0.3, 3.0],
@@ -44,8 +44,8 @@ _VALUES: dict[str, Sequence[Any]] = {
 _ORDER = ["input_warp", "output_warp", *_VALUES, "output_warp", "noise"]
 # The variance of the plane's slopes, which keeps the bars growing far from the runs.
 _TREND = 0.25
-# So many rows and outputs rank the warps, of which any must gain this for each value.
-_WARP_ROWS, _WARP_OUTPUTS, _WARP_PRICE = 60, 24, 0.1
+# A sample ranks the warps, and any must gain clearly on none.
+_WARP_ROWS, _WARP_OUTPUTS, _MIN_WARP_GAIN_PER_VALUE = 60, 24, 0.1
 
 
 def output_warps(task: Task) -> list[str]:
@@ -69,13 +69,13 @@ def output_warps(task: Task) -> list[str]:
     )
     ends = y.min(axis=0), y.max(axis=0) + 1e-3
     for warp in ("none", "skewed", "logarithm"):
-        bends = bends_of(some, warp, task.zeros[1][outputs])
-        if bends.any() or warp == "none":
-            z, slopes, *_ = LogWarp(*ends).jet(bends, y)
+        curvatures = curvatures_of(some, warp, task.zeros[1][outputs])
+        if curvatures.any() or warp == "none":
+            z, slopes, *_ = LogWarp(*ends).jet(curvatures, y)
             scores[warp] = (
-                rough_evidence(squares, z - z.mean(axis=0)) + np.log(slopes).sum()
+                approximate_evidence(squares, z - z.mean(axis=0)) + np.log(slopes).sum()
             )
-    scores["none"] += _WARP_PRICE * y.size
+    scores["none"] += _MIN_WARP_GAIN_PER_VALUE * y.size
     return sorted(scores, key=lambda warp: -scores[warp])
 
 
@@ -96,8 +96,8 @@ def partial_spreads(runs: Observations, gradients: Array) -> Array:
 def _most_rows(d: int, m: int, k: int) -> int:
     # Values alone take a single iteration.
     size = (d + 1000 * bool(k)) * min(m, _budget.WIDE_MODES)
-    count = math.sqrt(_budget.ITERATION_WORK / size)
-    return int(np.clip(count, *_budget.WIDE_ROWS))
+    count = math.sqrt(_budget.CG_MULTIPLICATIONS / size)
+    return int(np.clip(count, *_budget.CG_ROWS))
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class MatrixFreeRecipe(Recipe):
         n = min(n, _most_rows(d, m, k := len(task.seen.is_target)))
         m = min(m, _budget.WIDE_MODES)
         iteration = 2e6 + n * n * (d + 200) * m
-        count = _budget.ITERATIONS * (1 + (not task.seen.is_whole)) if k else 4
+        count = _budget.CG_ITERATIONS * (1 + (not task.seen.is_whole)) if k else 4
         return 1e8 + 8 * n**3 + count * iteration + 2000 * task.seen.size + 3000 * n * d
 
     def rivals(self, task: Task, step: int) -> Sequence[Recipe] | None:
@@ -154,7 +154,7 @@ class MatrixFreeRecipe(Recipe):
         """Return the maps of the inputs and the outputs, and the runs between them."""
         seen = filled(task.seen)
         modes, table = Modes.of(
-            seen, bends_of(seen, self.output_warp, task.zeros[1]), n_modes
+            seen, curvatures_of(seen, self.output_warp, task.zeros[1]), n_modes
         )
         metric, table = Metric.warping(
             table, self.input_warp if table.is_jacobian else "none", task.zeros[0]
@@ -214,9 +214,9 @@ class MatrixFreeRecipe(Recipe):
 
 def propose_matrix_free(task: Task) -> Sequence[Recipe]:
     """Return the first settings, for each output or for all."""
-    if task.shape[1] < _FEWEST_INPUTS or task.responds:
+    if task.shape[1] < _MIN_INPUTS or task.responds:
         return []
     recipe = MatrixFreeRecipe()
     return [
-        Apart.of(recipe, task) if task.shape[2] <= _budget.OWN_COORDINATES else recipe
+        Apart.of(recipe, task) if task.shape[2] <= _budget.MAX_OUTPUTS_APART else recipe
     ]

@@ -31,10 +31,10 @@ from ._recipe import Recipe, Stage, Task
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_MOST_PARAMETERS = 12_000
-# A first layer has about so many weights at most, and these bounds on its units.
-_FIRST_WEIGHTS, _FEWEST_UNITS = 700, 4
-_ROUGH = Budget(3, n_steps=5, n_warm=200, is_rough=True)
+_MAX_PARAMETERS = 12_000
+# A curvature costs the square of the weights, so many inputs get few units.
+_MAX_FIRST_LAYER_WEIGHTS, _MIN_UNITS = 700, 4
+_ROUGH = Budget(3, n_steps=5, n_warm=200, is_approximate=True)
 # The rounds of a last fit, times the observations, within these bounds.
 _LAST_WORK, _LAST_ROUNDS = 5000, (7, 11)
 
@@ -69,12 +69,12 @@ class NetworkRecipe(Recipe):
         (n, d, m), seen = task.shape, task.seen
         count, size = (
             _n_parameters(self.sizes, d, m),
-            min(seen.size, _budget.FIRST_SIZE),
+            min(seen.size, _budget.NETWORK_TRIAL_SIZE),
         )
-        n = min(n * size // seen.size, _budget.FIRST_ROWS)
+        n = min(n * size // seen.size, _budget.NETWORK_TRIAL_ROWS)
         sweep = 2e6 + 4 * n * count * (1 + min(len(seen.is_target), m)) + 600 * n * d
         sweep *= task.n_images
-        if size <= max(_budget.ROUGH_EXACT_STEPS, _budget.EXACT_SHARE * count):
+        if size <= max(_budget.APPROXIMATE_EXACT_STEPS, _budget.EXACT_SHARE * count):
             return 200 * sweep + 15 * (4e7 + size * count * (size / 2 + 100))
         return 450 * sweep + 3 * (min(size, 2 * count) + count) * count**2
 
@@ -115,7 +115,9 @@ class NetworkRecipe(Recipe):
                 key=lambda one: one.mode.log_evidence / one.observations.weights.sum(),
             )
         else:
-            some = seen.take(seen.sample(_budget.FIRST_SIZE, _budget.FIRST_ROWS))
+            some = seen.take(
+                seen.sample(_budget.NETWORK_TRIAL_SIZE, _budget.NETWORK_TRIAL_ROWS)
+            )
             member = self._untrained(task).trained(some, _ROUGH)
         if task.stage is Stage.FINAL:
             budget = budget._replace(
@@ -131,10 +133,10 @@ def _n_parameters(sizes: Sequence[int], d: int, m: int) -> int:
 def check_network_size(sizes: tuple[int, ...] | None, d: int, m: int) -> None:
     """Refuse `hidden_layer_sizes` that are too large for d inputs and m outputs."""
     d, m = min(d, _budget.PROJECTION_RANK), min(m, _budget.NETWORK_MODES)
-    if sizes and (size := _n_parameters(sizes, d, m)) > _MOST_PARAMETERS:
+    if sizes and (size := _n_parameters(sizes, d, m)) > _MAX_PARAMETERS:
         raise ValueError(
             f"hidden_layer_sizes={sizes} makes networks of {size:,} parameters, and "
-            f"the limit is {_MOST_PARAMETERS:,}. Use smaller ones, or "
+            f"the limit is {_MAX_PARAMETERS:,}. Use smaller ones, or "
             "TangentMLPRegressor."
         )
 
@@ -144,7 +146,7 @@ def networks_for(task: Task) -> list[NetworkRecipe]:
     (_, d, m), seen, sizes = task.shape, task.seen, task.sizes
     low, high = _budget.NARROW_SIZES
     width, last = 16 if low < seen.size <= high else 20, m + 4
-    first = int(np.clip(_FIRST_WEIGHTS // d, _FEWEST_UNITS, width))
+    first = int(np.clip(_MAX_FIRST_LAYER_WEIGHTS // d, _MIN_UNITS, width))
     usual = sizes or (first, width, max(width, last))
     found = [
         NetworkRecipe(usual, 0.5, is_warped=True),
@@ -161,12 +163,12 @@ def networks_for(task: Task) -> list[NetworkRecipe]:
         # own.
         found[3] = NetworkRecipe((d + 20, 16, max(16, m)))
     # Monte Carlo derivatives share their noise, which the axes would count many times.
-    if d > 1 and seen.is_whole and task.group is None and d * d <= _MOST_PARAMETERS:
+    if d > 1 and seen.is_whole and task.group is None and d * d <= _MAX_PARAMETERS:
         found.insert(
             2 * (not task.shared_noise),
             NetworkRecipe(sizes or (min(first, 16), 16, max(16, m)), is_rotated=True),
         )
-    return [one for one in found if _n_parameters(one.sizes, d, m) <= _MOST_PARAMETERS]
+    return [one for one in found if _n_parameters(one.sizes, d, m) <= _MAX_PARAMETERS]
 
 
 def _frequencies(observations: Observations, noise: NormalLikelihood) -> Array:
@@ -287,5 +289,5 @@ class NetworkMember(LaplacePosterior, Member):
 def propose_networks(task: Task) -> Sequence[Recipe]:
     """Return the first two, if a small network can take the inputs and the outputs."""
     _, d, m = task.shape
-    fits = m <= _budget.NETWORK_MODES and _FIRST_WEIGHTS // d > _FEWEST_UNITS
+    fits = m <= _budget.NETWORK_MODES and _MAX_FIRST_LAYER_WEIGHTS // d > _MIN_UNITS
     return networks_for(task)[:2] if fits or task.responds else []

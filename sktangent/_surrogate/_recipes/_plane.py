@@ -24,8 +24,8 @@ from ...engine._network import Network
 from .._members import Member
 from ._recipe import Apart, Recipe, Task
 
-# The error bars come from so many of the runs.
-_BAR_ROWS = 100
+# The error bars come from a sample of the runs.
+_ERROR_BAR_ROWS = 100
 # The log variance of a radial term that is as good as absent.
 _ABSENT = -40.0
 
@@ -98,7 +98,7 @@ class PlaneRecipe(Recipe):
         products = (plane.left_out**2 * (1 - plane.leverages)).mean(axis=0)
         variances[0] = products + 1e-12 + (len(plane.left_out) < 3)
         rows = np.flatnonzero(seen.has_value.any(axis=1))
-        some = rows[some_rows(len(rows), _BAR_ROWS)]
+        some = rows[some_rows(len(rows), _ERROR_BAR_ROWS)]
         bars = Observations.of_values(seen.x[some], np.zeros((len(some), 1)))
         ratios = ((plane.matrix**2).sum(axis=0) + variances[0] / 4) / d / variances[0]
         trend = float(np.exp(np.log(ratios).mean()).clip(max=1e8))
@@ -113,5 +113,7 @@ class PlaneRecipe(Recipe):
 
 def propose_plane(task: Task) -> Sequence[Recipe]:
     """Return one for all outputs, or for each if their gaps differ."""
-    is_apart = task.shape[2] <= _budget.MOST_SEPARATE and not task.seen.shares_weights
+    is_apart = (
+        task.shape[2] <= _budget.MAX_SEARCHED_OUTPUTS and not task.seen.shares_weights
+    )
     return [Apart((PlaneRecipe(),)) if is_apart else PlaneRecipe()]

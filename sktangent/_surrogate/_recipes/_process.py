@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._inference import _budget
 from ..._inference._observations import Observations
-from ..._inference._process._first_bends import first_bends
+from ..._inference._process._first_curvatures import first_curvatures
 from ..._inference._process._kernel import Hyperparameters
 from ..._inference._process._search import KernelPrior, search_cost, searched
 from ...engine._layer import Array
@@ -24,18 +24,18 @@ _SPREADS = 2.0, 0.3
 # The trials of a search on a sample, and the multiplications of one on a larger sample.
 _TRIALS, _FINE_WORK = 20, {Stage.FOLD: 2e9, Stage.FINAL: 1.5e10, Stage.WARM: 4e9}
 # An output's warp would bias values with a larger noise than this.
-_MOST_WARPED_NOISE = 0.05
+_MAX_WARPED_NOISE = 0.05
 # The log variance of a noise that is too small to hide anything.
-_LEAST_WIGGLE = -12.0
-# A sparse start has so many active inputs. The others' log stretches are so much less.
-_N_ACTIVE, _IDLE = (3, 6, 12), 5.0
-# A sample that stands for the runs has at least so many, or all.
-_FEWEST_ROWS = 20
+_MIN_WIGGLE = -12.0
+# A sparse start lowers the log stretches of all but a few inputs.
+_N_ACTIVE_INPUTS, _IDLE_LOG_STRETCH = (3, 6, 12), 5.0
+# Fewer would not stand for the runs.
+_MIN_SAMPLE_ROWS = 20
 
 
 def _sample(seen: Observations, size: float) -> Observations:
     """Return rows with about so many observations an output, and few empty slots."""
-    most_rows = _budget.PROCESS_SLOTS * size / seen.functional.width
+    most_rows = _budget.PROCESS_SLOTS_PER_OBSERVATION * size / seen.functional.width
     rows = seen.sample(int(size * seen.n_outputs), max(most_rows, 2))
     return seen if len(rows) == seen.n_rows else seen.take(rows)
 
@@ -46,7 +46,7 @@ def _forward_order(seen: Observations) -> list[int]:
     powers = np.stack([x**0, x, x**2], axis=2).swapaxes(0, 1)
     bases = np.linalg.qr(powers)[0]
     found: list[int] = []
-    for _ in range(max(_N_ACTIVE)):
+    for _ in range(max(_N_ACTIVE_INPUTS)):
         shares = ((left @ bases) ** 2).sum(axis=1)
         shares[found] = -1
         found.append(j := int(shares.argmax()))
@@ -60,11 +60,11 @@ def _pruned(at: Hyperparameters, seen: Observations) -> list[Array]:
     Many inputs that each act a little can fit any values, and a search stays there.
     """
     orders, found = [np.argsort(-at.stretches).tolist(), _forward_order(seen)], []
-    for order, count in itertools.product(orders, _N_ACTIVE):
+    for order, count in itertools.product(orders, _N_ACTIVE_INPUTS):
         is_active = np.isin(range(len(at.stretches)), order[:count])
-        stretches = -math.log(1.5 * math.sqrt(count)) - _IDLE * ~is_active
+        stretches = -math.log(1.5 * math.sqrt(count)) - _IDLE_LOG_STRETCH * ~is_active
         rest = {
-            "bends": 0 * at.bends,
+            "curvatures": 0 * at.curvatures,
             "amplitude": np.zeros(1),
             "noises": at.noises.clip(-4),
         }
@@ -92,8 +92,10 @@ class ProcessRecipe(Recipe):
         size = seen.size / m
         if n * min(
             self.size / size,
-            _budget.PROCESS_SLOTS * self.size / seen.weights[..., 0].size,
-        ) < min(n, _FEWEST_ROWS):
+            _budget.PROCESS_SLOTS_PER_OBSERVATION
+            * self.size
+            / seen.weights[..., 0].size,
+        ) < min(n, _MIN_SAMPLE_ROWS):
             return math.inf
         found = search_cost(min(size, _budget.SEARCH_SIZE), d, _TRIALS * (1 + (d > 30)))
         found += _FINE_WORK[Stage.FOLD] * (size > _budget.SEARCH_SIZE)
@@ -107,23 +109,24 @@ class ProcessRecipe(Recipe):
         seen, precision = task.seen, task.noise.precisions[0, 0]
         # The output's warp acts on the data, so it needs every value.
         has_gaps = (seen.weights.any(axis=1) & ~seen.has_value).any()
-        bends = (
-            precision > _MOST_WARPED_NOISE**-2 and seen.n_outputs == 1 and not has_gaps
+        curvatures = (
+            precision > _MAX_WARPED_NOISE**-2 and seen.n_outputs == 1 and not has_gaps
         )
         spread, is_free = _SPREADS[self.is_tied], not self.is_tied
-        bends_inputs = is_free and task.group is None
+        warps_inputs = is_free and task.group is None
         found = KernelPrior.of(
-            self.kernel, seen, task.noise, spread, bends_inputs, bends and is_free
+            self.kernel, seen, task.noise, spread, warps_inputs, curvatures and is_free
         )
         return found if task.group is None else found.over_group(task.group)
 
     def _starts(self, prior: KernelPrior, seen: Observations) -> list[Array]:
         """Return a start with long lengths, and an exact one with short lengths."""
         at = usual = prior.centre.at
-        if len(at.bends) and seen.n_outputs == 1:
-            own = first_bends(seen, 0, prior.centre.bends_output)
+        if len(at.curvatures) and seen.n_outputs == 1:
+            own = first_curvatures(seen, 0, prior.centre.warps_output)
             at = at._replace(
-                bends=own[:-1], output_bend=own[-1:][: len(at.output_bend)]
+                curvatures=own[:-1],
+                output_curvature=own[-1:][: len(at.output_curvature)],
             )
         short = usual._replace(
             stretches=usual.stretches + 1.2, noises=usual.noises.clip(max=-8) - 6
@@ -140,10 +143,14 @@ class ProcessRecipe(Recipe):
                 searched(prior, some, [*points, first], _TRIALS * (1 + bool(points)))
             ]
             # Long lengths take wiggles for noise.
-            is_noisy = prior.at(found[0].point).at.noises.max() > _LEAST_WIGGLE
+            is_noisy = prior.at(found[0].point).at.noises.max() > _MIN_WIGGLE
             if is_noisy and self.kernel == "rbf" and (points or some.size < 100):
                 found.append(searched(prior, some, [short], _TRIALS))
-            if d > 2 * max(_N_ACTIVE) and not self.is_tied and task.group is None:
+            if (
+                d > 2 * max(_N_ACTIVE_INPUTS)
+                and not self.is_tied
+                and task.group is None
+            ):
                 sparse = _pruned(prior.at(found[0].point).at, some)
                 found.append(searched(prior, some, sparse, _TRIALS))
             points = [min(found, key=lambda one: one.loss).point]

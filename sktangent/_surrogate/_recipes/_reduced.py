@@ -75,7 +75,7 @@ class ModesRecipe(Recipe):
                     is_banded=True,
                 ),
             )
-        if _budget.NETWORK_MODES < task.shape[2] <= _budget.MOST_SEPARATE:
+        if _budget.NETWORK_MODES < task.shape[2] <= _budget.MAX_SEARCHED_OUTPUTS:
             found.append(Apart.of(process_for(task.shape[2]), task))
         return found
 
@@ -184,6 +184,6 @@ def propose_projection(task: Task) -> Sequence[Recipe]:
     """Return a process along each output's own axes, or along those of all."""
     if task.shape[1] == 1 or task.responds:
         return []
-    if task.shape[2] <= _budget.OWN_COORDINATES:
+    if task.shape[2] <= _budget.MAX_OUTPUTS_APART:
         return [Apart.of(ProjectionRecipe(process_for(task.shape[2])), task)]
     return [ProjectionRecipe(process_for(1), output_warps(task)[0])]

@@ -32,10 +32,10 @@ if TYPE_CHECKING:
 # h is one more input of δ, times this, which leaves it to the plane alone.
 _H_UNIT = 1e-6
 # A bias must add this to the log evidence of white noise. Noise alone adds under 2.
-_LEAST_GAIN = 4.0
-_FEWEST_ROWS, _TRIALS, _LAST_TRIALS = 8, 15, 4
+_MIN_GAIN = 4.0
+_MIN_ROWS, _TRIALS, _LAST_TRIALS = 8, 15, 4
 # Residuals below this share of the output's deviation are not worth a second model.
-_LEAST_SIZE = 1e-3
+_MIN_SIZE = 1e-3
 
 
 def _beside(f: Functional, h: Array) -> Functional:
@@ -65,7 +65,7 @@ class Discrepancy(NamedTuple):
         x, v, _ = _beside(seen.functional, h)
         table, d = seen._replace(x=x, v=v, targets=residuals / unit), seen.x.shape[1]
         some, noise = (
-            table.sampled(_budget.DISCREPANCY_SEARCH),
+            table.sampled(_budget.DISCREPANCY_SEARCH_ROWS),
             np.ones(seen.counts.shape),
         )
         prior = KernelPrior.of("rbf", some, NormalLikelihood.of(noise), 0.5)
@@ -204,8 +204,8 @@ class SiblingMember(Member):
         return self.variances
 
     @property
-    def knows_its_error(self) -> bool:
-        return self.base.knows_its_error
+    def has_own_variance(self) -> bool:
+        return self.base.has_own_variance
 
     @property
     def size_factors(self) -> Array:
@@ -264,7 +264,7 @@ def unbiased(member: Member, seen: Observations) -> Member:
     """Return a member with what the values add, if its derivatives were biased."""
     if (
         not seen.is_target.any()
-        or seen.n_outputs > _budget.MOST_SEPARATE
+        or seen.n_outputs > _budget.MAX_SEARCHED_OUTPUTS
         or isinstance(member, SiblingMember)
     ):
         return member
@@ -273,8 +273,8 @@ def unbiased(member: Member, seen: Observations) -> Member:
     h = member.mean(values.functional)
     for j, known in enumerate(values.has_value.T):
         own, of_h = values.of_outputs([j]).take(known), h[known, :, j]
-        if own.n_rows >= _FEWEST_ROWS and (own.values - of_h).std() > _LEAST_SIZE:
-            found.append(Discrepancy.of(own, of_h, j, j, _LEAST_GAIN))
+        if own.n_rows >= _MIN_ROWS and (own.values - of_h).std() > _MIN_SIZE:
+            found.append(Discrepancy.of(own, of_h, j, j, _MIN_GAIN))
     return SiblingMember.of(member, [one for one in found if one], seen)
 
 

@@ -1,7 +1,7 @@
 """Tell whether an entry that a smooth model misses by far is wrong, or real.
 
 A wrong entry leaves no trace elsewhere. A feature also moves its run's slopes, its
-neighbours or its other outputs. Each of those witnesses gives a Bayes factor.
+neighbours or its other outputs. Each of those sources gives a Bayes factor.
 """
 
 from __future__ import annotations
@@ -13,21 +13,21 @@ from sklearn.neighbors import NearestNeighbors
 
 from ...engine._layer import Array
 
-# The prior odds of a feature, which fall as one over its size past so many deviations.
-_ODDS, _LARGEST = 0.5, 100.0
-# A feature is as likely to reach each number of neighbours, from none to so many.
+# The prior odds of a feature fall as one over its size, once that is past the typical.
+_PRIOR_ODDS, _TYPICAL_DEVIATIONS = 0.5, 100.0
+# A feature is as likely to reach any number of these.
 _N_NEIGHBOURS = 4
 # Two misses are alike within this factor.
 _ALIKE = 10.0
-# A witness is itself missed by so many of its deviations, or a value beside a steep
-# slope by so many: a feature is often still low where it is steepest.
-_UNUSUAL, _BESIDE_SLOPE = 4.0, 2.0
+# An entry supports a suspect if it is missed too. A feature is often still low where it
+# is steepest.
+_MIN_DEVIATIONS, _MIN_DEVIATIONS_BESIDE_SLOPE = 4.0, 2.0
 # A feature's height over its slope lies between these widths, in scaled units.
 _WIDTHS = 0.005, 3.0
 # The chance that a mistake spoils a second part of its run too, and by a like amount.
 _TWICE_WRONG = 0.02
-# So many suspects are compared with each other.
-_MOST_COMPARED = 2000
+# Suspects are compared in pairs.
+_MAX_COMPARED_SUSPECTS = 2000
 
 
 def _alike(misses: Array, others: Array) -> Array:
@@ -51,7 +51,7 @@ def log_odds_of_neighbours(
     near, distances = (np.take_along_axis(a, order, 1) for a in (near, distances))
     own, odd = misses[suspects][:, None], np.flatnonzero(is_unusual)
     is_reached = _alike(own, misses[near]) & is_unusual[near] & (distances >= 1e-6)
-    some = odd[:: math.ceil(len(odd) / _MOST_COMPARED) or 1]
+    some = odd[:: math.ceil(len(odd) / _MAX_COMPARED_SUSPECTS) or 1]
     n_alike = [
         _alike(one, misses[some]).sum() * len(odd) / max(len(some), 1) for one in own
     ]
@@ -59,7 +59,7 @@ def log_odds_of_neighbours(
     factors = (1 + np.cumprod(is_reached / luck, axis=1).sum(axis=1)) / (
         1 + _N_NEIGHBOURS
     )
-    compared = misses[suspects[:_MOST_COMPARED]]
+    compared = misses[suspects[:_MAX_COMPARED_SUSPECTS]]
     return np.log(factors), np.array([_alike(one, compared) for one in own])
 
 
@@ -81,7 +81,7 @@ def _in_fronts(sizes: Array, is_unusual: Array, suspects: Array) -> Array:
     return is_few & (math.sqrt(_ALIKE) * second > sizes)
 
 
-def borne_out(
+def supported(
     x: Array, misses: Array, deviations: Array, known: Array, suspects: Array
 ) -> Array:
     """Return the suspects (n, 2, m), values and then slopes, that are likelier real.
@@ -91,12 +91,14 @@ def borne_out(
     if not suspects.any():
         return suspects
     sizes, usual = _lengths(misses, known), _lengths(deviations, known)
-    is_unusual = sizes > _UNUSUAL * usual
+    is_unusual = sizes > _MIN_DEVIATIONS * usual
     heights, slopes = sizes.swapaxes(0, 1)
     agrees = (_WIDTHS[0] * slopes < heights) & (heights < _WIDTHS[1] * slopes)
-    agrees &= is_unusual[:, 1] & (heights > _BESIDE_SLOPE * usual[:, 0])
+    agrees &= is_unusual[:, 1] & (heights > _MIN_DEVIATIONS_BESIDE_SLOPE * usual[:, 0])
     agrees = agrees[:, None] | _in_fronts(sizes, is_unusual, suspects)
-    prior = np.log(_ODDS * np.minimum(_LARGEST / heights.clip(1), 1))[:, None]
+    prior = np.log(_PRIOR_ODDS * np.minimum(_TYPICAL_DEVIATIONS / heights.clip(1), 1))[
+        :, None
+    ]
     own = agrees * -math.log(_TWICE_WRONG)
     found = suspects & (own - math.log(1 + _N_NEIGHBOURS) + prior > 0)
     for kind, j in np.argwhere((suspects & ~found).any(axis=0)).tolist():

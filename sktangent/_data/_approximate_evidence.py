@@ -8,7 +8,7 @@ from ..engine._kernels import squared_exponential
 from ..engine._layer import Array
 
 
-def rough_evidence(squares: Array, y: Array) -> float:
+def approximate_evidence(squares: Array, y: Array) -> float:
     """Return it from the squared distances, each output at its best reach and noise."""
     noises, costs = np.geomspace(1e-8, 100, 16)[:, None], []
     for reach in (0.5, 2, 8, 32):

@@ -22,8 +22,8 @@ from ._networks import Training
 
 # How far from 0 log T may well be, and how far if Fisher's norm keeps the logits small.
 _SPREAD, _FISHER_SPREAD = 0.5, 1.5
-# So many held-out rows are enough for a calibration.
-_ENOUGH_ROWS = 1000
+# More held-out rows would hardly change a calibration.
+_CALIBRATION_ROWS = 1000
 # A model whose outputs vary by less than this share of the targets is a constant.
 _FLAT = 0.15
 
@@ -33,7 +33,7 @@ def _spread(one: Learner | Blend) -> float:
     return _FISHER_SPREAD if is_fisher else _SPREAD
 
 
-class Judge:
+class Scorer:
     """Scores values by the loss that they are trained on, and classes by Brier's."""
 
     def __init__(
@@ -77,7 +77,7 @@ class Judge:
     def _held(self, one: Learner | Blend, trials: Trials[Any]) -> tuple[Array, Array]:
         """Return enough held-out rows for a calibration, and their outputs."""
         n = trials.n_folds(one)
-        while len(trials.rows(n)) < _ENOUGH_ROWS and trials.run([one], n + 1):
+        while len(trials.rows(n)) < _CALIBRATION_ROWS and trials.run([one], n + 1):
             n += 1
         return trials.rows(n), trials.outputs(one, n)
 
