@@ -25,6 +25,17 @@ ROWS = [
 RANKS = {part: rank for rank, row in enumerate(ROWS) for part in row.split()}
 
 
+def private_imports(path):
+    """Return what a test file imports that is neither public nor the engine's."""
+    return [
+        name
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("sktangent")
+        for alias in node.names
+        if "._" in (name := f"{node.module}.{alias.name}") and ".engine." not in name
+    ]
+
+
 def imported_parts(path):
     """Yield the part of the package that each import in a file reaches."""
     folder = ["sktangent", *path.relative_to(PACKAGE).parts[:-1]]
@@ -54,3 +65,9 @@ def test_every_part_has_a_row_and_its_imports_are_seen():
     paths = [path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py")]
     assert {path.with_suffix("").parts[0] for path in paths} <= RANKS.keys()
     assert {"_data", "engine"} <= set(imported_parts(PACKAGE / "_model/_fitted.py"))
+
+
+def test_only_the_tests_of_the_engine_and_the_internals_import_private_names():
+    paths = Path(__file__).parent.rglob("test_*.py")
+    folders = {path.parent.name for path in paths if private_imports(path)}
+    assert folders == {"engine", "internals"}

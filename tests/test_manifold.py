@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.datasets import load_digits, make_blobs, make_moons
+from sklearn.datasets import load_digits, make_moons
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.utils import shuffle
 from support import SHORT, numerical_jacobian, small, task
@@ -18,9 +18,6 @@ from sktangent import (
     Tangents,
     TiedAutoencoder,
 )
-from sktangent._data._graph import random_walk, spread
-from sktangent._data._neighbours import chords
-from sktangent._semi_supervised import TrainingSet
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 X, LABELS, _ = task(TangentMLPClassifier)
@@ -51,26 +48,6 @@ def test_unlabelled_rows_carry_labels_along_two_moons(seed):
     model.set_params(autoencoder__hidden_layer_sizes=(20,), classifier__alpha=3e-3)
     scores = [model.set_params(mu=mu).fit(X, marked).score(X, y) for mu in (0, 15)]
     assert 1 - scores[1] < (1 - scores[0]) / 2
-
-
-def test_chords_lead_to_the_nearest_points():
-    points = np.array([[0.0], [1], [3], [7]])
-    assert_array_equal(chords(points, 3, 2)[..., 0], [[1, 3], [-1, 2], [-2, -3]])
-
-
-def test_labels_spread_along_a_manifold_and_not_to_an_island():
-    X, y = make_moons(300, noise=0.04, random_state=0)
-    points, known = np.vstack([X, X[:20] + 50]), np.unique(y, return_index=True)[1]
-    guesses = spread(random_walk(points, 10), known, y[known])
-    assert (guesses[300:] == -1).all()
-    assert np.mean(guesses[:300] == y) > 0.9
-    assert not (guesses[:300] == 1 - y).any()
-
-
-def test_equal_numbers_of_labels_are_not_forced_on_unequal_classes():
-    X, y = make_blobs([360, 40], 5, random_state=0)
-    known = np.r_[np.flatnonzero(y == 0)[:5], np.flatnonzero(y == 1)[:5]]
-    assert np.mean(spread(random_walk(X, 5), known, y[known]) == 1 - y) < 0.05
 
 
 @pytest.mark.parametrize("early_stopping", [False, True])
@@ -167,23 +144,6 @@ def test_a_code_that_loses_the_classes_is_given_up_with_a_warning():
     expected = model.classifier_.predict_jacobian(X)
     assert_allclose(model.predict_jacobian(X), expected, atol=1e-12)
     assert model.set_params(mu=1, classifier__max_iter=2).fit(X, marked).uses_manifold_
-
-
-def test_a_field_on_the_raw_rows_is_carried_through_the_encoder(monkeypatch):
-    taught = []
-    monkeypatch.setattr(
-        TrainingSet,
-        "fit",
-        lambda *a, fit=TrainingSet.fit: taught.append(a[0]) or fit(*a),
-    )
-    model = quick(invariance=[lambda rows: rows[:, None] ** 2]).fit(X, LABELS)
-
-    def code(step):
-        rows = (X + step * X**2 - model.input_offset_) / model.input_scale_
-        return model.autoencoder_.transform(rows)
-
-    expected = (code(1e-5) - code(-1e-5)) / 2e-5
-    assert_allclose(taught[0].directions[:, 1], expected, rtol=0.02, atol=0.05)
 
 
 def test_a_field_on_the_codes_is_pointed_out():

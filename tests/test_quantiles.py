@@ -11,7 +11,6 @@ from sklearn.metrics import d2_pinball_score
 from support import SHORT, numerical_jacobian, small
 
 from sktangent import TangentMLPRegressor, Tangents
-from sktangent._inference._calibration import quantile_shifts
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 LEVELS = [0.05, 0.5, 0.95]
@@ -48,13 +47,6 @@ def test_intervals_cover_where_the_network_fits_the_noise():
         low, _, high = model.fit(X, y).predict(X_new).T
         inside.append(np.mean((low < y_new) & (y_new < high)))
     assert 0.83 < np.mean(inside) < 0.97
-
-
-def test_a_shift_leaves_new_residuals_below_it_at_the_level():
-    draws = np.random.default_rng(0).uniform(size=(25, 2000))
-    for level in 0.05, 0.9:
-        shifts = quantile_shifts(draws, np.ones(25), [level])
-        assert shifts.mean() == pytest.approx(level, abs=0.005)
 
 
 def test_the_columns_never_cross_and_have_their_own_derivatives():

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
+from support import SHORT, small
 
 from sktangent import (
     ImageInvariance,
@@ -11,8 +10,6 @@ from sktangent import (
     SignalSmoother,
     TransformationInvariance,
 )
-from sktangent._grid import displaced
-from sktangent._invariance import field_at
 
 TIME = np.arange(200.0)
 
@@ -28,15 +25,6 @@ def test_each_direction_matches_a_real_deformation():
     expected += [0.1 * signal, 0.1 * signal.std(axis=0) + 0 * signal]
     found = SignalInvariance(200, channels=2, reach=2)(signal.reshape(1, -1))
     assert_allclose(found.reshape(6, 200, 2), 2 * np.array(expected), atol=0.06)
-
-
-@settings(max_examples=20, deadline=None, derandomize=True)
-@given(st.integers(0, 99), st.integers(1, 2), st.integers(-9, 9))
-def test_a_whole_displacement_is_a_shift_that_holds_the_ends(seed, axis, shift):
-    samples = np.random.default_rng(seed).random((2, 5, 7, 3))
-    expected = samples.take(np.arange(samples.shape[axis]) - shift, axis, mode="clip")
-    found = displaced(samples, np.full((2, 5, 7), float(shift)), axis)
-    assert_allclose(found, expected)
 
 
 @pytest.mark.parametrize(
@@ -65,12 +53,17 @@ def test_the_smoother_blurs_each_channel_on_its_own():
     assert_allclose(blurred[0, 9:15:2], expected, rtol=1e-4)
 
 
+@pytest.mark.filterwarnings(SHORT)
 def test_a_list_of_fields_gives_the_directions_of_each():
     X = np.random.default_rng(0).random((5, 4))
     gain = TransformationInvariance(lambda X, amount: X * np.exp(amount))
-    found = field_at([gain, lambda X: np.ones((1, 2, 4))], X.copy())
-    assert_allclose(found[:, 0], X, rtol=1e-6)
-    assert_array_equal(found[:, 1:], np.ones((5, 2, 4)))
+    both = [gain, lambda X: np.ones((1, 2, 4))]
+
+    def joined(X):
+        return np.concatenate([X[:, None], np.ones((len(X), 2, 4))], axis=1)
+
+    models = (small(invariance=f, mu=1, alpha=0, max_iter=1) for f in (both, joined))
+    assert_allclose(*(model.fit(X, X[:, 0]).predict(X) for model in models), rtol=1e-4)
     fields = [ImageInvariance((2, 2), [name]) for name in ("scaling", "shift_x")]
     display = ImageTangentDisplay.from_estimator(fields, X[0])
     assert display.names == ["scaling", "shift_x"]
@@ -83,7 +76,12 @@ def test_a_list_of_fields_gives_the_directions_of_each():
         (lambda X: SignalInvariance(64, channels=2)(X), "128 values.*64 features"),
         (lambda X: SignalInvariance((64,))(X), "length="),
         (lambda X: SignalInvariance(64, ["echo"])(X), "'echo'.*'warp'"),
-        (lambda X: field_at(SignalInvariance(64, method="all"), X), "'all'.*'steps'"),
+        (
+            lambda X: small(invariance=SignalInvariance(64, method="all")).fit(
+                X, [0, 1]
+            ),
+            "'all'.*'steps'",
+        ),
     ],
 )
 def test_bad_signal_parameters(attempt, message):

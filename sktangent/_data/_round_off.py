@@ -40,7 +40,7 @@ def judged(
     columns: Columns,
     asked: Any = True,
 ) -> RoundOffColumns:
-    """Scorer the doubtful columns: by their known derivatives, or else by the values."""
+    """Judge the doubtful columns: by their known derivatives, or else by the values."""
     doubtful = columns.doubtful & asked
     if not doubtful.any():
         return RoundOffColumns(doubtful, doubtful)

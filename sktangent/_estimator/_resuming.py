@@ -38,7 +38,7 @@ class Resumption(NamedTuple):
 
     @property
     def checks(self) -> bool:
-        """Whether a stream's next call makes the more expensive checks: ever fewer do."""
+        """Whether a stream's next call makes the expensive checks: ever fewer do."""
         return self.n_epochs.bit_count() <= 1
 
 

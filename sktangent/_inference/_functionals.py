@@ -98,11 +98,6 @@ class Functional(NamedTuple):
         """Apply it to the constant one. The result is flat."""
         return np.tile(1.0 - self.kinds, len(self.x))
 
-    def of_inputs(self) -> Array:
-        """Apply it to the identity. The result has a row for each entry."""
-        x, v, _ = self.broadcast()
-        return np.hstack([x[:, None], v])[:, self.span].reshape(-1, x.shape[1])
-
     def of(self, network: Network, theta: Array) -> Array:
         """Apply it to a network."""
         parameters, k, (m,) = network.unpack(theta), self.v.shape[1], network.shapes[-1]

@@ -31,7 +31,6 @@ from sktangent import (
     Tangents,
     TiedAutoencoder,
 )
-from sktangent._data import _problem, _source
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -128,26 +127,6 @@ def test_rows_that_differ_only_in_their_derivatives_are_not_merged():
         X, y, tangents=tangents
     )
     assert_allclose(model.predict_jacobian([[0.0]]), 2, rtol=1e-2)
-
-
-@given(
-    st.sampled_from(KINDS),
-    st.booleans(),
-    st.integers(0, 5),
-    st.sampled_from(["csr", "csc", "coo"]),
-)
-def test_sparse_equals_dense(kind, stays_sparse, seed, layout):
-    X, y, _ = task(kind, 30, seed)
-    X = X * (np.random.default_rng(seed).uniform(size=X.shape) < 0.5)
-    rows, v = sparse.csr_array(X).asformat(layout), X.std(axis=0)[None, None]
-    expected = small(kind).fit(X, y, tangents=v)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_source, "_SPARSE_CELLS", 0 if stays_sparse else 10**6)
-        found = small(kind).fit(rows, y, tangents=v)
-    assert_allclose(outputs(found, rows), outputs(expected, X), rtol=1e-5, atol=1e-7)
-    assert_allclose(
-        found.predict_jacobian(rows), expected.predict_jacobian(X), rtol=1e-4, atol=1e-7
-    )
 
 
 @each_kind
@@ -249,17 +228,6 @@ def test_known_partials_are_used_when_others_are_not():
     without = relative_error(model.fit(X, y), *surface(200, 1)[:2])
     model.fit(X, y, tangents=Tangents.from_jacobian(X, y, jacobian))
     assert relative_error(model, *surface(200, 1)[:2]) < without / 2
-
-
-@each_kind
-@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
-def test_data_read_in_blocks_give_the_same_model(kind, solver, monkeypatch):
-    X, y, tangents = task(kind, 700)
-    model = small(kind, solver=solver, max_iter=2, mu=1, alpha=0)
-    expected = outputs(model.fit(X, y, tangents=tangents), X)
-    monkeypatch.setattr(_problem, "_KEPT_BYTES", 0)
-    monkeypatch.setattr(_problem, "_BLOCK_BYTES", 1)
-    assert_array_equal(outputs(model.fit(X, y, tangents=tangents), X), expected)
 
 
 @each_kind

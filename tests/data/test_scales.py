@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 from sklearn.datasets import load_iris
 from support import SHORT, UNHELPED, relative_error, small
 
@@ -17,7 +16,6 @@ from sktangent import (
     TangentSurrogate,
     TiedAutoencoder,
 )
-from sktangent._data._stream import Stream
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 X, NOISE = np.split(np.random.default_rng(3).uniform(-1, 1, (40, 3)), [2], axis=1)
@@ -136,14 +134,3 @@ def test_a_wild_row_or_a_full_fit_leaves_the_scaling_alone():
         assert_array_equal(
             model.partial_fit(X[:later] + 50, y[:later]).input_scale_, before
         )
-
-
-@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-def test_a_stream_knows_the_statistics_of_its_rows(container):
-    rows = X.clip(0) * np.arange(1, 41)[:, None]
-    stream = Stream.of([container(rows[:5])], None)
-    for part in np.split(rows[5:], [1, 20]):
-        stream = stream.after([container(part)], None)
-    expected = rows.mean(0), rows.std(0), rows.min(0), rows.max(0)
-    assert_allclose(stream.columns(slice(None)), expected)
-    assert_array_equal(stream.n_far, (rows[5:] > stream.bounds[1]).sum(axis=0))

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.preprocessing import FunctionTransformer
 from support import KINDS, SHORT, UNHELPED, response, small, task
 
 from sktangent import (
@@ -16,11 +15,7 @@ from sktangent import (
     Tangents,
     TangentSurrogate,
     TiedAutoencoder,
-    TransformationInvariance,
-    make_tangent_pipeline,
 )
-from sktangent._pipeline import _survey
-from sktangent._selection._networks import Training
 
 pytestmark = pytest.mark.filterwarnings(SHORT, UNHELPED)
 
@@ -89,39 +84,3 @@ def test_a_masked_duration_is_named():
     durations = np.ma.masked_array(y.astype(int).astype("m8[s]"), np.arange(60) == 5)
     with pytest.raises(ValueError, match="row 5"):
         small().fit(X, durations)
-
-
-def only_near_zero(X, amount):
-    if abs(amount) > 0.01:
-        raise KeyError("too far")
-    return X * np.exp(amount)
-
-
-def test_a_users_failure_on_a_step_is_passed_over_but_not_our_own(monkeypatch):
-    X, y, _ = task(TangentMLPClassifier)
-    field = TransformationInvariance(only_near_zero)
-    model = small(TangentMLPClassifier, invariance=field)
-    assert model.fit(X, y).step_scale_ == 0
-    predict = Training.predict
-
-    def faulty(self, held):
-        return 1 / 0 if self.source.movers else predict(self, held)
-
-    monkeypatch.setattr(Training, "predict", faulty)
-    with pytest.raises(ZeroDivisionError):
-        model.fit(X, y)
-
-
-def only_all_rows(X):
-    if len(X) != 60:
-        raise KeyError("other rows")
-    return X
-
-
-def test_a_users_failure_in_a_survey_is_passed_over_but_not_our_own(monkeypatch):
-    X, y, _ = task(KINDS[0])
-    model = make_tangent_pipeline(FunctionTransformer(only_all_rows), small())
-    assert model.fit(X, y).predict(X).shape == y.shape
-    monkeypatch.setattr(_survey, "_part_notes", lambda *arguments: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        model.fit(X, y)

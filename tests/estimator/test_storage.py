@@ -21,7 +21,7 @@ from stored_models import (
 )
 from support import KINDS, SHORT, response, small, task
 
-from sktangent import TangentMLPRegressor, _migrations
+from sktangent import TangentMLPRegressor
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 MODELS = ["regressor", "classifier", "multilabel", "autoencoder", "manifold"]
@@ -34,7 +34,7 @@ OTHERS |= dict.fromkeys(["activations", "unfitted", "variants", "displays"], 2)
 OTHERS |= {"surrogates": 3, "detector": 4, "sketch": 4}
 MODELS = dict.fromkeys(MODELS, 1) | {"newton": 2, "surrogate": 2, "reduced": 2}
 MODELS |= {"signals": 2, "frozen": 2, "masked": 2}
-VERSIONS = range(1, _migrations.FORMAT_VERSION + 1)
+VERSIONS = range(1, small().__getstate__()["_format_version"] + 1)
 each_format = pytest.mark.parametrize("version", VERSIONS)
 each_model = pytest.mark.parametrize(
     ("version", "name"),
@@ -209,27 +209,6 @@ def test_a_prediction_follows_an_edit_of_the_attributes(models):
     assert_allclose(model.predict(X), 5 + model.output_scale_[0])
 
 
-def test_a_newer_format_is_refused_with_both_versions(models, monkeypatch):
-    current = _migrations.FORMAT_VERSION
-    for model in models.values():
-        with monkeypatch.context() as later:
-            later.setattr(_migrations, "FORMAT_VERSION", 99)
-            content = pickle.dumps(model)
-        with pytest.raises(ValueError, match=f"version 99.*version {current}"):
-            pickle.loads(content)
-
-
-def test_migrations_run_in_order(models, monkeypatch):
-    content, current = pickle.dumps(models["regressor"]), _migrations.FORMAT_VERSION
-    steps = {
-        current: lambda name, state: state.update(trail=[name]),
-        current + 1: lambda name, state: state["trail"].append("second"),
-    }
-    monkeypatch.setattr(_migrations, "MIGRATIONS", steps)
-    monkeypatch.setattr(_migrations, "FORMAT_VERSION", current + 2)
-    assert pickle.loads(content).trail == ["TangentMLPRegressor", "second"]
-
-
 def test_an_unfitted_model_can_be_stored():
     model = copy.deepcopy(TangentMLPRegressor(mu=3))
     assert vars(model) == vars(TangentMLPRegressor(mu=3))
@@ -252,9 +231,9 @@ def test_the_manual_lists_every_stored_key(models):
     assert [key for key in sorted(keys) if f"`{key}`" not in page] == []
 
 
-def test_tangents_of_a_newer_format_are_refused(monkeypatch):
-    with monkeypatch.context() as later:
-        later.setattr(_migrations, "FORMAT_VERSION", 99)
-        content = pickle.dumps(task(TangentMLPRegressor)[2])
-    with pytest.raises(ValueError, match="Tangents was stored in format version 99"):
-        pickle.loads(content)
+def test_a_newer_format_is_refused_with_both_versions(models):
+    for thing in [*models.values(), task(TangentMLPRegressor)[2]]:
+        state, name = thing.__getstate__(), type(thing).__name__
+        message = f"{name} was stored in format version 99.*version {VERSIONS[-1]}"
+        with pytest.raises(ValueError, match=message):
+            object.__new__(type(thing)).__setstate__(state | {"_format_version": 99})

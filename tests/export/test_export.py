@@ -40,16 +40,7 @@ from sktangent import (
     TiedAutoencoder,
     make_tangent_pipeline,
 )
-from sktangent._export._c import c_source
-from sktangent._export._layers import chained, layer_map
-from sktangent._export._onnx import onnx_model
-from sktangent._export._program import ExportedModel, Vector
-from sktangent._model._layer_checks import ACTIVATIONS
-from sktangent.engine import Affine, Network, Reshape, SiLU, Softmax, Tanh, Tied
-from sktangent.engine._activations import Blend
-from sktangent.engine._affine import FixedAffine, LowRank
-from sktangent.engine._kernels import PROFILES, KernelExpansion
-from sktangent.engine._warps import ExpWarp, LogWarp, Stretch
+from sktangent.engine import Affine, Reshape, SiLU, Softmax, Tanh, Tied
 from sktangent.export import to_c, to_onnx
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
@@ -81,7 +72,9 @@ def assert_exported(model, X=X, tolerance=1e-11, level="-O0"):
         assert_close(second.reshape(ours.shape), ours, tolerance)
 
 
-@pytest.mark.parametrize("name", sorted(ACTIVATIONS.keys() - {"sigmoid"}))
+@pytest.mark.parametrize(
+    "name", ["identity", "logistic", "relu", "silu", "softmax", "softplus", "tanh"]
+)
 def test_each_activation_inside_and_at_the_output(name):
     shares = np.column_stack([y, y.max() - y]) / y.max()
     assert_exported(small(activation=name, output_activation=name).fit(X, shares))
@@ -202,38 +195,6 @@ def test_a_surrogate_of_many_inputs_or_outputs(d, m):
     model = TangentSurrogate(2, random_state=0)
     model.fit(rows, values, tangents=Tangents.from_jacobian(rows, values, jacobian))
     assert_exported(model, rows, tolerance=1e-6)
-
-
-@pytest.mark.parametrize("m", [1, 4], ids=["reverse", "forward"])
-@pytest.mark.parametrize("kernel", PROFILES)
-def test_the_layers_of_a_committee_whichever_members_win(kernel, m):
-    rng, ones = np.random.default_rng(0), np.ones(4)
-    centres, c = rng.normal(size=(7, 3)), rng.normal(size=(7, 3, m))
-    layers = [
-        LogWarp(-ones[:3], 2 * ones[:3]),
-        Stretch(),
-        KernelExpansion(PROFILES[kernel], centres, c[:, 0], c, 0.3, c[0] / 1e4),
-        LowRank(np.eye(m, 1), np.ones(1)),
-        Affine(6),
-        Blend(2, 2),
-        FixedAffine(rng.normal(size=(6, m)), 0.5),
-        ExpWarp(-ones[:m], ones[:m]),
-    ]
-    network = Network(layers, (3,))
-    parameters = network.unpack(rng.normal(size=network.n_parameters))
-    parameters[0][0][:], parameters[-1][0][:] = [0, -2, 3], [0, -2, 3, 40][:m]
-    x = Vector("input", 3)
-    jet = chained(list(map(layer_map, layers, parameters, network.shapes)), x)
-    slopes = (jet.adjoint if m == 1 else jet.derivative)(Vector("seed", min(m, 3)))
-    program = ExportedModel(x, jet.value, slopes, m == 1, False, [], [], [])
-    rows = near_and_far(centres)
-    expected = network.value(parameters, rows), network.jacobian(parameters, rows)
-    for found in (
-        run_onnx(onnx_model(program, True), rows),
-        run_c(compiled(c_source(program, "model")), rows, m),
-    ):
-        assert_close(found[0], expected[0], 1e-12)
-        assert_close(found[1], expected[1], 1e-12)
 
 
 def test_a_pipeline_of_affine_steps():

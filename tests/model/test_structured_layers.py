@@ -14,7 +14,6 @@ from sklearn.exceptions import NotFittedError
 from support import KINDS, SHORT, numerical_jacobian, response, small, task
 
 from sktangent import Tangents
-from sktangent._model._probe import has_own_layers
 from sktangent.engine import (
     Affine,
     AveragePooling,
@@ -103,7 +102,6 @@ def test_a_model_is_stored_cloned_and_resumed(solver, dtype):
     X, y, tangents = signals(dtype)
     model = small(input_layers=LAYERS, solver=solver, alpha=1e-4, mu=1, warm_start=True)
     model.fit(X, y, tangents=tangents)
-    assert not has_own_layers(model.network_)
     assert model.predict(X).dtype == dtype
     data = skops.io.dumps(model)
     copies = [

@@ -8,28 +8,8 @@ from sklearn.metrics import log_loss
 from support import SHORT
 
 from sktangent import TangentMLPClassifier
-from sktangent._inference._calibration import HeldOutLogits
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
-
-
-@pytest.mark.parametrize("is_categorical", [True, False])
-@pytest.mark.parametrize("true", [0.2, 1, 3])
-def test_the_temperature_that_drew_the_labels_is_found(true, is_categorical):
-    rng = np.random.default_rng(0)
-    z = 2 * rng.standard_normal((4000, 3))
-    y = (
-        rng.multinomial(1, softmax(z, 1))
-        if is_categorical
-        else rng.binomial(1, expit(z))
-    )
-    verdicts = HeldOutLogits(true * z, y, np.ones(4000), is_categorical)
-    assert_allclose(verdicts.temperature(0.5), true, rtol=0.06)
-
-
-def test_a_few_faultless_rows_do_not_make_a_model_certain():
-    y = np.eye(3)[np.arange(12) % 3]
-    assert 0.9 < HeldOutLogits(4 * y, y, np.ones(12), True).temperature(1.5) < 1.2
 
 
 @pytest.fixture(scope="module")

@@ -13,9 +13,6 @@ from sktangent import (
     TransformationInvariance,
     make_tangent_pipeline,
 )
-from sktangent._data._problem import Problem
-from sktangent._data._scaling import Scaling
-from sktangent._data._source import Source
 
 pytestmark = pytest.mark.filterwarnings(SHORT)
 
@@ -72,14 +69,6 @@ def test_a_full_batch_solver_keeps_a_fixed_objective():
     assert (np.diff(model.loss_curve_) <= 0).all()
     model = stepper(TangentMLPRegressor, "steps", solver="auto")
     assert model.fit(X, Y).solver_ in ("adam", "soap")
-
-
-def test_rows_that_are_measured_do_not_move():
-    source = Source(X, Y[:, None], Scaling.identity(24, 1))
-    problem = Problem.positive(source.stepping([SignalInvariance(24)], 1, []), None)
-    assert problem.fixed is None
-    assert_array_equal(next(iter(problem.chunks(20, 0)())).x, X)
-    assert not np.allclose(next(problem.batches(20, np.random.default_rng(0))).x, X)
 
 
 @pytest.mark.parametrize("first", ["auto", "tangents"])

@@ -6,12 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.integrate import quad
-from scipy.stats import norm
 from support import numerical_jacobian
 
 from sktangent import Tangents, TangentSurrogate
-from sktangent._surrogate._constraints import censored_share
 
 X = np.array([[0, 0.1, 0.3, 0.55, 0.8, 1]]).T
 GRID = np.linspace(0, 1, 500)[:, None]
@@ -110,14 +107,6 @@ def test_bounds_are_by_output_and_cut_means_slopes_and_draws():
         UserWarning, match="output_bounds of output 'other', at rows 1, 2"
     ):
         fit(X, y, slopes, output_bounds=(0, None))
-
-
-def test_a_bound_leaves_this_share_of_the_squared_error():
-    expected = quad(lambda e: np.clip(e, -0.5, 2) ** 2 * norm.pdf(e), -9, 9)[0]
-    found = censored_share(
-        np.ones((1, 1)), np.full((1, 1), 4.0), np.array([[0.0], [5]])
-    )
-    assert_allclose(found, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

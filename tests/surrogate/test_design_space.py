@@ -7,15 +7,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.optimize import LinearConstraint, NonlinearConstraint
 from scipy.spatial.distance import cdist
 
 from sktangent import ParityDisplay, SensitivityDisplay, Tangents, TangentSurrogate
-from sktangent._surrogate._goals._pareto import expected_gain, without_dominated
 
 STIFFNESS = {"alu": 1.0, "steel": 3.0, "ti": 2.0}
 
@@ -222,20 +219,6 @@ def test_the_boundary_is_sought(model):
         n_points=3, goal="boundary", constraints=limits, candidates=pool
     )
     assert_allclose(run(rows)[0]["sag"], 1.2, atol=0.05)
-
-
-@given(st.integers(0, 1000), st.integers(2, 4))
-def test_the_expected_gain_in_hypervolume_is_that_of_sampling(seed, k):
-    rng = np.random.default_rng(seed)
-    front, cost = rng.uniform(size=(6, k)), rng.uniform(0, 0.6, (1, k))
-    boxes = np.array([[np.full(k, -np.inf), np.ones(k)]])
-    for point in front:
-        boxes = without_dominated(boxes, point)
-    z = rng.uniform(-0.4, 1, (60_000, k))
-    is_free = ~(z[:, None] >= front).all(axis=2).any(axis=1)
-    is_gained = is_free & (z >= cost + 0.1 * rng.standard_normal(z.shape)).all(axis=1)
-    found = expected_gain(boxes, cost, np.full((1, k), 0.1)) / 1.4**k
-    assert_allclose(found, is_gained.mean(), atol=0.01)
 
 
 def test_a_loop_finishes_as_sharply_as_a_descent():

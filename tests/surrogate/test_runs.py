@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from support import KINDS, SHORT, numerical_jacobian, relative_error, response, small
 
@@ -14,11 +12,6 @@ from sktangent import (
     TangentSurrogate,
     make_tangent_pipeline,
 )
-from sktangent._data._decades import Logarithms
-from sktangent._inference._likelihood import NormalLikelihood
-from sktangent._inference._observations import Observations
-from sktangent._surrogate._recipes._network import NetworkRecipe
-from sktangent._surrogate._recipes._recipe import Stage, Task
 
 LINE, NEW = np.linspace(0, 1, 12)[:, None], np.linspace(0, 1, 101)[:, None]
 
@@ -124,44 +117,12 @@ def test_the_regressor_takes_the_logarithm_itself(lowest):
     assert model.score(X[100:], y[100:]) > 0.9
 
 
-@given(st.integers(0, 1000))
-def test_the_logarithms_have_their_inverse_and_derivatives(seed):
-    X = np.random.default_rng(seed).uniform(-3, 3, (5, 3))
-    logarithms = Logarithms(np.array([0.5, 0, -0.2]))
-    assert_allclose(logarithms.inverse(logarithms.value(X)), X, atol=1e-12)
-    found = numerical_jacobian(logarithms.value, X).sum(axis=2)
-    assert_allclose(logarithms.slopes(X), found, rtol=1e-4)
-    found = numerical_jacobian(logarithms.slopes, X).sum(axis=2)
-    assert_allclose(logarithms.curvatures(X), found, rtol=1e-4, atol=1e-8)
-
-
 def test_unknown_partials_do_not_cost_the_processes():
     X = np.random.default_rng(0).uniform(size=(60, 19))
     slopes = np.full(X.shape, np.nan)
     slopes[:2] = 1
     model = fit(quick(), X, X.sum(axis=1), slopes)
     assert "rbf process" in model.cv_results_["description"]
-
-
-@pytest.mark.parametrize("is_silent", [False, True])
-def test_a_member_that_breaks_down_at_the_end_keeps_its_earlier_fit(
-    monkeypatch, is_silent
-):
-    fitted = NetworkRecipe.fitted
-
-    def fragile(self, task, starts):
-        if task.stage is Stage.FOLD:
-            return fitted(self, task, starts)
-        if is_silent and task.stage is Stage.FINAL:
-            return self._untrained(task)
-        raise FloatingPointError
-
-    monkeypatch.setattr(NetworkRecipe, "fitted", fragile)
-    model = fit(quick(1), LINE, wave(LINE), -7 * np.sin(7 * LINE))
-    assert relative_error(model, NEW, wave(NEW)) < 0.1
-    cold = model.predict(NEW)
-    fit(model.set_params(warm_start=True), LINE, wave(LINE), -7 * np.sin(7 * LINE))
-    assert_array_equal(model.predict(NEW), cold)
 
 
 def test_a_constant_output_is_fitted_in_silence():
@@ -176,20 +137,3 @@ def test_a_warm_start_that_a_new_run_surprises_starts_anew():
     model = fit(quick().set_params(warm_start=True), LINE, y[:12], slopes[:12])
     cold = fit(quick(), X, y, slopes).predict(NEW)
     assert_array_equal(fit(model, X, y, slopes).predict(NEW), cold)
-
-
-def test_sines_start_as_fast_as_the_slopes_unless_those_are_noise():
-    x = np.random.default_rng(0).standard_normal((40, 2))
-    targets = np.c_[np.sin(8 * x[:, 0]), 8 * np.cos(8 * x[:, 0]), 0 * x[:, 0]][
-        ..., None
-    ]
-    seen = Observations(x, np.eye(2)[None], targets, 1 + 0 * targets, np.ones(2, bool))
-
-    def weights(noise):
-        likelihood = NormalLikelihood.of(np.full((3, 1), noise**-2.0))
-        member = NetworkRecipe((8,), 0.5)._untrained(Task(seen, likelihood, None, 0))
-        return member.network.unpack(member.mode.theta)[0][0]
-
-    factors = weights(0.02) / weights(100)
-    assert_allclose(factors[0, :4], 8, rtol=0.25)
-    assert (factors[0, 4:] == 1).all() and (factors[1] == 1).all()

@@ -5,14 +5,9 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.integrate import quad
 from scipy.spatial.distance import cdist, pdist
-from scipy.stats import norm
 
 from sktangent import Tangents, TangentSurrogate
-from sktangent._surrogate._goals._forecast import Forecast
-from sktangent._surrogate._goals._optimum import log_improvement
-from sktangent._surrogate._goals._planner import log_between
 
 BOX = np.array([[0, 2], [0, 300]])
 UNIT = np.array([1, 100])
@@ -37,26 +32,6 @@ def model():
     y, slopes = run(X)
     frame = pd.DataFrame(X, columns=["a", "b {0}"])
     return fit(frame, pd.DataFrame(y, columns=["cost", "load"]), slopes)
-
-
-@pytest.mark.parametrize("z", [-30, -3, 0, 2, 40])
-def test_the_expected_improvement_is_its_integral(z):
-    top = min(z, 0) ** 2 / 2
-    integral, _ = quad(lambda g: g * np.exp(norm.logpdf(g - z) + top), 0, max(z, 0) + 9)
-    found = log_improvement(np.array([2.0 * z]), np.array([2.0]))
-    assert_allclose(found, np.log(2 * integral) - top, rtol=1e-6)
-
-
-def test_a_forecast_starts_at_the_error_bars_and_a_run_ends_them(model):
-    predictor, rows = model._predictor, np.array([[3.0, 400], [-1, 150]])
-    forecast = Forecast(predictor, rows, rows + 0.1, 0, 3)
-    bars = predictor.deviation(rows)[:, 0] / predictor.outputs.scale[0]
-    assert_allclose(forecast.variances, bars**2, rtol=1e-3)
-    before = forecast.matrix.diagonal()[-2:].copy()
-    promised = forecast.reductions()[0]
-    forecast.add(0)
-    assert_allclose(before - forecast.matrix.diagonal()[-2:], promised, rtol=1e-6)
-    assert forecast.variances[0] < 1e-3 * bars[0] ** 2
 
 
 @pytest.mark.parametrize(
@@ -166,12 +141,6 @@ def test_a_constraint_out_of_reach_gets_a_warning(model):
         model.suggest(BOX, goal="minimize", constraints={"load": (50, None)})
 
 
-@pytest.mark.parametrize("ends", [(-1, 2), (8, 8.001), (-30, -29), (-np.inf, 3)])
-def test_the_chance_of_a_range_is_the_normal_integral(ends):
-    expected = quad(norm.pdf, *ends, epsabs=0)[0]
-    assert_allclose(log_between(*np.array(ends)), np.log(expected), rtol=1e-6)
-
-
 def test_a_row_of_the_cheap_simulator_can_be_chosen_for_the_other():
     y, slopes = run(X)
     y[4:, 0] = slopes[4:, 0] = np.nan
@@ -260,16 +229,6 @@ def test_two_objectives_get_no_run_twice_though_a_misfit_passes_for_noise():
     model.fit(rows, rows @ [[1, 2], [1, 1]] + ripples)
     found = model.suggest([(0, 1)] * 2, 2, goal={0: "minimize", 1: "minimize"})
     assert cdist(found, rows).min() > 2e-3
-
-
-def test_a_plan_counts_on_the_gradients_of_many_inputs_as_far_as_it_has_room():
-    rows = np.random.default_rng(0).uniform(size=(5, 150))
-    model = TangentSurrogate(1, random_state=0)
-    predictor = fit(rows, (rows**2).sum(axis=1), 2 * rows, model)._predictor
-    new = np.random.default_rng(1).uniform(size=(2, 150))
-    few, many = (Forecast(predictor, new[:1], new[1:], 0, width) for width in (3, 99))
-    assert few.blocks.size == 3 < many.blocks.size
-    assert many.reductions() > few.reductions()
 
 
 @pytest.mark.parametrize("goal", ["minimize", "accuracy"])

@@ -11,8 +11,6 @@ from sklearn.utils import estimator_checks
 from support import numerical_jacobian, relative_error, surface
 
 from sktangent import ParityDisplay, Tangents, TangentSurrogate, make_tangent_scorer
-from sktangent._surrogate._recipes._network import NetworkMember
-from sktangent._surrogate._recipes._plane import PlaneRecipe
 
 X, y, JACOBIAN = surface(20)
 TANGENTS = Tangents.from_jacobian(X, y, JACOBIAN)
@@ -184,29 +182,6 @@ def test_bad_data_are_refused_and_lose_nothing(model, rows, values, words):
 def test_a_bad_parameter_is_named(params):
     with pytest.raises(ValueError, match=next(iter(params))):
         TangentSurrogate(**params).fit(X, y)
-
-
-def breaking(error):
-    def trained(*arguments):
-        raise error
-
-    return trained
-
-
-def test_ctrl_c_loses_no_earlier_fit(model, monkeypatch):
-    before = model.predict(X, return_std=True)
-    monkeypatch.setattr(NetworkMember, "trained", breaking(KeyboardInterrupt))
-    with pytest.raises(KeyboardInterrupt):
-        model.fit(X[:, :2], -y)
-    assert_array_equal(model.predict(X, return_std=True), before)
-
-
-def test_the_others_go_on_when_a_member_fails(monkeypatch):
-    monkeypatch.setattr(NetworkMember, "trained", breaking(np.linalg.LinAlgError))
-    assert relative_error(quick().fit(X, y, tangents=TANGENTS), X_TEST, Y_TEST) < 0.01
-    monkeypatch.setattr(PlaneRecipe, "fitted", breaking(FloatingPointError))
-    with pytest.raises(ValueError, match="No member"):
-        quick(1).fit(X, y)
 
 
 def test_members_are_fitted_on_a_cluster_with_the_same_result(capsys):

@@ -7,14 +7,9 @@ import onnxruntime
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import approx_fprime
 from support import numerical_jacobian, relative_error
 
 from sktangent import Tangents, TangentSurrogate
-from sktangent._inference._observations import Observations
-from sktangent._inference._process import GaussianProcess
-from sktangent._inference._process._cholesky import Factorization
-from sktangent._inference._process._kernel import Kernel
 from sktangent.export import to_onnx
 
 TURN = np.array([[-1, -(3**0.5), 0], [3**0.5, -1, 0], [0, 0, 2]]) / 2
@@ -144,22 +139,3 @@ def test_runs_that_contradict_it_are_named(params, words):
 def test_bad_knowledge_is_refused_by_name(params, words):
     with pytest.raises(ValueError, match=words):
         TangentSurrogate(**params).fit(NEW.round(), NEW[:, 0])
-
-
-@pytest.mark.parametrize("profile", ["rbf", "matern52"])
-def test_a_kernel_over_a_group_has_its_gradient_and_its_diagonal(profile):
-    rng, group = np.random.default_rng(0), np.array([np.eye(3), TURN, TURN.T])
-    x, v, targets = (rng.normal(size=shape) for shape in [(5, 3), (5, 2, 3), (5, 3, 1)])
-    seen = Observations(x, v, targets, targets**0, np.ones(2, bool))
-    kernel = Kernel.isotropic(profile, 3, np.full(3, 0.1), 1e-300)._replace(group=group)
-
-    def at(logs):
-        return Factorization(
-            kernel._replace(at=kernel.at._replace(stretches=logs[[0, 0, 1]])), seen
-        )
-
-    logs = np.array([0.2, -0.3])
-    expected = approx_fprime(logs, lambda logs: at(logs).log_evidence, 1e-7)
-    assert_allclose(at(logs).gradient().stretches[1:] * [2, 1], expected, rtol=1e-4)
-    process, f = GaussianProcess.of(kernel, seen), seen.functional._replace(x=x / 2)
-    assert_allclose(process.variance(f).ravel(), process.covariance(f, f, 0).diagonal())

@@ -118,7 +118,7 @@ class Kernel(NamedTuple):
     def warped_with_derivatives(
         self, f: Functional
     ) -> tuple[WarpedRows, WarpedRows | None]:
-        """Return those, and each cell's derivative by any curvature of its own input."""
+        """Return those, and each cell's derivative by its own input's curvature."""
         stretch = np.exp(self.at.stretches)
         if not len(self.at.curvatures):
             return WarpedRows(stretch * f.x, stretch * f.broadcast().v), None
