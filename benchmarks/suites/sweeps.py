@@ -76,7 +76,7 @@ def _suite(of_surrogate, *quick):
 
 
 SUITES = {
-    "surrogate-sweeps": _suite(True, "surrogate: outputs, one outlying cell, 84"),
+    "surrogate-sweeps": _suite(True, "surrogate: outputs, one wild cell, 84"),
     "network-sweeps": _suite(
         False, "classifier: rows, 5619", "regressor: rows, exact values, 2107"
     ),
