@@ -4,6 +4,7 @@ import argparse
 import sys
 import zlib
 from collections import defaultdict
+from dataclasses import replace
 
 from . import products, quick, report
 from .runner import Runner
@@ -28,8 +29,11 @@ def _parser():
     add("--draws", type=int, help="the number of seeds for each case")
     add("--cases", nargs="+", help="only these cases")
     add("--no-peers", **flag, help="leave out the other libraries")
+    add(
+        "--without", nargs="+", default=[], metavar="PEER", help="leave out these peers"
+    )
     add("--anew", **flag, help="measure again what is kept")
-    add("--write", **flag, help="put the tables into docs/benchmarks.md")
+    add("--write", **flag, help="renew those tables that docs/benchmarks.md has")
     return parser
 
 
@@ -40,7 +44,10 @@ def _chosen(parser, options):
         if name not in {*SUITES, *FAMILIES}:
             parser.error(f"{name!r} is no family or suite. --help lists them.")
         for own in FAMILIES.get(name, [name]):
-            suite = SUITES[own]
+            peers = {
+                k: f for k, f in SUITES[own].peers.items() if k not in options.without
+            }
+            suite = replace(SUITES[own], peers=peers)
             cases = suite.quick if options.quick else suite.cases
             if cases := [c for c in cases if c in (options.cases or cases)]:
                 found[own] = own, suite, cases
@@ -54,9 +61,13 @@ def main():
     options = parser.parse_args()
     chosen, is_quick = _chosen(parser, options), options.quick
     if options.write and (
-        is_quick or options.cases or options.no_peers or options.patch
+        is_quick
+        or options.cases
+        or options.no_peers
+        or options.patch
+        or options.against
     ):
-        parser.error("--write needs whole suites of a product that is not patched.")
+        parser.error("--write needs whole suites of one product that is not patched.")
     if (options.draws is not None and options.draws < 1) or (options.seed or 0) < 0:
         parser.error("--draws must be at least 1, and --seed at least 0.")
     if is_quick and options.against[1:]:
@@ -85,9 +96,9 @@ def main():
                 family = next(f for f, some in FAMILIES.items() if name in some)
                 families[name if family == "drawn" else family].append(results)
                 continue
-            print(f"## {name}\n\n{(text := report.text_of(results))}\n", flush=True)
-            if options.write:
-                report.write(name, text)
+            print(f"## {name}\n\n{report.text_of(results)}\n", flush=True)
+            if options.write and name in report.shown():
+                report.write(name, report.text_of(results, is_brief=True))
                 report.write("libraries", report.libraries())
     if is_quick:
         text, lost = quick.judged(families)

@@ -81,9 +81,10 @@ def failures(results):
     return [table(["Failed", "Case", "Seed", "Cause"], rows)] * bool(rows)
 
 
-def text_of(results):
+def text_of(results, is_brief=False):
     """Return a suite's report, with what it was measured on."""
-    seeds, body = results.seeds, (results.suite.report or by_case)(results)
+    seeds, suite = results.seeds, results.suite
+    body = ((is_brief and suite.summary) or suite.report or by_case)(results)
     shown = f"seeds {seeds[0]} to {seeds[-1]}" if seeds[1:] else f"seed {seeds[0]}"
     return f"{body}\n\nCommit {results.products[0]}, {shown}, on {_processor()}."
 
@@ -96,6 +97,11 @@ def _processor():
 
 def libraries():
     return f"Python {platform.python_version()}, {', '.join(versions())}."
+
+
+def shown(page=MANUAL):
+    """Return the names that have a place in the manual."""
+    return re.findall(r"<!-- end of (\S+) -->", page.read_text("utf-8"))
 
 
 def write(name, text, page=MANUAL):

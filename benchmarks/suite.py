@@ -19,7 +19,8 @@ class Suite:
     would tell them apart. A table shows the `average` of `n_seeds` draws, and the quick
     mode takes the cases `quick`, with `n_quick` draws each. A suite that `is_drawn`
     starts from the run's seed, and others from 0. One that `is_timed` runs alone, and
-    always anew. A method fails after `limit` seconds of processor time.
+    always anew. A method fails after `limit` seconds of processor time. The manual
+    gets a `summary` in place of a long `report`.
     """
 
     cases: Mapping[str, Any] | Sequence[str]
@@ -35,6 +36,7 @@ class Suite:
     is_timed: bool = False
     limit: float = 1800
     report: Callable[["Results"], str] | None = None
+    summary: Callable[["Results"], str] | None = None
 
     def case(self, name):
         return self.cases[name] if isinstance(self.cases, Mapping) else name

@@ -127,12 +127,18 @@ def test_results_are_kept_by_product_and_a_run_goes_on(tmp_path):
     assert "| all | 2 |" in SUITES[name].report(both)
 
 
-def test_every_family_is_in_the_quick_mode_and_every_suite_in_the_manual(tmp_path):
+def test_every_family_is_in_the_quick_mode():
     for suites in FAMILIES.values():
         assert any(suite.quick for suite in suites.values())
-    (page := tmp_path / "page.md").write_text(report.MANUAL.read_text("utf-8"), "utf-8")
-    for name, suite in SUITES.items():
+    for suite in SUITES.values():
         assert {c.removeprefix("small ") for c in suite.quick} <= set(suite.cases)
+
+
+def test_each_table_of_the_manual_is_a_suites_and_can_be_written_anew(tmp_path):
+    (page := tmp_path / "page.md").write_text(report.MANUAL.read_text("utf-8"), "utf-8")
+    names = report.shown()
+    assert {*names} - {*SUITES} == {"libraries"}
+    for name in names:
         report.write(name, f"Figures of {name}.", page)
     text = page.read_text("utf-8")
-    assert all(text.count(f"Figures of {name}.") == 1 for name in SUITES)
+    assert all(text.count(f"Figures of {name}.") == 1 for name in names)

@@ -96,7 +96,7 @@ def disasters(results, owner):
     return is_behind, results.values(owner, "defaults", "inside 95%")[0] < LEAST_INSIDE
 
 
-def _by_kind(results):
+def _by_kind(results, shown=""):
     (product, *others), seeds = results.products, results.seeds
     ratios = {"the best peer": over_best_peer(results, "defaults")[0]}
     ratios |= {one: over_product(results, one, "defaults")[0] for one in others}
@@ -109,6 +109,7 @@ def _by_kind(results):
             is_bad[some].sum(),
         ]
         for kind, some in _groups(results.cases[0], seeds).items()
+        if kind.startswith(shown)
     ]
     rows.insert(1, ["the worst tenth", "", *map(worst_tenth, ratios.values()), ""])
     return table(
@@ -160,6 +161,11 @@ def report(results):
     return "\n\n".join([_by_kind(results), _totals(results), *_disasters(results)])
 
 
+def summary(results):
+    shown = "all", "rows of X"
+    return f"{_by_kind(results, shown)}\n\n{_totals(results)}"
+
+
 def _small_seed(estimator, seed):
     """Return the first of a seed's own series whose problem is quick to fit."""
     for own in np.random.default_rng(seed).integers(2**31, size=10_000).tolist():
@@ -190,6 +196,7 @@ def _suite(estimator, n_seeds, n_quick):
         is_drawn=True,
         limit=300,
         report=report,
+        summary=summary,
     )
 
 

@@ -101,7 +101,7 @@ def warm_refit(job, seed):
     draw, rng = CASES[name].draw(seed), np.random.default_rng(seed)
     order = np.argsort(draw.X[:, 0]) if kind == "far" else np.arange(len(draw.X))
     X, y, dy = draw.X[order], draw.y[order], draw.dy[order]
-    if kind == "outlying":
+    if kind == "wild":
         y[-1] += 30 * y.std()
     if kind == "noisy":
         y[-count:] += 0.1 * y.std() * rng.standard_normal(y[-count:].shape)
@@ -148,7 +148,7 @@ def _sized(n_rows):
 
 FACTORS = {"wrong sign": -1, "× 1000": 1e3, "× π/180": np.pi / 180}
 # A mistake in a column that hardly moves y can be neither seen nor felt.
-MIN_SHARE = 0.1
+LEAST_SHARE = 0.1
 
 
 def doubts(case, seed):
@@ -163,7 +163,7 @@ def doubts(case, seed):
         }
 
     effect = np.sqrt((draw.dy[:, 0] ** 2).mean(axis=0)) * draw.X.std(axis=0)
-    columns = rng.permutation(np.flatnonzero(effect >= MIN_SHARE * effect.max()))
+    columns = rng.permutation(np.flatnonzero(effect >= LEAST_SHARE * effect.max()))
     found = {"false alarms": bool(blamed(draw.dy))}
     for name, factor in FACTORS.items():
         dy = draw.dy.copy()
@@ -192,7 +192,7 @@ REFITS = {
     f"{name}, {count} {kind}": (name, kind, count)
     for kind, count in [
         ("ordinary", 1),
-        *((k, 4) for k in ("ordinary", "outlying", "noisy", "far")),
+        *((k, 4) for k in ("ordinary", "wild", "noisy", "far")),
     ]
     for name in ("branin", "franke", "epidemic")
 }

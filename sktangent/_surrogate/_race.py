@@ -29,9 +29,6 @@ _BUDGET, _TUNING_BUDGET = 2e10, 2.5e10
 _N_FIRST_SETTINGS, _MAX_SCORE_GAP, _MIN_SCORE_GAIN = 6, 1.5, 0.015
 # Each further fold costs a fit of every finalist.
 _CALIBRATION_ROWS = 20
-# A family without a weight is still fitted to all rows if its fold costs less than
-# this, and its log score is within 1 + this / rows of the best.
-_CHEAP, _GAP_ROWS = 3e9, 10
 # An error follows this power of the change in a member's own bars.
 _FOLLOWING = 0.7
 # Every candidate gives error bars at the probes, so those are few.
@@ -145,11 +142,6 @@ class Race:
             own + held.with_even_bars(self.tested).output_losses(self.tested, 0.0)
         ) / 2
 
-    def _value_loss(self, one: Entry) -> float:
-        """Return the log score of the first fold's values."""
-        held, spread = self._record(one, 1)
-        return float(np.multiply(*held.log_scores(self.tested, spread))[0].sum())
-
     def _tuned(self, best: Entry, least: float) -> Entry:
         """Return a recipe with the settings that the folds choose, one at a time."""
         trials = self.trials
@@ -190,33 +182,17 @@ class Race:
         trials.budget = max(_BUDGET, 1.5 * sum(one.cost() for one in entries))
         alive = trials.race(entries)
         n_folds = min(map(trials.n_folds, alive))
-        # A member may lead by its derivatives, and those may be biased.
         trials.budget += _BUDGET / 2
-        trials.run([min(entries, key=self._value_loss)], n_folds)
         # The plane may be right for one output alone.
         trials.run([one for one in entries if one.family == "plane"], n_folds)
         others = [one for one in entries if trials.n_folds(one) >= n_folds]
         return [*dict.fromkeys(alive + others)]
 
     def _finalists(self, alive: list[Entry], n_folds: int) -> list[Entry]:
-        """Return those that get a weight, and the best of other families if cheap.
-
-        The last rows may help one family far more than another.
-        """
+        """Return those that get a weight."""
         records = [self._record(one, n_folds) for one in alive]
         weights = weights_of(records, self.tested)
-        found = [one for one, own in zip(alive, weights, strict=True) if own.any()]
-        scores = [held.output_losses(self.tested, s).mean() for held, s in records]
-        most = min(scores) + 1 + _GAP_ROWS / max(len(records[0].held.rows), 1)
-        for i in np.argsort(scores, kind="stable"):
-            is_new = all(alive[i].family != other.family for other in found)
-            if (
-                is_new
-                and alive[i].cost() < _CHEAP
-                and (scores[i] < most or not found[1:])
-            ):
-                found.append(alive[i])
-        return found
+        return [one for one, own in zip(alive, weights, strict=True) if own.any()]
 
     def _on_all_rows(self, alive: list[Entry], n_folds: int) -> dict[Entry, Member]:
         """Return their members. One that breaks down now stays as it was on a fold."""
