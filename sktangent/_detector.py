@@ -114,7 +114,7 @@ class AutoencoderDetector(Stored, OutlierMixin, BaseEstimator):
     Attributes
     ----------
     autoencoders_ : list of TiedAutoencoder
-        One for each of up to five folds. Their scores are averaged.
+        One for each of up to five folds. A row gets the median of their scores.
     offset_ : float
         The score below which a row is flagged.
     cv_results_ : dict or None
@@ -236,7 +236,11 @@ class AutoencoderDetector(Stored, OutlierMixin, BaseEstimator):
         # By their medians, the one with the longer tail would set the threshold alone.
         found, is_ordinary = np.vstack(distances), ~is_outlier[np.concatenate(folds)]
         usual = np.quantile(found[is_ordinary], 1 - OUTLIER_SHARE, axis=0) + ROUNDING
-        return [one._replace(usual=usual) for one in surfaces], found @ (1 / usual)
+        found = found @ (1 / usual)
+        # Gross outliers among the training rows would lift the threshold.
+        is_gross = beyond_tail(found[:, None], 2 * OUTLIER_SHARE, *_GROSS)[:, 0]
+        surfaces = [one._replace(usual=usual) for one in surfaces]
+        return surfaces, found[is_ordinary | ~is_gross]
 
     def _fitted_autoencoder(self, rows: Array, seed: int) -> TiedAutoencoder:
         if self.autoencoder is None:
@@ -282,7 +286,7 @@ class AutoencoderDetector(Stored, OutlierMixin, BaseEstimator):
         ndarray of shape (n,)
         """
         rows, surfaces = self._scaled(X)
-        return -np.mean([one.distances(rows).sum(axis=1) for one in surfaces], axis=0)
+        return -np.median([one.distances(rows).sum(axis=1) for one in surfaces], axis=0)
 
     def decision_function(self, X: ArrayLike) -> Array:
         """Return the score less `offset_`, which is negative for an unusual row.
@@ -349,13 +353,11 @@ def _with_indicators(categories: Categories, codes: Array, X: Any) -> Array:
 
 def _threshold(distances: Array, rate: float) -> float:
     """Return the distance that a new row exceeds at this rate."""
-    # Outliers among the training rows would lift it beyond their like.
-    is_gross = beyond_tail(distances[:, None], 2 * OUTLIER_SHARE, *_GROSS)[:, 0]
-    if rate * ((n := np.count_nonzero(~is_gross)) + 1) < 1:
+    if rate * ((n := len(distances)) + 1) < 1:
         warn(
             f"false_alarm_rate={rate:g} needs {math.ceil(1 / rate) - 1:,} ordinary "
             f"rows, and X has {n:,}. Expect a rate of about {1 / (n + 1):.2g}, or give "
             "more rows."
         )
     # Rows that tie with the threshold are ordinary, whatever the rounding.
-    return float(np.quantile(distances[~is_gross], 1 - rate, method="weibull")) + 1e-6
+    return float(np.quantile(distances, 1 - rate, method="weibull")) + 1e-6

@@ -141,3 +141,9 @@ def test_bad_input_is_named_and_changes_nothing():
             AutoencoderDetector(**{name: value}).fit(X)
     with pytest.warns(UserWarning, match="needs 999 ordinary rows, and X has 50"):
         detector(false_alarm_rate=0.001).fit(X)
+
+
+@pytest.mark.parametrize("n", [200, 500, 1500])
+def test_rows_with_many_twins_raise_no_more_alarms(n):
+    X = np.random.default_rng(0).integers(0, 3, (n + 2000, 4))
+    assert flagged(detector().fit(X[:n]), X[n:]) < 0.11
