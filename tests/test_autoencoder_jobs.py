@@ -15,6 +15,7 @@ from sklearn import datasets
 from sklearn.decomposition import PCA
 from sklearn.impute import KNNImputer
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import SHORT, small
@@ -378,3 +379,12 @@ def test_units_that_pca_had_no_use_for_learn_from_later_rows():
     model = TiedAutoencoder((16, 3), warm_start=True, random_state=0)
     model.fit(X * np.eye(5)[0]).set_params(learning_rate_init=0.01).fit(X)
     assert error(model, X) < 0.1 * X.var()
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_a_small_gain_is_not_bought_with_rare_rows(seed):
+    X, new = train_test_split(
+        datasets.load_breast_cancer().data, test_size=0.2, random_state=seed
+    )
+    model = TiedAutoencoder(random_state=seed).fit(X)
+    assert error(model, new) < 1.05 * error(PCA(8).fit(X), new)

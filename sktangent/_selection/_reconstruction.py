@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,10 @@ _ENOUGH_ROWS = 60
 # distance of every other.
 _FAR_SHARE, _ISOLATED = 0.01, 2.5
 # PCA is the promise, so a trained network must lead it clearly, in standard errors.
-_HANDICAP = 3.0
+_HANDICAP = 2.0
+# A network can miss a rare row by far, and the folds may hold none. That risk counts as
+# this share of PCA's error.
+_RARE_ROW_SHARE = 0.2
 # The steps of a short and of a long run of SOAP. Adam takes twice as many.
 _SHORT_STEPS, _LONG_STEPS = 600, 3000
 
@@ -151,10 +155,9 @@ def from_pca(plan: Plan, request: Request) -> Plan:
     is_coarse = residual > _RESOLVED * resolution(np.float32)
     rows = quickly_read(problem, run.architecture) if is_coarse else problem
     linear.problem, linear.drawn = rows, drawn.astype(rows.source.dtype)
+    marks: Any = {"handicap": _HANDICAP, "extra_loss": _RARE_ROW_SHARE * left}
     runs = [
-        _Run(
-            rows, run, start, linear.drawn, longer, handicap=_HANDICAP, family="trained"
-        )
+        _Run(rows, run, start, linear.drawn, longer, family="trained", **marks)
         for start in [paths] * can_curve + [None]
     ]
     linear.is_baseline = True
@@ -214,7 +217,7 @@ def _folds(problem: Problem, distances: Array, seed: int) -> list[Array]:
 
     An outlier's error would drown all the others, and no model should get it right.
     """
-    order, splitter = np.argsort(-distances), Splitter.of(with_groups(problem, True))
+    order, splitter = np.argsort(-distances), Splitter.of(with_groups(problem))
     ranked = distances[order[: math.ceil(_FAR_SHARE * len(order)) + 1]]
     count = np.flatnonzero(np.append(True, ranked[:-1] > _ISOLATED * ranked[1:]))[-1]
     groups = np.where(
