@@ -447,7 +447,7 @@ class TiedAutoencoder(BaseTangentNetwork):
         self, X: Any, y: Any, weights: Any, tangents: Any, resumes: bool, **options: Any
     ) -> Data:
         data = super()._validate(X, y, weights, tangents, resumes, **options)
-        if not (options["partial"] or self._is_quiet):
+        if not self._is_quiet:
             data = without_outlying_rows(data)
         if not self._masks():
             return data

@@ -77,20 +77,29 @@ class _Surface(NamedTuple):
             np.where(is_own[:, None], found[:, 1:], found[:, :-1]) if k > 1 else found
         )
 
+    def _of_whole(self, rows: Array) -> Array:
+        errors = rows - (copies := self.autoencoder.predict(rows))
+        errors, near = Whitening(self.whitening).apply(errors), self.nearest(copies)
+        squares = ((self.copies[near] - copies[:, None]) ** 2).sum(axis=2)
+        along = (squares + self.penalties[near]).mean(axis=1)
+        return np.c_[(errors**2).sum(axis=1), along]
+
     def distances(self, rows: Array) -> Array:
         """Return the squared distances (n, 2) from the surface, and along it."""
-        found = np.empty((len(rows), 2))
+        parts = []
         for some in row_chunks(len(rows), rows.shape[1]):
-            filled = self.autoencoder.impute(rows[some])
-            errors = filled - (copies := self.autoencoder.predict(filled))
-            errors = Whitening(self.whitening).apply(errors)
+            gaps, filled = np.isnan(rows[some]), self.autoencoder.impute(rows[some])
+            found = self._of_whole(filled)
+            if len(i := np.flatnonzero(gaps.any(axis=1))):
+                # A mean lies between levels or modes, so a similar row's cells may do.
+                similar = self.copies[self.nearest(filled[i])[:, 0]]
+                other = self._of_whole(np.where(gaps[i], similar, filled[i]))
+                is_nearer = other.sum(axis=1) < found[i].sum(axis=1)
+                found[i[is_nearer]] = other[is_nearer]
             # A filled cell lies near the surface, and adds little error.
-            known = np.mean(~np.isnan(rows[some]), axis=1).clip(1 / rows.shape[1])
-            found[some, 0] = (errors**2).sum(axis=1) / known
-            near = self.nearest(copies)
-            squares = ((self.copies[near] - copies[:, None]) ** 2).sum(axis=2)
-            found[some, 1] = (squares + self.penalties[near]).mean(axis=1)
-        return found / self.usual
+            found[:, 0] /= np.mean(~gaps, axis=1).clip(1 / rows.shape[1])
+            parts.append(found)
+        return np.vstack(parts) / self.usual
 
 
 class AutoencoderDetector(Stored, OutlierMixin, BaseEstimator):

@@ -388,3 +388,17 @@ def test_a_small_gain_is_not_bought_with_rare_rows(seed):
     )
     model = TiedAutoencoder(random_state=seed).fit(X)
     assert error(model, new) < 1.05 * error(PCA(8).fit(X), new)
+
+
+@pytest.mark.parametrize(("row", "first"), [(3, 50), (120, 50), (120, 1)])
+def test_a_stream_survives_a_huge_cell_and_a_first_batch_of_one_row(row, first):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 2)) @ rng.normal(size=(2, 5)) + rng.normal(
+        0, 0.05, (150, 5)
+    )
+    model, spoiled = TiedAutoencoder((16, 2), random_state=0), X.copy()
+    spoiled[row, 0] = 1e9
+    with pytest.warns(UserWarning, match="set aside row"):
+        for batch in np.split(spoiled, [first, 100]):
+            model.partial_fit(batch)
+    assert error(model, X) < 3 * error(PCA(2).fit(X), X)

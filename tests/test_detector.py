@@ -147,3 +147,12 @@ def test_bad_input_is_named_and_changes_nothing():
 def test_rows_with_many_twins_raise_no_more_alarms(n):
     X = np.random.default_rng(0).integers(0, 3, (n + 2000, 4))
     assert flagged(detector().fit(X[:n]), X[n:]) < 0.11
+
+
+@pytest.mark.parametrize("dtype", ["category", float])
+def test_a_missing_level_is_not_unusual_in_itself(dtype):
+    X = pd.DataFrame(rows(500)[:, :2], columns=["a", "b"])
+    X["kind"] = pd.Series(np.random.default_rng(0).integers(0, 2, 500), dtype=dtype)
+    model, new = AutoencoderDetector(random_state=0).fit(X[:200]), X[200:].copy()
+    new.loc[:, "kind"] = np.nan
+    assert flagged(model, new) < 0.15

@@ -26,7 +26,8 @@ class ReconstructionDisplay(Display):
     Parameters
     ----------
     residuals : ndarray of shape (n, d)
-        Each cell less its reconstruction; NaN where it is missing.
+        Each cell less its reconstruction, or for a detector less that of the nearest
+        training rows; NaN where it is missing.
     feature_names : list of str
         The columns' names.
 

@@ -46,10 +46,13 @@ def beside_pca(
     problem, settings, network = plan.problem, plan.settings, plan.settings.architecture
     if not (is_open(settings, request) and (paths := paths_to_pca(plan))):
         return plan, None
-    count, is_behind = min(network.sizes), before is None
+    count = min(network.sizes)
     sketch, (own, linear), share = before or StreamingPCA(
         Sketch.empty(network.n_features)
     )
+
+    # Until there were more rows than units, some units have had no direction.
+    is_behind = sketch.weight <= count
 
     def at(sketch: Sketch) -> Any:
         source = problem.source
@@ -58,7 +61,7 @@ def beside_pca(
         )
         return at_pca(network, paths, sketch.principal(problem, count), drawn)
 
-    if before:
+    if not is_behind:
         rows = problem.subset(some_rows(len(problem), _MAX_COMPARED_ROWS))
         unit = problem.source.scaling.outputs.scale[0] ** 2
         own += unit * row_errors(rows, settings, plan.start.theta).sum()

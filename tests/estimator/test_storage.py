@@ -215,7 +215,7 @@ def test_an_unfitted_model_can_be_stored():
 
 
 def test_the_manual_lists_every_stored_key(models):
-    page = (FOLDER.parents[1] / "docs" / "storage.md").read_text("utf-8")
+    page = (FOLDER.parents[1] / "docs" / "internals.md").read_text("utf-8")
     things = [
         *models.values(),
         models["pipeline"][0],
