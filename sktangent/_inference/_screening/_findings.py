@@ -150,10 +150,12 @@ def screened(
         )
 
     factors, found, marks = np.full((count - 1, gross.shape[2]), np.nan), None, gross
+    is_open = gross.any(axis=(1, 2))
+    is_open[is_open] = (gross[is_open] > codes[is_open]).any(axis=(1, 2))
     if is_small:
         factors = _contradicted(problem, factors) if scope.doubts else factors
         marks = (found := verdict(problem, (gross, codes), scope)).outlying
-    elif (is_open := (gross & ~codes).any(axis=(1, 2))).any() and source.standardize:
+    elif is_open.any() and source.standardize:
         most = int(_MAX_SCREENED_CELLS / max(source.row_size, source.n_inputs))
         if 3 * is_open.sum() <= most:
             rows = np.union1d(np.flatnonzero(is_open), some_rows(len(problem), most))
@@ -272,19 +274,21 @@ def _gross(problem: Problem, is_small: bool) -> tuple[Array, Array]:
         is_repeated &= (own := some[rows] == values) | np.isnan(some[rows])
         has_one |= own
     is_repeated &= has_one
-    gross, codes = np.zeros((2, len(rows), 1 + len(sets), values.shape[1]), bool)
+    gross = np.zeros((len(rows), 1 + len(sets), values.shape[1]), bool)
     gross[:, 0] = gross_entries(values, known)
+    for place, some in enumerate(() if is_small else sets, 1):
+        gross[:, place] = gross_entries(some[rows], known, 0.01)
+    codes = np.zeros_like(gross)
     codes[:, 0] = failure_codes(
         np.where(known, values, np.nan), gross[:, 0], is_repeated
     )
-    for place, some in enumerate(() if is_small else sets, 1):
-        gross[:, place] = gross_entries(some[rows], known, 0.01)
     if slopes is not None:
         failed = np.flatnonzero(codes.any(axis=(1, 2)))
         codes[failed, 1:] = codes[failed, :1] & (
             slopes[rows[failed]] == values[failed, None]
         )
-    return gross | codes, codes
+    gross |= codes
+    return gross, codes
 
 
 def _copies(source: Source, row: int) -> Array:
