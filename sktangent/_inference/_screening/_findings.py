@@ -150,7 +150,7 @@ def screened(
         )
 
     factors, found, marks = np.full((count - 1, gross.shape[2]), np.nan), None, gross
-    is_open = gross.any(axis=(1, 2))
+    is_open: Any = gross.any(axis=(1, 2))
     is_open[is_open] = (gross[is_open] > codes[is_open]).any(axis=(1, 2))
     if is_small:
         factors = _contradicted(problem, factors) if scope.doubts else factors
